@@ -1,0 +1,1 @@
+"""The detector: engine, drivers and tools."""

@@ -1,0 +1,25 @@
+"""The `rhowatch` command. Command modules import nothing heavy until they run, so that help is quick."""
+
+import sys
+
+import typer
+
+from detector.cli import console, detect, evaluate, inspect, reference, table, triage, worker
+from stream_features.errors import UserError
+
+app = typer.Typer(
+    help="Find anomalous hosts in network flows, from files or Kafka.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for module in (detect, inspect, worker, console, triage, reference, evaluate, table):
+    app.add_typer(module.app)
+
+
+def main() -> None:
+    try:
+        app()
+    except UserError as error:
+        print(f"rhowatch: {error}", file=sys.stderr)
+        sys.exit(2)

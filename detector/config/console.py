@@ -1,0 +1,7 @@
+"""The triage page."""
+
+from detector.config.section import Section
+
+
+class ConsoleSettings(Section):
+    pass

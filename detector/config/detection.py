@@ -1,0 +1,69 @@
+"""How flows are scored and incidents raised."""
+
+from datetime import UTC, date, datetime, time
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from detector.config.section import Section
+from detector.incidents.record import Kind
+from stream_features.networks import parse_network
+
+
+def _network(text: str) -> str:
+    return str(parse_network(text))
+
+
+def _end_of_day(value: Any) -> Any:
+    if isinstance(value, str) and len(value) == len("2027-01-31"):
+        value = date.fromisoformat(value)
+    return datetime.combine(value, time.max) if type(value) is date else value
+
+
+def _zoned(moment: datetime) -> datetime:
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+Network = Annotated[str, AfterValidator(_network)]
+Expiry = Annotated[datetime, BeforeValidator(_end_of_day), AfterValidator(_zoned)]
+
+
+class SuppressionRule(Section):
+    """Mutes the flagged flows that match every field given."""
+
+    host: Network | None = None
+    """An address, or a network in CIDR form."""
+    peer: Network | None = None
+    """Likewise, for the destination."""
+    port: int | None = Field(None, ge=0, le=65535)
+    reason: Kind | None = None
+    comment: str = ""
+    expires: Expiry | None = None
+    """UTC unless it says otherwise. A date means the end of that day."""
+
+    @model_validator(mode="after")
+    def _matches_something(self) -> Self:
+        if (self.host, self.peer, self.port, self.reason) == (None, None, None, None):
+            raise ValueError("a suppression needs a host, peer, port or reason")
+        return self
+
+
+class DetectionSettings(Section):
+    profile: Literal["default", "paper"] = "default"
+    home: list[Network] = []
+    """Your own networks. Without them: the sensor's marks, else the private ranges."""
+    sensitivity: float = Field(1.0, ge=0.1, le=10)
+    """2 raises an incident on half the evidence, 0.5 on twice as much."""
+    window: float = Field(60, ge=1, le=3600)
+    """Seconds in a host's window."""
+    flag_rate: float = Field(0.01, gt=0, le=0.2)
+    """The share of normal flows that ε aims to flag, with hosts weighted equally."""
+    index: Literal["exact", "pynndescent"] = "exact"
+    shards: int = Field(8, ge=1, le=256)
+    """The most cores or workers that can share the scoring. Fixed for the life of a state."""
+    memory_mb: int = Field(2048, ge=32, le=65536)
+    """The most that all shards together hold."""
+    assets: Path | None = None
+    """A CSV file with the columns address, name, role and criticality."""
+    suppress: list[SuppressionRule] = []

@@ -1,0 +1,7 @@
+"""How input is read."""
+
+from detector.config.section import Section
+
+
+class InputSettings(Section):
+    pass

@@ -1,0 +1,7 @@
+"""The Kafka service."""
+
+from detector.config.section import Section
+
+
+class KafkaSettings(Section):
+    pass

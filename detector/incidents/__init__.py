@@ -1,0 +1,1 @@
+"""Incidents: evidence, reasons, suppression and the SOC feed."""

@@ -1,0 +1,58 @@
+"""What the engine says of itself, for summaries, metrics and the console."""
+
+from msgspec import Struct
+
+
+class ReferenceStatus(Struct, kw_only=True):
+    view: str
+    home: bool
+    size: int
+    sample: list[list[float]]  # up to 300 distinct points, for maps
+
+
+class ReviewEntry(Struct, kw_only=True):
+    """A home host whose habits, when learning ended, were far above its cohort's."""
+
+    host: str
+    score: float
+    text: str
+
+
+class BaselineStatus(Struct, kw_only=True):
+    """The same for every shard in an epoch."""
+
+    epoch: int
+    version: int  # of the reference; events name it
+    age: float  # seconds of traffic since that version was built
+    learning: bool
+    progress: float  # 0 to 1
+    seconds_left: float | None  # of traffic; null while it cannot be told
+    provisional: bool  # in the first day
+    frozen: bool
+    epsilon: float | None
+    min_pts: int
+    target_flag_rate: float
+    flag_rate: float | None  # recent, with hosts weighted equally, as the target is
+    references: list[ReferenceStatus]
+    review: list[ReviewEntry]
+
+
+class Counters(Struct, kw_only=True):
+    """Of one shard or a sum of shards. Totals run from the state's creation."""
+
+    flows: int = 0
+    scored: int = 0  # had a ρ: the rest came while learning
+    flagged: int = 0
+    late: int = 0  # older than a window, so scored without entering it
+    hosts: int = 0  # held now
+    evicted: int = 0
+    open_incidents: dict[str, int] = {}  # by severity
+
+
+class EngineStatus(Struct, kw_only=True):
+    baseline: BaselineStatus
+    counters: Counters
+    # Filled by the driver.
+    skipped: dict[str, int] = {}
+    rejected: dict[str, int] = {}
+    lag: int | None = None  # messages not yet scored

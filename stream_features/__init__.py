@@ -1,0 +1,1 @@
+"""Flows in, feature columns out. Knows nothing of Kafka or detection."""
