@@ -1,0 +1,1 @@
+"""The density rule's parts: reference, index and calibration. Arrays in, arrays out."""
