@@ -1,0 +1,255 @@
+"""A state folder: what one run hands to the next.
+
+`state.db` (SQLite) holds incidents, commands and the marks of processed input, and names the engine's
+snapshot. A run writes a new snapshot beside the old one and then commits once, so a crash at any point
+leaves the old state or the new one.
+"""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+from filelock import FileLock, Timeout
+
+from detector.commands import Command, Rebase
+from detector.config.detection import DetectionSettings
+from detector.files.outputs import sync_folder
+from detector.incidents.record import Incident
+from detector.status import EngineStatus
+from stream_features.errors import UserError
+
+if TYPE_CHECKING:
+    from detector.engine import Engine
+
+VERSION = 1
+_TABLES = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS head (generation INTEGER, detection TEXT, status BLOB);
+CREATE TABLE IF NOT EXISTS incidents (id TEXT PRIMARY KEY, record BLOB);
+CREATE TABLE IF NOT EXISTS commands (seq INTEGER PRIMARY KEY, id TEXT UNIQUE, record BLOB, applied INTEGER);
+CREATE TABLE IF NOT EXISTS marks (key TEXT PRIMARY KEY, value BLOB);
+PRAGMA user_version = {VERSION};
+COMMIT;
+"""
+
+
+@dataclass
+class Session:
+    """The engine as it was loaded from a folder, until `StateFolder.commit` stores it again."""
+
+    engine: Engine
+    detection: DetectionSettings
+    generation: int = 0  # 0 in a new folder
+    last_detection: DetectionSettings | None = None
+    last_status: EngineStatus | None = None
+    changed: dict[str, Incident] = field(default_factory=dict)  # by commands
+    applied: list[Command] = field(default_factory=list)
+    refused: dict[str, str] = field(default_factory=dict)  # command id -> why
+
+
+class StateFolder:
+    """Reading needs no lock and creates nothing: a folder that no run has used is empty."""
+
+    def __init__(self, path: Path | str) -> None:
+        self.path = Path(path)
+        self._database = self.path / "state.db"
+
+    def incidents(self) -> list[Incident]:
+        with self._reading() as db:
+            rows = db.execute("SELECT record FROM incidents ORDER BY rowid")
+            return [msgspec.json.decode(record, type=Incident) for (record,) in rows]
+
+    def status(self) -> EngineStatus | None:
+        with self._reading() as db:
+            return _head(db)[2]
+
+    def detection(self) -> DetectionSettings | None:
+        """The settings of the last run."""
+        with self._reading() as db:
+            return _head(db)[1]
+
+    def commands(self) -> list[Command]:
+        """All that were sent, oldest first. An import drops its content once applied."""
+        with self._reading() as db:
+            return _commands(db, "TRUE")
+
+    def pending(self) -> list[Command]:
+        with self._reading() as db:
+            return _commands(db, "NOT applied")
+
+    def stamp(self) -> str:
+        """Changes whenever the incidents, the status or the commands do."""
+        with self._reading() as db:
+            return str(db.execute("SELECT (SELECT generation FROM head), count(*) FROM commands").fetchone())
+
+    def mark(self, key: str) -> bytes | None:
+        with self._reading() as db:
+            row = db.execute("SELECT value FROM marks WHERE key = ?", (key,)).fetchone()
+            return row and row[0]
+
+    def send(self, command: Command, detection: DetectionSettings | None = None) -> None:
+        """Applies the command now, or leaves it for the next run if one is under way or none has been.
+
+        With `detection`, a folder that no run has used is started under those settings.
+        """
+        with self._writing() as db:
+            record = msgspec.json.encode(command)
+            db.execute("INSERT OR IGNORE INTO commands VALUES (NULL, ?, ?, FALSE)", (command.id, record))
+        refusal = None
+        # A loop, for the commands of senders that found the lock taken by this one.
+        while (settings := self.detection() or detection) and self.pending():
+            try:
+                with FileLock(self.path / "engine.lock", blocking=False):
+                    session = self._load(self.detection() or settings, threads=1)
+                    self.commit(session, session.changed.values())
+            except Timeout:
+                break
+            refusal = refusal or session.refused.get(command.id)
+        if refusal:
+            raise UserError(refusal)
+
+    @contextmanager
+    def open(self, detection: DetectionSettings, threads: int = 1, lock: bool = True) -> Iterator[Session]:
+        """The stored engine, with waiting commands applied. Only the holder of the lock may commit."""
+        with ExitStack() as held:
+            if lock:
+                with self._writing():
+                    try:
+                        held.enter_context(FileLock(self.path / "run.lock", blocking=False))
+                    except Timeout:
+                        raise UserError(f"the state in {self.path} is in use by another run") from None
+                # A command that is being applied makes a run wait; it must not make it fail.
+                held.enter_context(FileLock(self.path / "engine.lock"))
+            yield self._load(detection, threads)
+
+    def commit(
+        self,
+        session: Session,
+        incidents: Iterable[Incident] = (),
+        marks: Mapping[str, bytes] = {},
+        skipped: Mapping[str, int] = {},
+        rejected: Mapping[str, int] = {},
+    ) -> None:
+        generation = session.generation + 1
+        snapshot = self._snapshot(generation)
+        status, last = session.engine.status(), session.last_status
+        status.skipped = _sum(last.skipped if last else {}, skipped)
+        status.rejected = _sum(last.rejected if last else {}, rejected)
+        with self._explained():
+            with snapshot.open("wb") as file:
+                session.engine.save(file)
+                file.flush()
+                os.fsync(file.fileno())
+            sync_folder(self.path)
+        with self._writing() as db:
+            db.execute("DELETE FROM head")
+            head = (generation, session.detection.model_dump_json(), msgspec.json.encode(status))
+            db.execute("INSERT INTO head VALUES (?, ?, ?)", head)
+            records = ((incident.id, msgspec.json.encode(incident)) for incident in incidents)
+            db.executemany("INSERT OR REPLACE INTO incidents VALUES (?, ?)", records)
+            db.executemany("INSERT OR REPLACE INTO marks VALUES (?, ?)", marks.items())
+            applied = ((msgspec.json.encode(_without_content(done)), done.id) for done in session.applied)
+            db.executemany("UPDATE commands SET applied = TRUE, record = ? WHERE id = ?", applied)
+            db.executemany("DELETE FROM commands WHERE id = ?", zip(session.refused))
+        for old in set(self._snapshots()) - {snapshot}:
+            old.unlink()
+
+    def _load(self, detection: DetectionSettings, threads: int) -> Session:
+        from detector.engine import Engine  # slow to import, and the console only reads
+
+        if detection.assets:  # a later command may come from another working directory
+            detection = detection.model_copy(update={"assets": detection.assets.absolute()})
+        with ExitStack() as files:
+            # No commit can pass an open read, so the snapshot cannot be replaced before it is opened.
+            with self._reading() as db:
+                if (verdict := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+                    raise sqlite3.DatabaseError(" ".join(verdict.split()))
+                generation, last_detection, last_status = _head(db)
+                waiting = _commands(db, "NOT applied")
+                file = files.enter_context(self._snapshot(generation).open("rb")) if generation else None
+            try:
+                engine = Engine.load(file, detection, threads) if file else Engine(detection, threads)
+            except UserError as error:
+                raise self._refusal(error) from None
+        session = Session(engine, detection, generation, last_detection, last_status)
+        for command in waiting:
+            try:
+                changes = engine.apply(command)
+            except UserError as error:  # one bad command must not stop every later run
+                session.refused[command.id] = str(error)
+            else:
+                session.applied.append(command)
+                session.changed.update((change.incident.id, change.incident) for change in changes)
+        return session
+
+    @contextmanager
+    def _reading(self) -> Iterator[sqlite3.Connection]:
+        with self._explained(), closing(self._connect(create=False)) as db:
+            db.execute("BEGIN")
+            yield db
+
+    @contextmanager
+    def _writing(self) -> Iterator[sqlite3.Connection]:
+        with self._explained(), closing(self._connect(create=True)) as db, db:
+            yield db
+
+    def _connect(self, create: bool) -> sqlite3.Connection:
+        learned = any(self._snapshots())  # asked first: the database is always older than a snapshot
+        if self._database.exists():
+            with closing(sqlite3.connect(self._database, timeout=60)) as db:
+                version = db.execute("PRAGMA user_version").fetchone()[0]
+            if version > VERSION:
+                raise self._refusal(f"a newer rhowatch wrote it (format {version}; this one reads {VERSION})")
+            if version:
+                return sqlite3.connect(self._database, timeout=60)
+        if learned:
+            raise self._refusal("state.db is missing or empty")
+        if create:
+            self.path.mkdir(parents=True, exist_ok=True)
+        db = sqlite3.connect(self._database if create else ":memory:", timeout=60)
+        db.executescript(_TABLES)
+        return db
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError, sqlite3.Error, msgspec.MsgspecError) as error:
+            raise self._refusal(" ".join(str(error).split())) from None
+
+    def _refusal(self, cause: object) -> UserError:
+        return UserError(f"cannot use the state in {self.path}, which is left as it was: {cause}")
+
+    def _snapshot(self, generation: int) -> Path:
+        return self.path / f"engine-{generation}.snapshot"
+
+    def _snapshots(self) -> Iterator[Path]:
+        return self.path.glob("engine-*.snapshot")
+
+
+def _head(db: sqlite3.Connection) -> tuple[int, DetectionSettings | None, EngineStatus | None]:
+    for generation, detection, status in db.execute("SELECT generation, detection, status FROM head"):
+        settings = DetectionSettings.model_validate_json(detection)
+        return generation, settings, msgspec.json.decode(status, type=EngineStatus)
+    return 0, None, None
+
+
+def _commands(db: sqlite3.Connection, condition: str) -> list[Command]:
+    decoder = msgspec.json.Decoder(Command)
+    rows = db.execute(f"SELECT record FROM commands WHERE {condition} ORDER BY seq")
+    return [decoder.decode(record) for (record,) in rows]
+
+
+def _without_content(command: Command) -> Command:
+    return msgspec.structs.replace(command, exported=b"") if isinstance(command, Rebase) else command
+
+
+def _sum(first: Mapping[str, int], second: Mapping[str, int]) -> dict[str, int]:
+    return {reason: first.get(reason, 0) + second.get(reason, 0) for reason in {**first, **second}}
