@@ -1,0 +1,15 @@
+"""What input may be. Anything past a limit is rejected, with the limit as the reason."""
+
+from datetime import UTC, datetime
+
+from stream_features.flows import SECOND
+
+MAX_MESSAGE_BYTES = 1 << 20
+MAX_RECORD_BYTES = 256 << 10
+MAX_NESTING = 32
+MAX_TEXT_BYTES = 256
+MAX_FLOW_BYTES = 10**15
+FIRST_YEAR, LAST_YEAR = 1980, 2080
+
+EARLIEST = int(datetime(FIRST_YEAR, 1, 1, tzinfo=UTC).timestamp()) * SECOND
+LATEST = int(datetime(LAST_YEAR + 1, 1, 1, tzinfo=UTC).timestamp()) * SECOND - 1
