@@ -1,7 +1,46 @@
 """The SOC feed and its delivery."""
 
+import re
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field, HttpUrl, SecretStr
+
 from detector.config.section import Section
+
+FeedFormat = Literal["json", "ecs", "ocsf"]
+
+
+def _header_name(name: str) -> str:
+    if not re.fullmatch(r"[\w-]+", name, re.ASCII):
+        raise ValueError("a header's name may hold only letters, digits, - and _")
+    return name
+
+
+def _header_value(value: SecretStr) -> SecretStr:
+    if not value.get_secret_value().isprintable():
+        raise ValueError("a header's value must be one line of text")
+    return value
+
+
+Headers = dict[
+    Annotated[str, AfterValidator(_header_name)], Annotated[SecretStr, AfterValidator(_header_value)]
+]
 
 
 class FeedSettings(Section):
-    pass
+    format: FeedFormat = "json"
+    """How incidents are written to the `incidents` topic, to `--incidents` and to the webhook."""
+    alerts: Literal["all", "flagged"] = "all"
+    """Which events go to the `alerts` topic."""
+    alertmanagers: list[HttpUrl] = Field([], repr=False)
+    """Every member of one Alertmanager cluster. A URL may hold a user and password."""
+    webhook: HttpUrl | None = Field(None, repr=False)
+    """Receives a POST when an incident opens, changes severity or ends."""
+    webhook_headers: Headers = {}
+    """Sent with each POST, such as Authorization."""
+    max_age: float = Field(7200, gt=0)
+    """Seconds. An incident whose last flow was older than this when it was scored pages nobody."""
+    resend: float = Field(60, ge=1, le=3600)
+    """Seconds between repeats of a firing alert. Also the longest wait between retries."""
+    min_firing: float = Field(360, ge=0, le=86400)
+    """Seconds that an alert fires at least. Keep it above Alertmanager's group_wait and group_interval."""
