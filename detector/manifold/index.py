@@ -14,6 +14,9 @@ import numpy as np
 
 IndexKind = Literal["exact", "pynndescent"]
 
+RHO_CAP = 64
+"""The most that the pynndescent index counts, unless told otherwise. It must not be below MinPts."""
+
 
 class Index(ABC):
     """Immutable, and safe to share between threads. A query's answer never depends on its batch.
@@ -63,8 +66,8 @@ class Index(ABC):
     def _kth_distance(self, queries: np.ndarray, k: int) -> np.ndarray: ...
 
 
-def build_index(points: np.ndarray, kind: IndexKind = "exact", seed: int = 0) -> Index:
-    """An index of points[n, d]. Only pynndescent uses the seed."""
+def build_index(points: np.ndarray, kind: IndexKind = "exact", seed: int = 0, cap: int = RHO_CAP) -> Index:
+    """An index of points[n, d]. Only pynndescent uses `seed`, and stops counting at `cap`."""
     if kind == "exact":
         from detector.manifold.exact import ExactIndex
 
@@ -72,7 +75,7 @@ def build_index(points: np.ndarray, kind: IndexKind = "exact", seed: int = 0) ->
     if kind == "pynndescent":
         from detector.manifold.approximate import ApproximateIndex
 
-        return ApproximateIndex(points, seed)
+        return ApproximateIndex(points, seed, cap)
     raise ValueError(f"the index is exact or pynndescent, not {kind!r}")
 
 
