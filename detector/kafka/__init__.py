@@ -1,0 +1,1 @@
+"""The Kafka service. Only this package imports aiokafka and faust."""

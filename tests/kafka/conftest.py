@@ -1,0 +1,1 @@
+from tests.support.broker import broker, service  # noqa: F401
