@@ -1,0 +1,1 @@
+"""Offline work: the paper's batch method, the traffic simulator, and the evaluation of detection."""
