@@ -1,3 +1,136 @@
+"""The console's queue, verdicts and suppressions on the command line."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
 import typer
+from typer import Argument, Option
+
+from detector.cli.options import Brokers, Config
+from stream_features.errors import UserError
+
+if TYPE_CHECKING:
+    from detector.console.terminal import Terminal
 
 app = typer.Typer()
+PANEL = "Triage"
+
+State = Annotated[Path | None, Option(metavar="DIR", help="The state folder of `detect`, in place of Kafka.")]
+Comment = Annotated[str, Option(help="Why, for the audit trail.", show_default=False)]
+Author = Annotated[str | None, Option(help="Who, for the audit trail; your login name unless given.")]
+AsJson = Annotated[bool, Option("--json", help="Print one JSON record a line.")]
+Time = Annotated[str | None, Option(metavar="TIME", help="A UTC date or time, or an age such as 24h.")]
+
+
+@app.command(rich_help_panel=PANEL)
+def incidents(
+    words: Annotated[list[str] | None, Argument(help="Addresses, networks or words that must match.")] = None,
+    status: Annotated[
+        str, Option(help="active, open, closed, acknowledged, threat, expected, suppressed or all.")
+    ] = "active",
+    severity: Annotated[str, Option(help="This or worse: low, medium, high or critical.")] = "low",
+    since: Time = None,
+    until: Time = None,
+    as_json: AsJson = False,
+    state: State = None,
+    brokers: Brokers = None,
+    config: Config = None,
+) -> None:
+    """List incidents, the most urgent first."""
+    search = {
+        "q": " ".join(words or []),
+        "status": status,
+        "severity": severity,
+        "since": since,
+        "until": until,
+    }
+    _terminal(state, brokers, config).incidents(search, as_json)
+
+
+@app.command(rich_help_panel=PANEL)
+def verdict(
+    incident: Annotated[str, Argument(help="The incident's id.")],
+    verdict: Annotated[
+        Literal["acknowledged", "threat", "expected"],
+        Argument(help="A threat is never learned as normal; what is expected becomes the host's habit."),
+    ],
+    comment: Comment = "",
+    author: Author = None,
+    state: State = None,
+    brokers: Brokers = None,
+    config: Config = None,
+) -> None:
+    """Say what an incident was."""
+    _terminal(state, brokers, config).judge(incident, {"verdict": verdict, **_note(comment, author)})
+
+
+@app.command(rich_help_panel=PANEL)
+def suppress(
+    host: Annotated[str | None, Option(metavar="CIDR", help="The originator's address or network.")] = None,
+    peer: Annotated[str | None, Option(metavar="CIDR", help="The destination's address or network.")] = None,
+    port: Annotated[int | None, Option(help="The destination port.")] = None,
+    reason: Annotated[
+        str | None, Option(help="sweep, port_scan, burst, regular, upload, unusual or background_scan.")
+    ] = None,
+    expires: Annotated[
+        str | None, Option(metavar="TIME", help="A UTC date or time, or a span such as 30d. Else never.")
+    ] = None,
+    comment: Comment = "",
+    author: Author = None,
+    state: State = None,
+    brokers: Brokers = None,
+    config: Config = None,
+) -> None:
+    """Mute the flagged flows that match every option given."""
+    rule = {"host": host, "peer": peer, "port": port, "reason": reason, "expires": expires}
+    _terminal(state, brokers, config).suppress({**rule, **_note(comment, author)})
+
+
+@app.command(rich_help_panel=PANEL)
+def undo(
+    id: Annotated[str, Argument(help="The id of a verdict or suppression, as `audit` lists it.")],
+    comment: Comment = "",
+    author: Author = None,
+    state: State = None,
+    brokers: Brokers = None,
+    config: Config = None,
+) -> None:
+    """Take back a verdict or a suppression."""
+    _terminal(state, brokers, config).undo(id, _note(comment, author))
+
+
+@app.command(rich_help_panel=PANEL)
+def audit(
+    suppressions: Annotated[bool, Option("--suppressions", help="Only the suppressions in force.")] = False,
+    as_json: AsJson = False,
+    state: State = None,
+    brokers: Brokers = None,
+    config: Config = None,
+) -> None:
+    """List every verdict, suppression and undo, the newest first."""
+    _terminal(state, brokers, config).audit(suppressions, as_json)
+
+
+def _note(comment: str, author: str | None) -> dict[str, str]:
+    from getpass import getuser
+
+    try:
+        return {"comment": comment, "author": author or getuser()}
+    except (KeyError, OSError):  # a container's user may have no name
+        return {"comment": comment}
+
+
+def _terminal(state: Path | None, brokers: str | None, config: Path | None) -> "Terminal":
+    from detector.config import load_settings
+    from detector.console.sources import open_source
+    from detector.console.terminal import Terminal
+
+    if state and brokers:
+        raise UserError("give --state or --brokers, not both")
+    settings = load_settings(config, kafka={"brokers": brokers})
+    # A forgotten --state must not mute whatever service listens at the default address.
+    if not state and "brokers" not in settings.kafka.model_fields_set:
+        raise UserError(
+            "name a state folder with --state, or a Kafka service with --brokers or kafka.brokers"
+        )
+    return Terminal(open_source(settings, state))

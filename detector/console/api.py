@@ -1,0 +1,96 @@
+"""The JSON API. The pages' own buttons call it too."""
+
+import asyncio
+from collections.abc import Mapping
+from itertools import islice
+from typing import Any
+
+import msgspec
+from aiohttp import web
+from pydantic import Field
+
+from detector.config.section import Section
+from detector.console.desk import Desk
+from detector.console.export import csv_lines
+from detector.console.follower import Follower
+from detector.console.search import Search, validated
+from stream_features.errors import UserError
+
+
+class Paging(Section):
+    limit: int = Field(100, ge=1, le=1000)
+    offset: int = Field(0, ge=0, le=10**9)
+
+
+def reply(body: Any, status: int = 200) -> web.Response:
+    return web.Response(body=msgspec.json.encode(body), status=status, content_type="application/json")
+
+
+class Api:
+    def __init__(self, desk: Desk, follower: Follower) -> None:
+        self._desk = desk
+        self._store = desk.store
+        self._follower = follower
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get("/healthz", self.health),
+            web.get("/api/v1/status", self.status),
+            web.get("/api/v1/incidents", self.incidents),
+            web.get("/api/v1/incidents.csv", self.export),
+            web.get("/api/v1/incidents/{id}", self.incident),
+            web.post("/api/v1/incidents/{id}/verdict", self.judge),
+            web.get("/api/v1/suppressions", self.suppressions),
+            web.post("/api/v1/suppressions", self.suppress),
+            web.get("/api/v1/commands", self.audit),
+            web.post("/api/v1/commands/{id}/undo", self.undo),
+        ]
+
+    async def health(self, request: web.Request) -> web.Response:
+        return reply({"ok": not self._follower.error}, 503 if self._follower.error else 200)
+
+    async def status(self, request: web.Request) -> web.Response:
+        return reply({"engine": self._store.status(), "warning": self._follower.warning()})
+
+    async def incidents(self, request: web.Request) -> web.Response:
+        return reply(self._store.search(validated(Search, request.query)))
+
+    async def export(self, request: web.Request) -> web.StreamResponse:
+        lines = csv_lines(self._store.every_match(validated(Search, request.query)))
+        response = web.StreamResponse(headers={"Content-Disposition": 'attachment; filename="incidents.csv"'})
+        response.content_type, response.charset = "text/csv", "utf-8"
+        await response.prepare(request)
+        await response.write("\N{BYTE ORDER MARK}".encode())  # or Excel takes it for a local code page
+        while chunk := "".join(islice(lines, 100)):
+            await response.write(chunk.encode())
+            await asyncio.sleep(0)
+        return response
+
+    async def incident(self, request: web.Request) -> web.Response:
+        return reply(self._desk.incident(request.match_info["id"]))
+
+    async def judge(self, request: web.Request) -> web.Response:
+        return reply(await self._desk.judge(request.match_info["id"], await _fields(request)), 202)
+
+    async def suppressions(self, request: web.Request) -> web.Response:
+        return reply({"suppressions": self._store.suppressions()})
+
+    async def suppress(self, request: web.Request) -> web.Response:
+        return reply(await self._desk.suppress(await _fields(request)), 202)
+
+    async def audit(self, request: web.Request) -> web.Response:
+        paging = validated(Paging, request.query)
+        return reply({"commands": self._store.audit(paging.limit, paging.offset)})
+
+    async def undo(self, request: web.Request) -> web.Response:
+        return reply(await self._desk.undo(request.match_info["id"], await _fields(request)), 202)
+
+
+async def _fields(request: web.Request) -> Mapping[str, Any]:
+    # No form on another site can send this type, whatever headers its browser leaves out.
+    if request.content_type != "application/json":
+        raise web.HTTPUnsupportedMediaType(text="send the header Content-Type: application/json")
+    try:
+        return msgspec.json.decode(await request.read() or b"{}", type=dict[str, str | int | None])
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise UserError(f"the body must be one flat JSON object: {error}") from None

@@ -1,0 +1,100 @@
+"""The console's pages. A browser keeps one live by fetching it again and swapping what has changed."""
+
+from typing import Any
+
+from aiohttp import web
+
+from detector.config.detection import SuppressionRule
+from detector.console.api import Paging
+from detector.console.desk import Desk
+from detector.console.follower import Follower
+from detector.console.guard import COOKIE, Guard
+from detector.console.search import Search, validated
+from detector.console.views import render
+from stream_features.errors import UserError
+
+
+def page(template: str, code: int = 200, **context: Any) -> web.Response:
+    return web.Response(text=render(template, **context), status=code, content_type="text/html")
+
+
+class Pages:
+    def __init__(self, desk: Desk, follower: Follower, guard: Guard, rules: list[SuppressionRule]) -> None:
+        self._desk = desk
+        self._store = desk.store
+        self._follower = follower
+        self._guard = guard
+        self._rules = rules
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get("/", self.queue),
+            web.get("/incidents/{id}", self.incident),
+            web.get("/suppressions", self.suppressions),
+            web.get("/audit", self.audit),
+            web.get("/status", self.status),
+            web.post("/session", self.sign_in),
+            web.delete("/session", self.sign_out),
+        ]
+
+    def _page(self, name: str, request: web.Request, code: int = 200, **context: Any) -> web.Response:
+        return page(
+            f"{name}.html",
+            code,
+            url=request.rel_url,
+            status=self._store.status(),
+            warning=self._follower.warning(),
+            signed_in=self._guard.needs_token,
+            **context,
+        )
+
+    async def queue(self, request: web.Request) -> web.Response:
+        try:
+            search, problem = validated(Search, request.query), None
+        except UserError as error:
+            search, problem = Search(), str(error)
+        return self._page(
+            "queue",
+            request,
+            400 if problem else 200,
+            search=search,
+            problem=problem,
+            found=None if problem else self._store.search(search),
+            stored=self._store.count(),
+            counts=self._store.open_counts(),
+        )
+
+    async def incident(self, request: web.Request) -> web.Response:
+        incident = self._desk.incident(request.match_info["id"])
+        rule = self._store.entry(incident.suppressed_by) if incident.suppressed_by else None
+        return self._page(
+            "incident",
+            request,
+            incident=incident,
+            others=self._store.of_same_host(incident),
+            entries=([rule] if rule else []) + self._store.verdicts(incident.id),
+        )
+
+    async def suppressions(self, request: web.Request) -> web.Response:
+        return self._page("suppressions", request, entries=self._store.suppressions(), rules=self._rules)
+
+    async def audit(self, request: web.Request) -> web.Response:
+        paging = validated(Paging, request.query)
+        entries = self._store.audit(paging.limit + 1, paging.offset)
+        return self._page("audit", request, entries=entries, paging=paging)
+
+    async def status(self, request: web.Request) -> web.Response:
+        return self._page("status", request, source=self._desk.source.name, stored=self._store.count())
+
+    async def sign_in(self, request: web.Request) -> web.Response:
+        """Only a caller who presents the token gets this far."""
+        response = web.Response(status=204)
+        secure = request.headers.get("Origin", "").startswith("https:")
+        # Lax, so that a link in an alert opens signed in. No GET changes anything.
+        response.set_cookie(COOKIE, self._guard.session, httponly=True, samesite="Lax", secure=secure)
+        return response
+
+    async def sign_out(self, request: web.Request) -> web.Response:
+        response = web.Response(status=204)
+        response.del_cookie(COOKIE)
+        return response

@@ -1,0 +1,103 @@
+// Keeps the console's pages current, and sends their forms to the API.
+"use strict";
+
+const REFRESH_MS = 2000;
+const TIMEOUT_MS = 30000;
+const CONTROLS = "a[href], button, summary";
+
+// What the server last sent for each part, since the page's own copy changes as it is used.
+const sent = new WeakMap(all("[data-live] > *").map((part) => [part, part.outerHTML]));
+let latestRequest = 0;
+
+function swap(old, fresh) {
+  if (sent.get(old) === fresh.outerHTML) return;
+  const selection = getSelection();
+  if (!selection.isCollapsed && selection.containsNode(old, true)) return;
+  sent.set(fresh, fresh.outerHTML);
+  const identity = (control) => control.getAttribute("href") ?? control.dataset.url ?? control.textContent;
+  const focused = old.contains(document.activeElement) && identity(document.activeElement);
+  const unfolded = all("details", old).map((details) => details.open);
+  all("details", fresh).forEach((details, index) => (details.open = unfolded[index] ?? details.open));
+  old.replaceWith(fresh);
+  all(CONTROLS, fresh).find((control) => identity(control) === focused)?.focus({ preventScroll: true });
+}
+
+function update(region, fresh) {
+  const [oldParts, freshParts] = [[...region.children], [...fresh.children]];
+  oldParts.slice(freshParts.length).forEach((part) => part.remove());
+  freshParts.forEach((part, index) => swap(oldParts[index] ?? region.appendChild(document.createElement("i")), part));
+}
+
+async function refresh() {
+  const request = ++latestRequest;
+  let reached = false;
+  try {
+    const response = await fetch(location.href, { signal: AbortSignal.timeout(TIMEOUT_MS) });
+    const page = new DOMParser().parseFromString(await response.text(), "text/html");
+    if (request !== latestRequest) return;
+    if ([401, 404].includes(response.status)) return location.reload();
+    for (const region of all("[data-live]")) update(region, page.getElementById(region.id));
+    reached = true;
+  } catch { /* the banner says so */ }
+  document.getElementById("unreachable").hidden = reached;
+}
+
+async function keepRefreshing() {
+  if (!document.hidden) await refresh();
+  setTimeout(keepRefreshing, REFRESH_MS);
+}
+
+function applyFilters(form) {
+  const query = String(new URLSearchParams([...new FormData(form)].filter(([, value]) => value)));
+  history.replaceState(null, "", query ? `/?${query}` : "/");
+  remember("queue", location.search);
+  refresh();
+}
+
+function toast(text) {
+  const element = document.getElementById("toast");
+  element.textContent = text;
+  setTimeout(() => (element.textContent = ""), 3000);
+}
+
+async function send(form) {
+  const fields = Object.fromEntries(new FormData(form));
+  const headers = { "Content-Type": "application/json" };
+  if (form.elements.token) headers.Authorization = `Bearer ${form.elements.token.value}`;
+  if ("author" in fields) remember("author", fields.author);
+  const response = await fetch(form.action, { method: form.dataset.method, headers, body: JSON.stringify(fields) });
+  if (response.status === 401 && form.elements.token) throw new Error("That is not the token.");
+  if (!response.ok) throw new Error((await response.json()).error);
+  if (form.dataset.then === "reload") return location.reload();
+  form.closest("dialog").close();
+  toast(form.dataset.done);
+  refresh();
+}
+
+addEventListener("submit", async (event) => {
+  const form = event.target;
+  if (form.id !== "filters" && !form.dataset.method) return;
+  event.preventDefault();
+  if (form.id === "filters") return applyFilters(form);
+  const button = form.querySelector("button:not([type])");
+  button.disabled = true;
+  try {
+    await send(form);
+  } catch (error) {
+    all(".problem", form).forEach((problem) => (problem.textContent = error.message));
+  }
+  button.disabled = false;
+});
+
+const filters = document.getElementById("filters");
+if (filters) {
+  let typing;
+  remember("queue", location.search);
+  filters.addEventListener("change", () => applyFilters(filters));
+  filters.elements.q.addEventListener("input", () => {
+    clearTimeout(typing);
+    typing = setTimeout(applyFilters, 200, filters);
+  });
+}
+all("a.back").forEach((link) => (link.search = recall("queue")));
+if (document.querySelector("[data-live]")) setTimeout(keepRefreshing, REFRESH_MS);

@@ -1,0 +1,36 @@
+"""The templates that the console and the report share."""
+
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from detector.console import charts, units, wording
+from detector.console.pivots import is_roll_up, narrowest_rule, pivots
+from detector.console.search import SEVERITIES
+
+STATIC = Path(__file__).with_name("static")
+
+_environment = Environment(
+    loader=FileSystemLoader(Path(__file__).with_name("templates")),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_environment.filters.update(
+    (function.__name__, function)
+    for function in (
+        *(units.amount, units.moment, units.number, units.percent, units.size, units.span),
+        *(charts.bar_lengths, charts.density_chart, charts.map_chart),
+        *(wording.action, wording.kind, wording.scope, pivots, is_roll_up, narrowest_rule),
+    )
+)
+_environment.globals.update(
+    FEATURES=charts.FEATURE_NAMES, KINDS=wording.KINDS, VERDICTS=wording.VERDICTS, SEVERITIES=SEVERITIES
+)
+
+
+def render(template: str, **context: Any) -> str:
+    return _environment.get_template(template).render(context)
