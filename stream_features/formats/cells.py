@@ -1,0 +1,168 @@
+"""The fields of a batch of records, still as text, and the ways to read a whole column of them."""
+
+import json
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from numba import njit
+
+from stream_features.formats.numbers import ABSENT, COUNT, INVALID, parse_numbers
+from stream_features.formats.spans import Spans
+
+T = TypeVar("T")
+OTHER = "other"  # stands for every field that the format does not read
+UNSET = frozenset({"", "-", "(empty)", "na", "n/a", "#n/a", "null", "none", "\\n", "<na>"})
+
+_QUOTE, _BACKSLASH, _SLASH = b'"\\/'
+
+
+@dataclass
+class Cells:
+    data: bytes
+    spans: np.ndarray  # int32[slot, begin or end, record]; an unset field is an empty span
+    slots: Mapping[str, int]  # by field; OTHER is 0
+    is_json: bool
+    decimal_mark: str = "."
+
+    @property
+    def size(self) -> int:
+        return self.spans.shape[2]
+
+    def __contains__(self, field: str) -> bool:
+        """Whether any record has the field."""
+        return field in self.slots and bool(self.spans[self.slots[field], 1].any())
+
+    def __getitem__(self, field: str) -> Spans:
+        if field not in self.slots:
+            nothing = np.zeros(self.size, np.int32)
+            return Spans(self.data, nothing, nothing)
+        slot = self.slots[field]
+        return Spans(self.data, self.spans[slot, 0], self.spans[slot, 1])
+
+    def take(self, rows: np.ndarray) -> "Cells":
+        return Cells(self.data, self.spans.take(rows, axis=2), self.slots, self.is_json, self.decimal_mark)
+
+    def has(self, field: str) -> np.ndarray:
+        return self[field].ends > 0
+
+    def numbers(
+        self, field: str, scale: int = COUNT, named: Callable[[str], int] | None = None
+    ) -> np.ndarray:
+        """Each value, or ABSENT or INVALID. `named` reads lower-case text that is no decimal number."""
+        if field not in self:
+            return np.full(self.size, ABSENT)
+        cells = self[field]
+        values = parse_numbers(cells, scale, self.decimal_mark)
+        if values.min() == INVALID:
+            rows = np.flatnonzero(values == INVALID)
+            codes, words = self._distinct(cells.take(rows))
+            lowered = [word.lower() for word in words]
+            meanings = [ABSENT if word in UNSET else named(word) if named else INVALID for word in lowered]
+            values[rows] = np.array(meanings)[codes]
+        return values
+
+    def words(self, field: str, meaning: Callable[[str], Any]) -> np.ndarray:
+        """For a field with few different values: the meaning of each in lower case, "" where unset."""
+        if field not in self:
+            return np.full(self.size, meaning(""))
+        codes, words = self._distinct(self[field])
+        return np.array([meaning("" if word.lower() in UNSET else word.lower()) for word in words])[codes]
+
+    def names(self, field: str, meaning: Callable[[str], str | None]) -> pa.Array:
+        """As `words`, for text that keeps its case."""
+        codes, words = self._distinct(self[field])
+        return pa.array([meaning(word) for word in words], pa.large_string()).take(codes)
+
+    def texts(self, field: str) -> pa.Array:
+        """For a field with many different values: each as a string, or null."""
+        cells = self[field]
+        text = np.empty(int((cells.ends - cells.begins).sum()), np.uint8)
+        offsets, odd = np.zeros(self.size + 1, np.int64), np.zeros(self.size, np.bool_)
+        _gather(cells.text, cells.begins, cells.ends, self.is_json, text, offsets, odd)
+        present = pa.py_buffer(np.packbits(cells.ends > 0, bitorder="little"))
+        texts = pa.LargeStringArray.from_buffers(
+            self.size, pa.py_buffer(offsets), pa.py_buffer(text), present
+        )
+        if not odd.any():
+            return texts
+        codes, words = self._distinct(cells.take(odd))
+        sources = np.arange(self.size)
+        sources[odd] = self.size + codes
+        return pa.concat_arrays([texts, pa.array(words, pa.large_string())]).take(sources)
+
+    def _distinct(self, cells: Spans) -> tuple[np.ndarray, list[str]]:
+        codes, firsts = np.empty((2, cells.size), np.int32)
+        table = np.zeros(2 << cells.size.bit_length(), np.int32)
+        count = _intern(cells.text, cells.begins, cells.ends, table, codes, firsts)
+        return codes, [self._unescape(cells.raw(row)) for row in firsts[:count].tolist()]
+
+    def _unescape(self, raw: bytes) -> str:
+        text = raw.decode(errors="replace")
+        if not self.is_json:
+            return text.replace('""', '"')
+        if "\\" in text:
+            with suppress(ValueError):
+                return json.loads(f'"{text}"', strict=False).encode(errors="replace").decode()
+        return text
+
+
+@njit(cache=True, nogil=True)
+def _intern(
+    text: np.ndarray,
+    begins: np.ndarray,
+    ends: np.ndarray,
+    table: np.ndarray,
+    codes: np.ndarray,
+    firsts: np.ndarray,
+) -> int:
+    """Number the different cells, note the first row of each, and return how many there are."""
+    count, mask = 0, len(table) - 1
+    for row in range(len(begins)):
+        begin, size, code = begins[row], ends[row] - begins[row], np.uint64(0)
+        for at in range(begin, begin + size):
+            code = (code ^ np.uint64(text[np.uint64(at)])) * np.uint64(0x9E3779B97F4A7C15)
+        place = np.int64(code >> np.uint64(32)) & mask
+        while table[place]:
+            other, same = firsts[table[place] - 1], 0
+            if ends[other] - begins[other] == size:
+                while same < size and text[np.uint64(begin + same)] == text[np.uint64(begins[other] + same)]:
+                    same += 1
+                if same == size:
+                    break
+            place = place + 1 & mask
+        if not table[place]:
+            firsts[count] = row
+            count += 1
+            table[place] = count
+        codes[row] = table[place] - 1
+    return count
+
+
+@njit(cache=True, nogil=True)
+def _gather(
+    text: np.ndarray,
+    begins: np.ndarray,
+    ends: np.ndarray,
+    is_json: bool,
+    gathered: np.ndarray,
+    offsets: np.ndarray,
+    odd: np.ndarray,
+) -> None:
+    """Copy the cells end to end. One that is not plain ASCII is marked odd and left out."""
+    size = 0
+    for row in range(len(begins)):
+        for at in range(begins[row], ends[row]):
+            letter = text[np.uint64(at)]
+            if letter > 127 or letter in (_QUOTE, _BACKSLASH):
+                # Some writers escape the slashes of every community id.
+                if is_json and letter == _BACKSLASH and text[at + 1] == _SLASH:
+                    continue
+                odd[row], size = True, offsets[row]
+                break
+            gathered[np.uint64(size)] = letter
+            size += 1
+        offsets[row + 1] = size

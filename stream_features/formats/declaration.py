@@ -1,0 +1,52 @@
+"""What there is to say about a format."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from stream_features.formats.draft import Draft
+
+# The fields that a column mapping may name. A format may declare others, for its own rules.
+FIELDS = (
+    "start", "end", "duration", "host", "peer", "proto", "port", "src_port", "bytes_sent", "bytes_received",
+    "bytes_total", "sampling_rate", "tcp_flags", "icmp_type", "site", "host_is_home", "peer_is_home",
+    "uid", "flow_id", "community_id", "label",
+)  # fmt: skip
+
+
+@dataclass(frozen=True, eq=False)
+class Format:
+    name: str
+    fields: Mapping[str, str]
+    """Each field's columns or dotted keys, best first, joined by "|". The first that has a value counts."""
+    marks: tuple[str, ...] = ()
+    """The keys by which a JSON record is known to be of this format."""
+    signs: tuple[str, ...] = ()
+    """Where its columns have common names: a header must have one of these to be of this format."""
+    wrappers: tuple[str, ...] = ()
+    """The keys under which a whole JSON record may be nested."""
+    bare_rows: tuple[str, ...] = ()
+    """The headers that are assumed for rows that come without one, with the rows' separator."""
+    footer: str = ""
+    """A pattern for the lines of a summary."""
+    rules: Callable[[Draft], None] | None = None
+    """Skips what is no flow, and corrects what the fields alone get wrong."""
+    one_way: bool = False
+    duration_unit: str = "s"
+    date_order: str | None = None
+    twelve_hour_clock: bool = False
+    whole_milliseconds: bool = False
+
+    @cached_property
+    def names(self) -> dict[str, list[str]]:
+        return {field: names.split("|") for field, names in self.fields.items()}
+
+    @cached_property
+    def slots(self) -> dict[str, int]:
+        return {field: slot for slot, field in enumerate(["other", *self.fields])}
+
+    @cached_property
+    def paths(self) -> list[list[str]]:
+        """For each field, its keys bare and in each wrapper."""
+        prefixes = ["", *(f"{wrapper}." for wrapper in self.wrappers)]
+        return [[prefix + name for name in names for prefix in prefixes] for names in self.names.values()]

@@ -1,0 +1,133 @@
+"""What became of some records: each is a flow, skipped or rejected."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from stream_features.flows import SCHEMA
+from stream_features.formats import limits
+
+if TYPE_CHECKING:
+    from stream_features.formats.inputs import Input
+
+_SKIPS = {
+    "not_a_flow": "not a flow record",
+    "not_ip": "not IP traffic",
+    "no_data": "an interval without data",
+    "interim_report": "a report on a flow that has not ended",
+    "netflow_event": "a Suricata netflow event, which repeats a flow event (see --format suricata-netflow)",
+    "reply": "a server's reply; the client's own record is the flow",
+    "header": "a repeated header or a summary",
+}
+_REJECTIONS = {
+    "empty": "an empty message",
+    "too_large": "past the limit on size",
+    "too_deep": f"nested more than {limits.MAX_NESTING} deep",
+    "malformed": "cut short or garbled",
+    "unknown_format": "not in a known format",
+    "missing_field": "a needed field is missing",
+    "bad_address": "not an IP address",
+    "bad_time": "a time that cannot be read",
+    "ambiguous_time": "a time that could mean several",
+    "time_out_of_range": f"a start outside the years {limits.FIRST_YEAR} to {limits.LAST_YEAR}",
+    "bad_number": "not a number in range",
+}
+SKIPS, REASONS = tuple(_SKIPS), tuple(_REJECTIONS)
+_REJECTED = pl.Schema({"id": pl.String, "reason": pl.String, "detail": pl.String, "index": pl.Int64})
+_NO_FLOWS, _NO_REJECTIONS = SCHEMA.to_frame(), _REJECTED.to_frame()
+
+
+def explain(reason: str) -> str:
+    """The words for why a record was skipped or rejected."""
+    return _SKIPS.get(reason) or _REJECTIONS.get(reason, reason)
+
+
+def excerpt(text: bytes | str, length: int = 60) -> str:
+    """The start of some input, quoted so that it is safe in a terminal or a log."""
+    shown = text[:length]
+    return repr(shown.decode(errors="replace") if isinstance(shown, bytes) else shown) + "…" * (shown != text)
+
+
+@dataclass
+class Decoded:
+    flows: pl.DataFrame = field(default_factory=_NO_FLOWS.clone)
+    index: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    """For each flow, its message in the list given, its row in a frame, or its line in a file."""
+    skipped: dict[str, int] = field(default_factory=dict)
+    rejected: pl.DataFrame = field(default_factory=_NO_REJECTIONS.clone)
+    notes: list[str] = field(default_factory=list)
+    bytes_read: int = 0
+    mappings: dict[str, dict[str, str]] = field(default_factory=dict)
+    """For each format that was met, the column or key that each field came from."""
+    source: "Input | None" = None
+
+
+class Rejection(NamedTuple):
+    record: int
+    reason: str
+    detail: str
+
+
+class Tally:
+    """Gathers the outcomes of a batch's records, which are numbered from 0, in any order."""
+
+    def __init__(self) -> None:
+        self.parts: list[tuple[np.ndarray, pl.DataFrame]] = []
+        self.skipped: Counter[str] = Counter()
+        self.rejections: list[Rejection] = []
+        self.notes: dict[str, None] = {}
+        self.mappings: dict[str, dict[str, str]] = {}
+        self.clues = 0  # all the `times` flags that start times have shown
+
+    def skip(self, count: int, reason: str) -> None:
+        if count:
+            self.skipped[reason] += int(count)
+
+    def reject(self, records: np.ndarray, reason: str, detail: Callable[[int], str]) -> None:
+        self.rejections += [Rejection(record, reason, detail(record)) for record in records.tolist()]
+
+    def decoded(self, places: np.ndarray, name: Callable[[np.ndarray], pl.Series]) -> Decoded:
+        """`places` holds each record's line or message, and `name` gives the ids of some places.
+
+        The records of one place are numbered in a row. After the first, their ids end in #2, #3 and so on.
+        """
+        result = Decoded(skipped=dict(self.skipped), notes=list(self.notes), mappings=self.mappings)
+        if self.parts:
+            records, flows = self.parts[0]
+            if len(self.parts) > 1:
+                records = np.concatenate([part for part, _ in self.parts])
+                order = np.lexsort((records, places[records]))
+                records, flows = records[order], pl.concat([part for _, part in self.parts])[order]
+            result.index = places[records]
+            ids = name(result.index)
+            if (places[1:] == places[:-1]).any():
+                firsts = np.flatnonzero(np.diff(places, prepend=-1))
+                parts = pl.Series(records - firsts[firsts.searchsorted(records, "right") - 1] + 1)
+                ids = ids.zip_with(parts == 1, ids + "#" + parts.cast(pl.String))
+            result.flows = flows.insert_column(0, ids.alias("id"))
+        if self.rejections:
+            numbers, reasons, details = zip(
+                *sorted(self.rejections, key=lambda each: (places[each.record], each)), strict=True
+            )
+            index = places[list(numbers)]
+            columns = {"id": name(index), "reason": reasons, "detail": details, "index": index}
+            result.rejected = pl.DataFrame(columns, _REJECTED)
+        return result
+
+
+def join(parts: Sequence[Decoded]) -> Decoded:
+    if len(parts) <= 1:
+        return parts[0] if parts else Decoded()
+    return Decoded(
+        flows=pl.concat([part.flows for part in parts]),
+        index=np.concatenate([part.index for part in parts]),
+        skipped=dict(sum((Counter(part.skipped) for part in parts), Counter())),
+        rejected=pl.concat([part.rejected for part in parts]),
+        notes=list(dict.fromkeys(note for part in parts for note in part.notes)),
+        bytes_read=sum(part.bytes_read for part in parts),
+        mappings={name: mapping for part in parts for name, mapping in part.mappings.items()},
+    )

@@ -1,0 +1,57 @@
+"""Typed tables as delimited text, so that frames and Parquet get the very checks that CSV does."""
+
+import io
+from collections.abc import Iterable, Iterator
+
+import polars as pl
+
+from stream_features.flows import SCHEMA, SECOND
+from stream_features.formats.catalog import candidates
+from stream_features.formats.options import ReadOptions
+from stream_features.formats.tables import match_header
+
+_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+
+
+def as_text(frames: Iterable[pl.DataFrame], options: ReadOptions) -> Iterator[bytes]:
+    """A header, and then one line for each row. Columns that are not read are left blank."""
+    columns: list[pl.Expr] = []
+    for frame in frames:
+        while structs := [name for name, dtype in frame.schema.items() if dtype == pl.Struct]:
+            frame = frame.unnest(structs, separator=".")
+        if set(SCHEMA) <= set(frame.columns) and frame.schema["duration"] == SCHEMA["duration"]:
+            frame = frame.with_columns(pl.col("duration") / SECOND)  # a flow batch
+        first = not columns
+        columns = columns or _spelled(frame, options)
+        text = io.BytesIO()
+        frame.with_columns(columns).write_csv(
+            text, include_header=first, separator="\t", null_value="-", quote_style="non_numeric"
+        )
+        yield text.getvalue()
+
+
+def _spelled(frame: pl.DataFrame, options: ReadOptions) -> list[pl.Expr]:
+    layout = match_header(frame.columns, "\t", candidates(options))
+    used = {column for columns in layout.columns.values() for column in columns}
+    per_second = _PER_SECOND[options.duration_unit or layout.format.duration_unit]
+    spelled = []
+    for number, (name, dtype) in enumerate(frame.schema.items()):
+        column = pl.nth(number)
+        if number not in used:
+            column = pl.lit(0, pl.Int8)
+        elif isinstance(dtype, pl.Datetime) and options.time_format:
+            column = column.dt.to_string(options.time_format)
+        elif isinstance(dtype, pl.Datetime) and dtype.time_zone:
+            column = column.dt.epoch("us")
+        elif dtype == pl.Duration:
+            column = column.dt.total_microseconds() * (per_second / SECOND)
+        elif dtype.is_float():
+            column = column.fill_nan(None)  # as pandas marks a missing number
+        elif dtype == pl.List(pl.String):
+            column = column.list.join(",").str.replace_all("[\r\n]", " ")
+        elif dtype.is_nested() or dtype in (pl.Object, pl.Binary):
+            column = pl.lit(f"<{dtype.base_type()}>")
+        elif not (dtype.is_numeric() or dtype.is_temporal()):
+            column = column.cast(pl.String).str.replace_all("[\r\n]", " ")
+        spelled.append(column.alias(name))
+    return spelled

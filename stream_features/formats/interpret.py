@@ -1,0 +1,297 @@
+"""From the cells of one format's records to flows."""
+
+import re
+from collections.abc import Callable
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from stream_features.addresses import parse_addresses, spell_addresses
+from stream_features.errors import UserError
+from stream_features.flows import SCHEMA
+from stream_features.formats import times
+from stream_features.formats.cells import UNSET, Cells
+from stream_features.formats.declaration import Format
+from stream_features.formats.decoded import Rejection, Tally, excerpt
+from stream_features.formats.draft import Draft
+from stream_features.formats.limits import EARLIEST, LATEST, MAX_FLOW_BYTES, MAX_TEXT_BYTES
+from stream_features.formats.numbers import ABSENT, COUNT, EPOCH, INVALID, parse_numbers
+from stream_features.formats.options import ReadOptions
+from stream_features.formats.orient import CLIENT, SENDER, orient
+from stream_features.formats.protocols import NOT_IP, PROTOCOL_NUMBERS, SERVICE_PORTS, WITH_PORTS
+
+_SCALES = {"s": 6, "ms": 3, "us": 0, "ns": -3}
+_NOT_IP = -3
+_HAS_PORTS = np.isin(np.arange(257), [*WITH_PORTS, 256])  # the last entry is for an unknown protocol
+_TEXTS = ("uid", "flow_id", "community_id")
+_TRUTH = {"t": 1, "true": 1, "1": 1, "yes": 1, "f": 0, "false": 0, "0": 0, "no": 0}
+_FLAG_NAMES = ("fin", "syn", "rst", "psh", "ack", "urg")
+_BENIGN = UNSET | {"benign", "normal", "background", "unknown", "needmanuallabel", "no label", "0", "false"}
+_ARROW_TYPES = {field.name: field.type for field in SCHEMA.to_frame().drop("id").to_arrow().schema}
+
+
+def interpret(cells: Cells, records: np.ndarray, format: Format, options: ReadOptions, tally: Tally) -> None:
+    """Add the outcome of each record to the tally, where `records` holds their numbers."""
+    reading = _Reading(cells, format, options)
+    draft = reading.draft
+    reading.addresses()
+    tally.clues |= reading.times()
+    reading.services()
+    reading.sizes()
+    if format.rules:
+        format.rules(draft)
+    reading.drop_false_ports()
+    orient(draft)
+
+    for number, (reason, detail) in enumerate(draft.causes, 1):
+        rows = np.flatnonzero(draft.fates == number)
+        if detail:
+            tally.rejections += [Rejection(int(records[row]), reason, detail(row)) for row in rows.tolist()]
+        else:
+            tally.skip(len(rows), reason)
+    kept = np.flatnonzero(draft.fates == 0)
+    if len(kept):
+        tally.parts.append((records[kept], _to_frame(draft, kept)))
+        tally.notes |= dict.fromkeys(draft.notes)
+
+
+class _Reading:
+    """Fills a draft, and rejects the records that cannot be flows."""
+
+    def __init__(self, cells: Cells, format: Format, options: ReadOptions) -> None:
+        self.cells, self.format, self.options = cells, format, options
+        self.draft = Draft(cells, options)
+        one_way = format.one_way if options.one_way is None else options.one_way
+        self.draft.direction = np.full(cells.size, SENDER if one_way else CLIENT, np.int8)
+
+    def reject(self, rows: np.ndarray, reason: str, field: str, advice: str = "") -> None:
+        cells = self.cells
+        self.draft.reject(rows, reason, lambda row: f"{field} is {excerpt(cells[field].raw(row))}{advice}")
+
+    def require(self, missing: np.ndarray, field: str, meaning: str) -> None:
+        names = " or ".join(self.format.names.get(field, [field]))
+        self.draft.reject(missing, "missing_field", lambda _: f"no {meaning} ({self.format.name}: {names})")
+
+    def addresses(self) -> None:
+        for field, meaning in (("host", "source address"), ("peer", "destination address")):
+            cells = self.cells[field]
+            bits, valid = parse_addresses(cells.text, cells.begins, cells.ends)
+            setattr(self.draft, field, bits)
+            if not valid.all():
+                self.require(cells.ends == 0, field, meaning)
+                self.reject(~valid, "bad_address", field)
+            home = f"{field}_is_home"
+            setattr(self.draft, home, self.cells.words(home, lambda word: _TRUTH.get(word, ABSENT)))
+
+    def times(self) -> int:
+        """Returns all the flags that the spellings of start times showed."""
+        draft, cells = self.draft, self.cells
+        unit = self.options.duration_unit or self.format.duration_unit
+        draft.duration = self.bounded("duration", LATEST - EARLIEST, _SCALES[unit])
+        start, flags = self.instants("start")
+        known = cells.has("start")
+        if "end" in cells and (draft.duration.min() < 0 or not known.all()):
+            end, end_flags = self.instants("end")
+            ended = (end >= EARLIEST) & (end <= LATEST)
+            derived = ~known & ended & (draft.duration >= 0)
+            start[derived], flags[derived] = (end - draft.duration)[derived], end_flags[derived]
+            known |= derived
+            draft.duration = np.where((draft.duration < 0) & ended, end - start, draft.duration)
+        untimed = ~known | (start == 0) & (flags == times.READ)
+        if "logged" in cells and untimed.any():
+            untimed &= cells.has("logged")
+            logged, logged_flags = self.instants("logged")
+            start[untimed], flags[untimed], draft.duration[untimed] = (
+                logged[untimed],
+                logged_flags[untimed],
+                ABSENT,
+            )
+            known |= untimed
+            draft.notes.append(
+                "some records give no start time, so the time at which they were logged stands in"
+            )
+        draft.start = start
+
+        clues = int(np.bitwise_or.reduce(flags))
+        if start.min() < EARLIEST or start.max() > LATEST:
+            self.require(~known, "start", "start time")
+            unread = flags & times.READ == 0
+            self.reject(
+                flags & times.NO_YEAR > 0, "ambiguous_time", "start", ", with no year: set input.year"
+            )
+            advice = ', in which day or month may come first: set input.date_order to "dmy" or "mdy"'
+            self.reject(unread & (flags & times.EITHER_ORDER > 0), "ambiguous_time", "start", advice)
+            self.reject(unread, "bad_time", "start", "; input.time_format can describe another spelling")
+            self.reject((start < EARLIEST) | (start > LATEST), "time_out_of_range", "start")
+        return clues
+
+    def instants(self, field: str) -> tuple[np.ndarray, np.ndarray]:
+        """Microseconds since 1970 (0 or less where unread), and the flags of each spelling."""
+        options, cells = self.options, self.cells[field]
+        if options.time_format:
+            try:
+                values, flags = times.parse_spelled(pl.Series(self.cells.texts(field)), options.time_format)
+            except pl.exceptions.PolarsError as error:
+                raise UserError(f"input.time_format: {str(error).splitlines()[0]}") from None
+        else:
+            values = parse_numbers(cells, EPOCH, self.cells.decimal_mark)
+            flags = (values >= 0).view(np.uint8)
+            if values.min() == INVALID:
+                order = options.date_order or self.format.date_order
+                rows = np.flatnonzero(values == INVALID)
+                values[rows], flags[rows] = times.parse_dates(
+                    cells.take(rows), order, options.year, self.format.whole_milliseconds
+                )
+        local = flags & (times.READ | times.NO_ZONE) == times.READ | times.NO_ZONE
+        if local.any() and options.timezone is None:
+            self.draft.notes.append("times name no zone and were taken as UTC; --timezone sets another")
+        elif local.any() and options.timezone:
+            values[local], repeated = times.from_wall_clock(values[local], options.timezone)
+            if field == "start":
+                advice = f", a time that clocks in {options.timezone} skipped"
+                self.reject(local & (values == -1), "bad_time", field, advice)
+            if repeated:
+                self.draft.notes.append(
+                    "clocks went back: times in the repeated hour were taken as its first pass"
+                )
+        return values, flags
+
+    def services(self) -> None:
+        draft, cells = self.draft, self.cells
+        proto = cells.numbers("proto", named=_protocol_number)
+        draft.skip(proto == _NOT_IP, "not_ip")
+        proto[proto == 65535] = ABSENT  # Zeek's "unknown"
+        self.reject((proto == INVALID) | (proto > 255), "bad_number", "proto")
+        draft.proto = np.where((proto < 0) | (proto > 255), ABSENT, proto)
+        for field in ("port", "src_port"):
+            port = cells.numbers(field, named=_port_number)
+            wrong = (port == INVALID) | (port > 65535)
+            if wrong.any():
+                self.reject(wrong & _HAS_PORTS[draft.proto], "bad_number", field)
+                # nfdump's type.code, where the protocol is ICMP.
+                whole = parse_numbers(cells[field].take(wrong), 2, cells.decimal_mark) // 100
+                port[wrong] = np.where((whole >= 0) & (whole < 256), whole, ABSENT)
+            setattr(draft, field, port)
+        draft.tcp_flags = cells.numbers("tcp_flags", named=_tcp_flags)
+        draft.icmp_type = cells.numbers("icmp_type")
+
+    def sizes(self) -> None:
+        draft, cells = self.draft, self.cells
+        sent, received = (
+            self.bounded("bytes_sent", MAX_FLOW_BYTES),
+            self.bounded("bytes_received", MAX_FLOW_BYTES),
+        )
+        if "bytes_total" in cells:
+            total = self.bounded("bytes_total", MAX_FLOW_BYTES)
+            received = np.where((received < 0) & (sent >= 0) & (total >= sent), total - sent, received)
+            sent = np.where((sent < 0) & (total >= 0), total - np.maximum(received, 0), sent)
+        if "sampling_rate" in cells or self.options.sampling_rate != 1:
+            rate = self.bounded("sampling_rate", 1 << 32)
+            rate[rate < 1] = self.options.sampling_rate
+            excess = np.maximum(sent, received) > MAX_FLOW_BYTES // rate
+            self.reject(excess, "bad_number", "bytes_sent", ", which is too much at its sampling rate")
+            sent, received = sent * rate, received * rate
+        draft.bytes_sent, draft.bytes_received = sent, received
+        for field in (*_TEXTS, "site", "label", "label_detail"):
+            if field in cells:
+                too_long = cells[field].ends - cells[field].begins > MAX_TEXT_BYTES
+                self.reject(too_long, "too_large", field, f", longer than {MAX_TEXT_BYTES} bytes")
+
+    def bounded(self, field: str, most: int, scale: int = COUNT) -> np.ndarray:
+        values = self.cells.numbers(field, scale)
+        if field in self.cells:
+            self.reject((values == INVALID) | (values > most), "bad_number", field)
+        return values
+
+    def drop_false_ports(self) -> None:
+        draft = self.draft
+        portless = ~_HAS_PORTS[draft.proto]
+        draft.port[portless] = draft.src_port[portless] = ABSENT
+        draft.icmp_type[(draft.icmp_type < 0) | (draft.icmp_type > 255)] = ABSENT
+        if draft.direction.any() and ((draft.direction == SENDER) & ~portless & (draft.src_port < 0)).all():
+            draft.notes.append("one-way records without ports: a server's replies count as flows of its own")
+
+
+def _protocol_number(name: str) -> int:
+    if name in NOT_IP:
+        return _NOT_IP
+    # There are more protocols than names that we know. A flow of one is still a flow.
+    is_name = re.fullmatch(r"(?!nan$|inf)[a-z][\w/+. -]{0,31}|3pc", name)
+    return PROTOCOL_NUMBERS.get(name, ABSENT if is_name else INVALID)
+
+
+def _port_number(name: str) -> int:
+    return int(name, 16) if re.fullmatch("0x[0-9a-f]{1,8}", name) else SERVICE_PORTS.get(name, INVALID)
+
+
+def _tcp_flags(text: str) -> int:
+    """From hexadecimal, names such as ["SYN", "ACK"], or letters such as ...AP.SF."""
+    if text.startswith("0x"):
+        return _port_number(text)
+    named = sum(1 << bit for bit, name in enumerate(_FLAG_NAMES) if name in text)
+    return named or sum(1 << bit for bit, name in enumerate(_FLAG_NAMES) if name[0] in text)
+
+
+def _attack(label: str) -> str | None:
+    lowered = label.lower()
+    if lowered.startswith("flow="):  # CTU-13, which also labels what others send to the bot
+        return "botnet" if lowered.startswith(("flow=from-botnet", "flow=botnet")) else None
+    return None if lowered in _BENIGN else label
+
+
+def _to_frame(draft: Draft, kept: np.ndarray) -> pl.DataFrame:
+    size = len(kept)
+    whole = size == draft.cells.size
+    cells = draft.cells if whole else draft.cells.take(kept)
+    pick: Callable[[np.ndarray], np.ndarray] = (
+        (lambda values: values) if whole else (lambda values: values[kept])
+    )
+    columns = {}
+    for side in ("host", "peer"):
+        bits = pick(getattr(draft, side))
+        columns[side] = spell_addresses(bits)
+        for half, values in zip(("hi", "lo"), bits.T.copy(), strict=True):
+            columns[f"{side}_{half}"] = pa.Array.from_buffers(pa.uint64(), size, [None, pa.py_buffer(values)])
+        home = pick(getattr(draft, f"{side}_is_home"))
+        columns[f"{side}_is_home"] = pa.Array.from_buffers(
+            pa.bool_(), size, [_bits(home >= 0), _bits(home > 0)]
+        )
+    for name, dtype in _NUMBERS.items():
+        values = pick(getattr(draft, name))
+        buffers = [_bits(values >= 0), pa.py_buffer(values.astype(dtype, copy=False))]
+        columns[name] = pa.Array.from_buffers(_ARROW_TYPES[name], size, buffers)
+    columns |= {name: cells.texts(name) for name in _TEXTS if name in cells}
+    if "site" in cells or draft.options.site:
+        columns["site"] = cells.names("site", lambda site: site or draft.options.site)
+    if "label" in cells:
+        columns["label"] = _labels(cells)
+    arrays = [
+        columns[name] if name in columns else pa.nulls(size, kind) for name, kind in _ARROW_TYPES.items()
+    ]
+    return pl.DataFrame(_Exported(pa.RecordBatch.from_arrays(arrays, names=list(_ARROW_TYPES))))
+
+
+_NUMBERS = {
+    "start": np.int64, "proto": np.uint8, "port": np.uint16, "src_port": np.uint16,
+    "bytes_sent": np.int64, "bytes_received": np.int64, "duration": np.int64,
+}  # fmt: skip
+
+
+class _Exported:
+    """Makes polars take a batch through the C interface in one step, not column by column."""
+
+    def __init__(self, batch: pa.RecordBatch) -> None:
+        self.__arrow_c_array__ = batch.__arrow_c_array__
+
+
+def _bits(values: np.ndarray) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(values, bitorder="little"))
+
+
+def _labels(cells: Cells) -> pa.Array:
+    labels = cells.names("label", _attack)
+    if "label_detail" not in cells:
+        return labels
+    verdicts, details = pl.Series(labels), pl.Series(cells.names("label_detail", _attack))
+    return details.zip_with(verdicts.is_not_null() & details.is_not_null(), verdicts).to_arrow()

@@ -1,0 +1,81 @@
+"""JSON records of any mixture of formats. Each is recognised by its own keys."""
+
+import numpy as np
+
+from stream_features.formats.catalog import candidates
+from stream_features.formats.cells import Cells
+from stream_features.formats.decoded import Tally, excerpt
+from stream_features.formats.interpret import interpret
+from stream_features.formats.limits import MAX_MESSAGE_BYTES, MAX_RECORD_BYTES
+from stream_features.formats.options import ReadOptions
+from stream_features.formats.scan_json import MALFORMED, SEVERAL, TOO_DEEP, WHOLE, Trie, split_objects
+from stream_features.formats.spans import Spans
+
+MAX_PARTS = 10_000  # records in one message or line
+
+
+class JsonReader:
+    def __init__(self, options: ReadOptions) -> None:
+        self._formats = [format for format in candidates(options) if format.marks]
+        paths = (path for format in self._formats for paths in format.paths for path in paths)
+        # A format that the user names is taken on trust.
+        self._trie = Trie(paths, [format.marks for format in self._formats] if len(self._formats) > 1 else [])
+        self._targets = [self._trie.targets(format.paths) for format in self._formats]
+        self._likely = 0  # only saves a second pass: no result depends on it
+
+    def read(self, segments: Spans, options: ReadOptions, tally: Tally) -> np.ndarray:
+        """Read messages or lines, which may hold several records. Returns each record's segment."""
+        records, origins = segments, np.arange(segments.size)
+        spans, states, marks = self._scan(records, self._likely)
+        if states.max() == SEVERAL:
+            small = segments.ends - segments.begins <= MAX_MESSAGE_BYTES
+            records, origins = _split(segments, np.flatnonzero((states == SEVERAL) & small))
+            spans, states, marks = self._scan(records, self._likely)
+
+        oversize = records.ends - records.begins > MAX_RECORD_BYTES
+        if states.any() or oversize.any():
+            marks[(states != WHOLE) | oversize] = -1
+            limit = f"a record may have {MAX_RECORD_BYTES:,} bytes, and a message {MAX_PARTS:,} records"
+            deep = states == TOO_DEEP
+            tally.reject(np.flatnonzero(oversize & ~deep), "too_large", lambda _: limit)
+            tally.reject(np.flatnonzero(deep), "too_deep", lambda row: excerpt(records.raw(row)))
+            broken = np.flatnonzero(((states == MALFORMED) | (states == SEVERAL)) & ~oversize)
+            tally.reject(broken, "malformed", lambda row: f"not a JSON record: {excerpt(records.raw(row))}")
+
+        counts = np.bincount(marks + 1)[1:]
+        for mark in np.flatnonzero(counts).tolist():
+            rows = np.flatnonzero(marks == mark)
+            if mark == len(self._formats):
+                tally.reject(
+                    rows, "unknown_format", lambda row: f"no known keys in {excerpt(records.raw(row))}"
+                )
+                continue
+            if mark != self._likely:
+                found = self._scan(records.take(rows), mark)[0]
+            else:
+                found = spans if len(rows) == records.size else spans.take(rows, axis=2)
+            format = self._formats[mark]
+            interpret(Cells(records.data, found, format.slots, is_json=True), rows, format, options, tally)
+            tally.mappings[format.name] = dict(format.fields)
+        if counts[: len(self._formats)].any():
+            self._likely = int(counts[: len(self._formats)].argmax())
+        return origins
+
+    def _scan(self, records: Spans, number: int) -> tuple[np.ndarray, ...]:
+        return self._trie.scan(records, self._targets[number], len(self._formats[number].fields))
+
+
+def _split(segments: Spans, several: np.ndarray) -> tuple[Spans, np.ndarray]:
+    split = {}
+    for row in several.tolist():
+        parts, _ = split_objects(segments.data, int(segments.begins[row]), int(segments.ends[row]))
+        if 0 < parts.size <= MAX_PARTS:
+            split[row] = parts
+    counts = np.ones(segments.size, np.int64)
+    counts[list(split)] = [parts.size for parts in split.values()]
+    origins, firsts = np.repeat(np.arange(segments.size), counts), counts.cumsum() - counts
+    records = segments.take(origins)
+    for row, parts in split.items():
+        place = slice(firsts[row], firsts[row] + parts.size)
+        records.begins[place], records.ends[place] = parts.begins, parts.ends
+    return records, origins

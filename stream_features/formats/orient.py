@@ -1,0 +1,91 @@
+"""Who is the client? Each record is judged alone, so the answer is the same however input is batched."""
+
+import numpy as np
+
+from stream_features.formats.draft import Draft
+from stream_features.formats.protocols import ICMP, ICMPV6, TCP
+from stream_features.networks import PRIVATE, network_bits
+
+# What a record's source is.
+CLIENT = 0  # the sensor saw who opened the flow
+FIRST_SEEN = 1  # it saw both directions, but joined midway: turned round if the source is plainly a server
+EITHER_END = 2  # one record for both directions, or one sampled packet: turned round if it is a reply
+SENDER = 3  # each direction has its own record: a reply is skipped
+
+FIN, SYN, RST, PSH, ACK, URG = 1, 2, 4, 8, 16, 32
+
+_SERVICES = [
+    1080, 1194, 1433, 1434, 1521, 1701, 1723, 1812, 1813, 1883, 1900, 2055, 2181, 2375, 2376, 2379, 3128, 3260,
+    3268, 3269, 3306, 3389, 3478, 3702, 4500, 4739, 4789, 5044, 5060, 5061, 5222, 5223, 5228, 5353, 5355, 5432,
+    5601, 5671, 5672, 5900, 5985, 5986, 6343, 6379, 6443, 6667, 8000, 8008, 8080, 8443, 8883, 8888, 9000, 9090,
+    9092, 9100, 9200, 9300, 9418, 10050, 10051, 10250, 11211, 27017, 41641, 44818, 47808, 50051, 51820,
+]  # fmt: skip
+_LAST_SERVICE_RANK = 1023 + len(_SERVICES)
+_FIRST_EPHEMERAL = 32768
+# Of two ports, the one of lower rank is the server's. The last entry is for "no port".
+_RANKS = np.arange(65537) + len(_SERVICES)
+_RANKS[:1024] = np.arange(1024)
+_RANKS[_SERVICES] = np.arange(1024, _LAST_SERVICE_RANK + 1)
+_RANKS[2049] = 512  # NFS clients use the privileged ports above this
+_RANKS[0] = _RANKS[-1]
+
+_ICMP_REPLIES = np.isin(np.arange(257), [0, 3, 4, 5, 11, 12, 14, 16, 18])
+_ICMPV6_REPLIES = np.isin(np.arange(257), [1, 2, 3, 4, 129, 136, 137])
+_SAME_PORT_SERVICES = (53, 123)
+
+
+def orient(draft: Draft) -> None:
+    """Make the client the host of every record, and skip the replies that have a record of their own."""
+    if not draft.direction.any():
+        return
+    source, destination = _RANKS[draft.src_port], _RANKS[draft.port]
+    plainly = (source <= _LAST_SERVICE_RANK) & (draft.port >= 1024) & (source < destination)
+    plainly &= destination > _LAST_SERVICE_RANK
+    reply = _is_reply(draft, source, destination) & (draft.fates == 0)
+    direction = np.where(
+        (draft.direction == SENDER) & (draft.bytes_received > 0), EITHER_END, draft.direction
+    )
+    draft.skip(reply & (direction == SENDER), "reply")
+    _turn(draft, np.flatnonzero((reply & (direction == EITHER_END)) | (plainly & (direction == FIRST_SEEN))))
+
+
+def _is_reply(draft: Draft, source: np.ndarray, destination: np.ndarray) -> np.ndarray:
+    reply = (source < destination) & (draft.port > 0)
+
+    # DNS and NTP may use one port at both ends. Servers tend to have public or low addresses.
+    same = np.flatnonzero((draft.port == draft.src_port) & np.isin(draft.port, _SAME_PORT_SERVICES))
+    if len(same):
+        host, peer = draft.host[same], draft.peer[same]
+        lower = np.where(host[:, 0] == peer[:, 0], host[:, 1] < peer[:, 1], host[:, 0] < peer[:, 0])
+        private_host, private_peer = _within(host, PRIVATE), _within(peer, PRIVATE)
+        reply[same] = np.where(private_host == private_peer, lower, private_peer)
+
+    # Flags outrank ports: a scan may come from port 53, and a closed port of any number answers it.
+    flags = np.where((draft.proto == TCP) & (draft.tcp_flags > 0), draft.tcp_flags & 63, ACK)
+    plain_client = (destination <= _LAST_SERVICE_RANK) & (draft.src_port >= _FIRST_EPHEMERAL)
+    reply |= (flags & ~ACK == RST) | ((flags == SYN | ACK) & ~plain_client)
+    reply &= (flags & ACK > 0) | (flags == RST)
+
+    reply |= (draft.proto == ICMP) & _ICMP_REPLIES[draft.icmp_type]
+    reply |= (draft.proto == ICMPV6) & _ICMPV6_REPLIES[draft.icmp_type]
+    return reply & ~_within(draft.peer, ("224.0.0.0/3", "ff00::/8"))
+
+
+_NETWORKS = {text: np.array(network_bits(text), np.uint64) for text in (*PRIVATE, "224.0.0.0/3", "ff00::/8")}
+
+
+def _within(addresses: np.ndarray, networks: tuple[str, ...]) -> np.ndarray:
+    inside = np.zeros(len(addresses), np.bool_)
+    for hi, lo, mask_hi, mask_lo in map(_NETWORKS.__getitem__, networks):
+        inside |= (addresses[:, 0] & mask_hi == hi) & (addresses[:, 1] & mask_lo == lo)
+    return inside
+
+
+def _turn(draft: Draft, rows: np.ndarray) -> None:
+    for ours, theirs in (
+        (draft.host, draft.peer),
+        (draft.src_port, draft.port),
+        (draft.bytes_sent, draft.bytes_received),
+        (draft.host_is_home, draft.peer_is_home),
+    ):
+        ours[rows], theirs[rows] = theirs[rows], ours[rows]

@@ -1,0 +1,150 @@
+"""Files and frames as batches of flows."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from stream_features.errors import UserError
+from stream_features.formats.decoded import Decoded, Tally, explain, join
+from stream_features.formats.frames import as_text
+from stream_features.formats.inputs import Input, Survey, settled
+from stream_features.formats.json_records import JsonReader
+from stream_features.formats.options import ReadOptions
+from stream_features.formats.streams import HEAD_BYTES, Stream, Unreadable
+from stream_features.formats.text import TextReader
+
+_FRAME_ROWS = 1 << 16
+
+
+def read_flows(inputs: Iterable[Input], options: ReadOptions) -> Iterator[Decoded]:
+    """The inputs in bounded batches, each from one input. Fails at the end if there was no flow at all."""
+    run = _Run(options)
+    inputs = list(inputs)
+    foreign = [each for each in inputs if each.problem and each.problem.foreign]
+    for source in inputs:
+        for decoded in run.read(source):
+            if foreign and source is foreign[0]:
+                names = ", ".join(list(dict.fromkeys(each.name for each in foreign))[:3])
+                decoded.notes.append(
+                    f"files passed over, as they hold no flows: {len(foreign):,}, such as {names}"
+                )
+            yield run.account(decoded, source)
+    if not run.flows:
+        raise UserError(f"no flows could be read: {run.cause(inputs)}")
+
+
+def read_frame(frame: Any, options: ReadOptions, first_row: int = 0) -> Decoded:
+    """A polars or pandas frame, with the columns of any format. Ids are row numbers from `first_row`."""
+    if not isinstance(frame, pl.DataFrame):
+        frame = _from_pandas(frame)
+    if frame.is_empty():
+        return Decoded()
+    blocks = list(as_text(frame.iter_slices(_FRAME_ROWS), options))
+    head = blocks[0][:HEAD_BYTES]
+    try:
+        options = _settle(head, blocks, options, "the frame")
+        batches = TextReader(head, options, {}).batches(blocks, lambda: False)
+        return join([_decoded(tally, lines - 1, "", first_row) for tally, lines in batches])
+    except Unreadable as problem:
+        raise UserError(f"the frame {problem}") from None
+
+
+def _settle(head: bytes, blocks: list[bytes], options: ReadOptions, name: str) -> ReadOptions:
+    """The options with the order of dates that these blocks show. Fails if their times are ambiguous."""
+    start = [head, blocks[0][len(head) :], *blocks[1:]]
+    survey = Survey.of(TextReader(head, options, {}).batches(start, lambda: True), options)
+    if survey.date_order and not options.date_order:
+        return _settle(head, blocks, settled(options, survey.date_order), name)
+    survey.refuse_ambiguity(name)
+    return options
+
+
+def _from_pandas(frame: Any) -> pl.DataFrame:
+    frame = frame.reset_index() if any(frame.index.names) else frame
+    # Columns of mixed Python objects, such as ports with "-" among them, have no Arrow type.
+    mixed = {name: "string" for name, dtype in frame.dtypes.items() if dtype == np.dtype(object)}
+    return pl.from_pandas(frame.astype(mixed).rename(columns=str))
+
+
+def _decoded(tally: Tally, places: np.ndarray, prefix: str, offset: int = 0) -> Decoded:
+    return tally.decoded(places, lambda some: prefix + pl.Series(some + offset).cast(pl.String))
+
+
+class _Run:
+    def __init__(self, options: ReadOptions) -> None:
+        self.options = options
+        self.flows = 0
+        self._readers: dict[str | None, JsonReader] = {}
+        self._prefixes: Counter[str] = Counter()
+        self._notes: set[str] = set()
+        self._reasons: Counter[str] = Counter()
+        self._examples: dict[str, str] = {}
+
+    def read(self, source: Input) -> Iterator[Decoded]:
+        stream, counted, notes = Stream(source.path, self.options), 0, []
+        try:
+            for decoded in () if source.problem else self._read(source, stream):
+                decoded.bytes_read, counted = stream.position - counted, stream.position
+                yield decoded
+        except Unreadable as problem:
+            source.problem, problem.foreign = problem, False
+        if source.problem and not source.problem.foreign:
+            notes.append(f"{source.path} was not read: it {source.problem}")
+        elif stream.fault:
+            notes.append(f"{source.path} {stream.fault}; the flows before that were read")
+        unread = max((source.size or 0) - counted, 0)
+        if notes or unread or source.problem:
+            yield Decoded(notes=notes, bytes_read=unread)
+
+    def _read(self, source: Input, stream: Stream) -> Iterator[Decoded]:
+        options, blocks = settled(self.options, source.date_order), stream.blocks()
+        head = next(blocks, b"")
+        if source.size is None:
+            # A pipe cannot be read twice, so its first lines have to settle everything.
+            while head.count(b"\n") < 2 or head.rstrip().rpartition(b"\n")[2].startswith(b"#"):
+                if (
+                    len(head) >= HEAD_BYTES
+                    or (head.startswith(b"{")
+                    and b"\n" in head)
+                    or not (block := next(blocks, b""))
+                ):
+                    break
+                head += block
+            options = _settle(head, [head], options, source.name)
+        reader, prefix = TextReader(head, options, self._readers), ""
+        for tally, lines in reader.batches(chain([head], blocks), lambda: stream.fault is not None):
+            prefix = prefix or self._prefix(f"{source.name}@{reader.tag}")
+            yield _decoded(tally, lines + stream.first_line, prefix)
+        if reader.ends_early:
+            stream.fault = stream.fault or "is cut short"
+
+    def _prefix(self, name: str) -> str:
+        self._prefixes[name] += 1
+        name = name.encode(errors="replace").decode()
+        return f"{name}:" if self._prefixes[name] <= 1 else f"{name}~{self._prefixes[name]}:"
+
+    def account(self, decoded: Decoded, source: Input) -> Decoded:
+        decoded.source = source
+        decoded.notes = [note for note in decoded.notes if note not in self._notes]
+        self._notes.update(decoded.notes)
+        self.flows += decoded.flows.height
+        if not self.flows:
+            self._reasons.update(decoded.skipped)
+            self._reasons.update(decoded.rejected["reason"])
+            for id, reason, detail, _ in decoded.rejected.unique("reason", keep="first").iter_rows():
+                self._examples.setdefault(reason, f" ({id}: {detail})")
+        return decoded
+
+    def cause(self, inputs: list[Input]) -> str:
+        troubled = sorted((each for each in inputs if each.problem), key=lambda each: each.problem.foreign)  # type: ignore[union-attr]
+        causes = [
+            f"{count:,} {'rejected' if reason in self._examples else 'skipped'} as {explain(reason)}"
+            + self._examples.get(reason, "")
+            for reason, count in self._reasons.most_common(2)
+        ]
+        causes += [f"{each.path} {each.problem}" for each in troubled[:1]]
+        return "; ".join(causes) or ("the input has no records" if inputs else "there are no files")

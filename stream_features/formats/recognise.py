@@ -1,0 +1,105 @@
+"""What a text is, from its first lines."""
+
+import re
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from stream_features.addresses import parse_addresses
+from stream_features.formats.catalog import ZEEK, candidates
+from stream_features.formats.decoded import excerpt
+from stream_features.formats.options import ReadOptions
+from stream_features.formats.spans import PADDING, Spans, split_lines
+from stream_features.formats.streams import Unreadable
+from stream_features.formats.tables import Layout, bare_layouts, match_header, split_header
+
+_TITLE_LINES = 40
+_SAMPLE_LINES = 300
+_JSON_ARRAY = re.compile(rb"\s*\[\s*(\{|\]|$)")
+_JSON_OBJECT = re.compile(rb'^[ \t]*\{[ \t]*("|(\r|$))', re.MULTILINE)
+_NUMERIC_FIELDS = ("start", "end", "duration", "bytes_sent", "bytes_received")
+
+
+@dataclass(frozen=True)
+class Shape:
+    """JSON lines, unless it says otherwise."""
+
+    newline: int
+    layout: Layout | None = None
+    is_table: bool = False  # with no layout, its first rows are some other Zeek log
+    is_document: bool = False  # JSON whose records do not keep to lines
+    first_row: int = 0  # the lines above it are titles and the header
+
+
+def recognise(head: bytes, options: ReadOptions) -> Shape:
+    newline = ord("\r" if b"\r" in head and b"\n" not in head.rstrip() else "\n")
+    if _JSON_ARRAY.match(head):
+        return Shape(newline, is_document=True)
+    lines = split_lines(head + bytes([newline]) + PADDING, newline)
+    lines = lines.take(
+        slice(np.flatnonzero(lines.ends - lines.begins > 1)[:_SAMPLE_LINES].max(initial=0) + 1)
+    )
+    if found := _JSON_OBJECT.search(head):
+        first_line = head[found.start() :].split(bytes([newline]), 1)[0]
+        spread = found[1] != b'"' or first_line.rstrip().endswith((b",", b"{"))
+        return Shape(newline, is_document=spread)
+
+    formats, nearest = candidates(options), None
+    for row in np.flatnonzero(lines.ends - lines.begins > 1)[:_TITLE_LINES].tolist():
+        line = lines.raw(row).decode(errors="replace")
+        if not line.isprintable() and "\0" in line:
+            break
+        layouts = [match_header(names, separator, formats) for names, separator in split_header(line)]
+        best = max(layouts, key=lambda layout: (-len(layout.lacks()), len(layout.header)), default=None)
+        if best and not best.lacks() and not _holds_addresses(best, lines.take(slice(row, row + 1))):
+            below = lines.take(slice(row + 1, None))
+            return Shape(newline, with_decimal_mark(best, below), is_table=True, first_row=row + 1)
+        if line.startswith("#fields") and best and (best.format.name == ZEEK.name or len(best.lacks()) > 1):
+            return Shape(newline, is_table=True, first_row=row + 1)
+        if best and (nearest is None or len(best.columns) > len(nearest.columns)):
+            nearest = best
+
+    bare = [layout for layout in bare_layouts(options) if not layout.lacks()]
+    scores = [_holds_addresses(layout, lines) for layout in bare]
+    if any(scores):
+        return Shape(newline, with_decimal_mark(bare[int(np.argmax(scores))], lines), is_table=True)
+    raise _refusal(head, nearest, options)
+
+
+def with_decimal_mark(layout: Layout, rows: Spans) -> Layout:
+    """1,234 could be either a fraction or a thousand, but 0,234, 1234,567 and 1,23 cannot."""
+    cells = layout.scan(rows.take(slice(_SAMPLE_LINES)))[0]
+    numbers = b"\n".join(cells[field].raw(row) for field in _NUMERIC_FIELDS for row in range(cells.size))
+    for mark, other in (".,", ",."):
+        whole = rf"(0|\d{{4,}}|\d+[{other}][\d{other}]+)"
+        if re.search(rf"(?m)^({whole}[{mark}]\d+|\d+[{mark}](\d\d?|\d{{4,}}))$".encode(), numbers):
+            return replace(layout, decimal_mark=mark)
+    return replace(layout, decimal_mark="," if layout.separator == ";" else ".")
+
+
+def _holds_addresses(layout: Layout, rows: Spans) -> int:
+    cells, widths, _ = layout.scan(rows)
+    hosts = cells["host"]
+    valid = parse_addresses(hosts.text, hosts.begins, hosts.ends)[1]
+    if "status" in cells:  # a VPC log may have nothing but intervals without data
+        valid |= cells.words("status", lambda status: status.endswith("data"))
+    return int((valid & layout.fits(widths)).sum())
+
+
+def _refusal(head: bytes, nearest: Layout | None, options: ReadOptions) -> Unreadable:
+    if not head.strip():
+        return Unreadable("is empty", foreign=True)
+    if b"\0" in head[:1024]:
+        return Unreadable("is binary, or text in an encoding other than UTF-8", foreign=True)
+    if options.header:
+        nearest = bare_layouts(options)[0]
+    if nearest is None or not nearest.lacks():
+        return Unreadable(f"is in no known format; it starts {excerpt(head.lstrip())}", foreign=True)
+    advice = "input.columns can say which column is which, by name or number"
+    if {"host", "peer"} & nearest.columns.keys():
+        advice = f"it was taken for {nearest.format.name}; {advice}"
+    columns = excerpt(", ".join(nearest.header), 150)
+    return Unreadable(
+        f"has no column known to be the {' or the '.join(nearest.lacks())} among {columns}: {advice}",
+        foreign=not nearest.columns,
+    )

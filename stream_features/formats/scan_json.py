@@ -1,0 +1,269 @@
+"""Finds the wanted values of JSON records, checking their structure but building nothing.
+
+Every key path that any format reads is a node of one trie. A record costs one pass, and a fault in it
+ends that record alone.
+"""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numba import njit
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from stream_features.formats.limits import MAX_NESTING
+from stream_features.formats.spans import PADDING, UNRANKED, Spans
+
+WHOLE, MALFORMED, TOO_DEEP, SEVERAL = range(4)
+ANY_KEY = "*"  # at the top of a record, stands for every key that is not otherwise known
+
+_IGNORED, _ROOT, _UNDER_ANY_KEY = range(3)
+_QUOTE, _BACKSLASH, _COMMA, _COLON, _NEWLINE, _OBJECT, _ARRAY, _DASH = b'"\\,:\n{[-'
+_ONES, _HIGHS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
+_QUOTES, _BACKSLASHES = _ONES * np.uint64(_QUOTE), _ONES * np.uint64(_BACKSLASH)
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+_MASKS = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)
+_NULL, _TRUE, _FALSE = (np.uint64(int.from_bytes(word, "little")) for word in (b"null", b"true", b"false"))
+_IN_NUMBER = np.isin(np.arange(256), list(b"0123456789+-.eE"))
+_TABLE_BITS = 11
+
+
+class Trie:
+    """Knows dotted paths both as nested objects and as flat keys, in any mixture."""
+
+    def __init__(self, paths: Iterable[str], marks: Sequence[Sequence[str]]) -> None:
+        """A record's mark is the first of `marks` of which it has a path, or `len(marks)`."""
+        self._nodes = {"": _ROOT, ANY_KEY: _UNDER_ANY_KEY}
+        self._hashes = np.zeros(1 << _TABLE_BITS, np.uint64)
+        self._children = np.zeros(1 << _TABLE_BITS, np.int16)
+        for path in dict.fromkeys([*paths, *(path for group in marks for path in group)]):
+            self._add(path.split("."))
+        self._marks = np.full(len(self._nodes) + 1, len(marks), np.int8)
+        for mark, group in reversed(list(enumerate(marks))):
+            self._marks[[self._nodes[path] for path in group]] = mark
+
+    def _add(self, keys: list[str]) -> None:
+        for last in range(1, len(keys) + 1):
+            path = ".".join(keys[:last])
+            if path in self._nodes:
+                continue
+            self._nodes[path] = len(self._nodes) + 1
+            for first in range(last):
+                key = ".".join(keys[first:last]).encode()
+                parent = self._nodes[".".join(keys[:first])]
+                code = np.uint64(_hash(_words(key + PADDING), 0, len(key), parent))
+                place = int(code) >> 64 - _TABLE_BITS
+                while self._children[place]:
+                    place = (place + 1) % len(self._children)
+                self._hashes[place], self._children[place] = code, self._nodes[path]
+
+    def targets(self, slots: Sequence[Sequence[str]]) -> np.ndarray:
+        """The slot and rank of each node, given each slot's paths, best first. Slot 0 takes the others."""
+        targets = np.zeros((len(self._marks), 2), np.int8)
+        for slot, paths in enumerate(slots, 1):
+            for rank, path in enumerate(paths):
+                targets[self._nodes[path]] = slot, rank
+        return targets
+
+    def scan(self, records: Spans, targets: np.ndarray, slots: int) -> tuple[np.ndarray, ...]:
+        """Each slot's span as int32[slots + 1, 2, n], and each record's state and mark."""
+        cells = np.zeros((slots + 1, 2, records.size), np.int32)
+        states, marks = np.empty((2, records.size), np.int8)
+        stack, ranks = np.empty((MAX_NESTING + 1, 2), np.int64), np.empty(slots + 1, np.int8)
+        _scan(
+            records.text, _words(records.data), records.begins, records.ends,
+            self._hashes, self._children, self._marks, targets, stack, ranks, cells, states, marks,
+        )  # fmt: skip
+        return cells, states, marks
+
+
+def split_objects(data: bytes, begin: int, end: int) -> tuple[Spans, bool]:
+    """The objects in an array or a sequence, on one line or many, and whether the last is unfinished.
+
+    Stray text is a record of its own, up to its line's end.
+    """
+    begins, ends = np.empty((2, (end - begin) // 2 + 2), np.int32)
+    count, unfinished = _split(np.frombuffer(data, np.uint8), begin, end, begins, ends)
+    return Spans(data, begins[:count].copy(), ends[:count].copy()), unfinished
+
+
+def _words(data: bytes) -> np.ndarray:
+    """The eight bytes that start at each byte."""
+    return np.ndarray((len(data) - 7,), np.uint64, data, strides=(1,))
+
+
+@njit(cache=True, nogil=True)
+def _hash(words: np.ndarray, begin: int, end: int, parent: int) -> np.uint64:
+    code = np.uint64(parent << 32 | end - begin) * _MIXER
+    while end - begin > 8:
+        code = (code ^ words[np.uint64(begin)]) * _MIXER
+        code ^= code >> np.uint64(32)
+        begin += 8
+    return (code ^ words[np.uint64(begin)] & _MASKS[end - begin]) * _MIXER
+
+
+@njit(cache=True, nogil=True)
+def _closing_quote(words: np.ndarray, at: int, end: int) -> int:
+    """Where the string whose content starts at `at` ends; `end` or more if it does not."""
+    while at < end:
+        word = words[np.uint64(at)]
+        quotes, escapes = word ^ _QUOTES, word ^ _BACKSLASHES
+        # The lowest bit set is in the first byte that is zero.
+        quotes = (quotes - _ONES) & ~quotes & _HIGHS
+        found = quotes | (escapes - _ONES) & ~escapes & _HIGHS
+        if not found:
+            at += 8
+            continue
+        bit = trailing_zeros(found)
+        at += np.int64(bit) >> 3
+        if quotes >> bit & np.uint64(1):
+            break
+        at += 2
+    return at
+
+
+@njit(cache=True, nogil=True)
+def _skip_space(text: np.ndarray, at: int, end: int) -> int:
+    while text[np.uint64(at)] <= 32 and at < end and text[np.uint64(at)] >= 9:
+        at += 1
+    return at
+
+
+@njit(cache=True, nogil=True)
+def _scan(
+    text: np.ndarray,
+    words: np.ndarray,
+    begins: np.ndarray,
+    ends: np.ndarray,
+    hashes: np.ndarray,
+    children: np.ndarray,
+    mark_of: np.ndarray,
+    targets: np.ndarray,
+    stack: np.ndarray,
+    ranks: np.ndarray,
+    cells: np.ndarray,
+    states: np.ndarray,
+    marks: np.ndarray,
+) -> None:
+    """`stack` holds the node and the position of each open object or array."""
+    for row in range(len(begins)):
+        end = np.int64(ends[row])
+        at = _skip_space(text, np.int64(begins[row]), end)
+        for slot in range(len(ranks)):
+            ranks[slot] = UNRANKED
+        state, mark = MALFORMED, mark_of[_IGNORED]
+        depth, parent, opener, node = 0, np.int64(_IGNORED), np.int64(_ARRAY), np.int64(_ROOT)
+        if at == end or text[at] != _OBJECT:
+            states[row], marks[row] = SEVERAL if at < end and text[at] == _ARRAY else MALFORMED, mark
+            continue
+        closing = False
+        while at < end:
+            if not closing and opener == _OBJECT:
+                key_end = _closing_quote(words, at + 1, end)
+                if text[np.uint64(at)] != _QUOTE or key_end >= end:
+                    break
+                code = _hash(words, at + 1, key_end, parent)
+                place = code >> np.uint64(64 - _TABLE_BITS)
+                while hashes[place] != code and children[place]:
+                    place = place + np.uint64(1) & np.uint64(len(children) - 1)
+                node = np.int64(children[place])
+                mark = min(mark, mark_of[np.uint64(node)])
+                at = _skip_space(text, key_end + 1, end)
+                if at == end or text[np.uint64(at)] != _COLON:
+                    break
+                at = _skip_space(text, at + 1, end)
+
+            first, letter = at, np.int64(text[np.uint64(at)])
+            if closing:
+                depth -= 1
+                node, first = stack[depth + 1, 0], stack[depth + 1, 1]
+                if depth:
+                    parent, opener = stack[depth, 0], np.int64(text[stack[depth, 1]])
+                last = at = at + 1
+                if last - first == 2:
+                    first = last
+            elif letter == _QUOTE:
+                first += 1
+                last = _closing_quote(words, first, end)
+                at = last + 1
+            elif letter in (_OBJECT, _ARRAY):
+                if depth == MAX_NESTING:
+                    state = TOO_DEEP
+                    break
+                parent = _UNDER_ANY_KEY if depth == 1 and node == _IGNORED else node
+                depth += 1
+                stack[depth, 0], stack[depth, 1], opener, node = parent, at, letter, _IGNORED
+                at = _skip_space(text, at + 1, end)
+                closing = text[at] == opener + 2
+                continue
+            elif _IN_NUMBER[letter]:
+                while _IN_NUMBER[text[np.uint64(at)]]:
+                    at += 1
+                last = at
+            else:
+                word = words[np.uint64(at)]
+                if word & _MASKS[4] == _NULL:
+                    last, at = first, at + 4
+                elif word & _MASKS[4] == _TRUE:
+                    last = at = at + 4
+                elif word & _MASKS[5] == _FALSE:
+                    last = at = at + 5
+                else:
+                    break
+            if at > end:
+                break
+            at = _skip_space(text, at, end)
+            if not depth:
+                state = WHOLE if at == end else SEVERAL
+                break
+
+            target, rank = np.uint64(targets[np.uint64(node), 0]), targets[np.uint64(node), 1]
+            if rank < ranks[target] and last > first and (last > first + 1 or text[first] != _DASH):
+                ranks[target], cells[target, 0, row], cells[target, 1, row] = rank, first, last
+            node = _IGNORED
+            closing = text[np.uint64(at)] == opener + 2
+            if not closing:
+                if at == end or text[np.uint64(at)] != _COMMA:
+                    break
+                at = _skip_space(text, at + 1, end)
+        states[row], marks[row] = state, mark
+
+
+@njit(cache=True, nogil=True)
+def _split(text: np.ndarray, at: int, end: int, begins: np.ndarray, ends: np.ndarray) -> tuple[int, bool]:
+    count = depth = previous = indent = margin = 0
+    stray = quoted = escaped = False
+    line_start = True
+    for position in range(at, end):
+        letter = np.int64(text[np.uint64(position)])
+        if letter == _NEWLINE:
+            count += stray
+            stray = quoted = escaped = False
+            line_start, indent = True, 0
+            continue
+        if quoted:
+            quoted = escaped or letter != _QUOTE
+            escaped = not escaped and letter == _BACKSLASH
+            ends[count] = position + 1
+            continue
+        if 9 <= letter <= 32:
+            indent += line_start
+            continue
+        # An object that opens at the margin of an unfinished one is the next record.
+        if depth and letter == _OBJECT and line_start and indent <= margin and previous != _COLON:
+            count += 1
+            depth = 0
+        if not depth and not stray:
+            begins[count], margin = position, indent
+            between = letter in (_COMMA, _ARRAY + 2) or (letter == _ARRAY and previous != _ARRAY)
+            stray = letter != _OBJECT and not between
+        ends[count] = position + 1
+        if not stray:
+            quoted = letter == _QUOTE
+            if letter == _OBJECT:
+                depth += 1
+            elif letter == _OBJECT + 2:
+                depth -= 1
+                count += depth == 0
+        previous, line_start = letter, False
+    unfinished = stray or depth > 0
+    return count + unfinished, unfinished

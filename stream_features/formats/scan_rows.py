@@ -1,0 +1,73 @@
+"""Finds the wanted cells of delimited rows. A row is one line, so a stray quote costs no other."""
+
+import numpy as np
+from numba import njit
+
+from stream_features.formats.spans import UNRANKED, Spans
+
+_SPACE, _QUOTE, _DASH = b' "-'
+
+
+def scan_rows(rows: Spans, separator: str, targets: np.ndarray, slots: int) -> tuple[np.ndarray, ...]:
+    """Each slot's span as int32[slots + 1, 2, n]; each row's number of cells, and its last filled one.
+
+    `targets` holds each column's slot and rank. A space as the separator stands for any run of blanks.
+    """
+    cells = np.zeros((slots + 1, 2, rows.size), np.int32)
+    widths, filled = np.zeros((2, rows.size), np.int32)
+    ranks = np.empty(slots + 1, np.int8)
+    _scan(rows.text, rows.begins, rows.ends, ord(separator), targets, ranks, cells, widths, filled)
+    return cells, widths, filled
+
+
+@njit(cache=True, nogil=True)
+def _scan(
+    text: np.ndarray,
+    begins: np.ndarray,
+    ends: np.ndarray,
+    separator: int,
+    targets: np.ndarray,
+    ranks: np.ndarray,
+    cells: np.ndarray,
+    widths: np.ndarray,
+    filled: np.ndarray,
+) -> None:
+    boundary = -1 if separator == _SPACE else separator
+    for row in range(len(begins)):
+        at, end, column = np.int64(begins[row]), np.int64(ends[row]), 0
+        for slot in range(len(ranks)):
+            ranks[slot] = UNRANKED
+        while end > at and text[end - 1] <= _SPACE and text[end - 1] != boundary:
+            end -= 1
+        quotes_close = True
+        while at <= end:
+            while text[np.uint64(at)] <= _SPACE and text[np.uint64(at)] != boundary and at < end:
+                at += 1
+            first, quote_end = at, -1
+            if text[np.uint64(at)] == _QUOTE and quotes_close:
+                at += 1
+                while at < end and (text[at] != _QUOTE or text[at + 1] == _QUOTE):
+                    at += 1 + (text[at] == _QUOTE)
+                quotes_close = at < end
+                quote_end, at = (at, at) if quotes_close else (-1, first)
+            while text[np.uint64(at)] != separator and at < end:
+                at += 1
+            if at > first + 2 * (quote_end >= 0):
+                filled[row] = column + 1
+            if column < len(targets) and targets[column, 1] < ranks[targets[column, 0]]:
+                last = at
+                while last > first and text[last - 1] <= _SPACE:
+                    last -= 1
+                if quote_end == last - 1:
+                    first, last = first + 1, last - 1
+                    while first < last and text[first] <= _SPACE:
+                        first += 1
+                    while last > first and text[last - 1] <= _SPACE:
+                        last -= 1
+                if last > first and (last > first + 1 or text[first] != _DASH):
+                    target = targets[column, 0]
+                    ranks[target] = targets[column, 1]
+                    cells[target, 0, row], cells[target, 1, row] = first, last
+            column += 1
+            at += 1
+        widths[row] = column

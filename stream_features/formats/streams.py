@@ -1,0 +1,113 @@
+"""A file or a pipe as blocks of text, whatever it is packed in."""
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import select
+import sys
+import zlib
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+from stream_features.errors import UserError
+from stream_features.formats.frames import as_text
+from stream_features.formats.options import ReadOptions
+
+HEAD_BYTES = 128 << 10
+BLOCK_BYTES = 8 << 20
+_PIECE_BYTES = 256 << 10
+_PAUSE_SECONDS = 0.25
+
+_UNPACKERS: dict[bytes, Callable[[Any], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+    b"\x28\xb5\x2f\xfd": lambda file: io.BufferedReader(pa.CompressedInputStream(file, "zstd")),
+}
+_NOT_TEXT = {
+    (b"\xd4\xc3\xb2\xa1", b"\xa1\xb2\xc3\xd4", b"\x4d\x3c\xb2\xa1", b"\n\r\r\n"): (
+        "is a packet capture; `zeek -r` turns one into flows"
+    ),
+    (b"\x0c\xa5",): "is nfdump's binary format; pipe in `nfdump -o csv -r` of it",
+    (b"PK\x03\x04",): "is a zip archive or a workbook; unpack it, or save it as CSV",
+}
+
+
+class Unreadable(UserError):
+    """A whole input gives no flows. The message follows the input's name."""
+
+    def __init__(self, problem: str, foreign: bool = False) -> None:
+        super().__init__(problem)
+        self.foreign = foreign  # it is not meant to hold flows, as dns.log is not
+
+
+class Stream:
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        self.path, self._options = path, options
+        self.position = 0  # on disk
+        self.fault: str | None = None  # why the content ended early
+        self.first_line = 1
+
+    def blocks(self) -> Generator[bytes, None, None]:
+        """A short first block and then full ones, or what a pipe has sent when it pauses."""
+        with ExitStack() as stack:
+            try:
+                file: Any = (
+                    sys.stdin.buffer if str(self.path) == "-" else stack.enter_context(self.path.open("rb"))
+                )
+                file = file if hasattr(file, "peek") else io.BufferedReader(file)
+                magic = file.peek(8)
+            except OSError as error:
+                raise Unreadable(f"cannot be opened: {error.strerror}") from None
+            if magic.startswith(b"PAR1"):
+                self.first_line = 0  # so that rows count from 1
+                yield from as_text(self._parquet(file), self._options)
+                return
+            unpack = next((unpack for start, unpack in _UNPACKERS.items() if magic.startswith(start)), None)
+            blocks = self._blocks(file, unpack(file) if unpack else file)
+            head = next(blocks, b"")
+            for starts, problem in _NOT_TEXT.items():
+                if head.startswith(starts):
+                    raise Unreadable(problem)
+            blocks = chain([head.removeprefix(codecs.BOM_UTF8)], blocks)
+            if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                blocks = (text.encode() for text in codecs.iterdecode(blocks, "utf-16", "replace"))
+            yield from blocks
+
+    def _blocks(self, file: Any, content: Any) -> Iterator[bytes]:
+        wanted, pieces, size, live = HEAD_BYTES, [], 0, not file.seekable()
+        try:
+            while piece := content.read1(min(_PIECE_BYTES, wanted - size)):
+                pieces.append(piece)
+                size += len(piece)
+                self.position = self.position + len(piece) if live else file.tell()
+                if size >= wanted or (live and not select.select([file], [], [], _PAUSE_SECONDS)[0]):
+                    yield b"".join(pieces)
+                    wanted, pieces, size = BLOCK_BYTES, [], 0
+        except EOFError:
+            self.fault = "is cut short"
+        except (OSError, zlib.error, lzma.LZMAError) as error:
+            self.fault = f"is damaged or cut short ({error})"
+        if pieces:
+            yield b"".join(pieces)
+
+    def _parquet(self, file: Any) -> Iterator[pl.DataFrame]:
+        import pyarrow.parquet
+
+        try:
+            table = pyarrow.parquet.ParquetFile(file)
+            size, rows = self.path.stat().st_size, 0
+            for batch in table.iter_batches(32_768, use_threads=False):
+                rows += batch.num_rows
+                self.position = size * rows // table.metadata.num_rows
+                yield pl.DataFrame(batch)
+        except (OSError, ValueError, pa.ArrowException, pl.exceptions.PolarsError) as error:
+            self.fault = f"is a damaged or incomplete Parquet file ({str(error).splitlines()[0]})"

@@ -1,0 +1,169 @@
+"""Delimited rows: which column is which, from a header or from the shape of the rows."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from stream_features.formats.catalog import TABLE, candidates
+from stream_features.formats.cells import Cells
+from stream_features.formats.declaration import Format
+from stream_features.formats.decoded import Tally, excerpt
+from stream_features.formats.interpret import interpret
+from stream_features.formats.limits import MAX_RECORD_BYTES
+from stream_features.formats.options import ReadOptions
+from stream_features.formats.scan_rows import scan_rows
+from stream_features.formats.spans import UNRANKED, Spans
+
+SEPARATORS = "\t,;| "
+
+
+@dataclass(frozen=True)
+class Layout:
+    format: Format
+    header: tuple[str, ...]
+    separator: str
+    columns: dict[str, list[int]]  # for each field, best first
+    decimal_mark: str = "."
+    any_width: bool = False  # nothing tells how many cells a row has past those that are mapped
+
+    @cached_property
+    def _targets(self) -> np.ndarray:
+        targets = np.zeros((len(self.header), 2), np.int8)
+        # Only the presence of other columns matters, so the first is enough.
+        targets[:, 1] = UNRANKED
+        for field, columns in self.columns.items():
+            for rank, column in enumerate(columns):
+                targets[column] = self.format.slots[field], rank
+        others = np.flatnonzero(targets[:, 0] == 0)
+        targets[others[:8], 1] = 0
+        return targets
+
+    @cached_property
+    def _reach(self) -> int:
+        return 1 + max(max(columns) for columns in self.columns.values())
+
+    def lacks(self) -> list[str]:
+        """In words, what the columns would need to make flows."""
+        has = self.columns.keys()
+        timed = "start" in has or "logged" in has or {"end", "duration"} <= has
+        needs = {"start time": timed, "source address": "host" in has, "destination address": "peer" in has}
+        return [need for need, met in needs.items() if not met]
+
+    def scan(self, rows: Spans) -> tuple[Cells, np.ndarray, np.ndarray]:
+        """The cells, and each row's number of cells and last filled one."""
+        spans, widths, filled = scan_rows(rows, self.separator, self._targets, len(self.format.fields))
+        return Cells(rows.data, spans, self.format.slots, False, self.decimal_mark), widths, filled
+
+    def fits(self, widths: np.ndarray) -> np.ndarray:
+        return widths >= self._reach if self.any_width else widths == len(self.header)
+
+    def read(self, rows: Spans, records: np.ndarray, options: ReadOptions, tally: Tally) -> None:
+        cells, widths, filled = self.scan(rows)
+        # Spreadsheets add and drop empty cells at the end of a row.
+        good = self.fits(widths) | ((widths > self._reach) & (filled <= len(self.header)))
+        oversize = rows.ends - rows.begins > MAX_RECORD_BYTES
+        is_record = filled > 0
+        good &= is_record & ~oversize
+        before = len(tally.rejections)
+        if not good.all():
+            place = dict(zip(records[~good].tolist(), np.flatnonzero(~good).tolist(), strict=True))
+            tally.reject(
+                records[oversize], "too_large", lambda _: f"a line may have {MAX_RECORD_BYTES:,} bytes"
+            )
+            tally.reject(
+                records[is_record & ~good & ~oversize],
+                "malformed",
+                lambda record: (
+                    f"{widths[place[record]]} cells, not {len(self.header)}: "
+                    f"{excerpt(rows.raw(place[record]))}"
+                ),
+            )
+            cells = cells.take(np.flatnonzero(good))
+        if cells.size:
+            interpret(cells, records[good], self.format, options, tally)
+        tally.mappings[self.format.name] = {
+            field: "|".join(self.header[column] for column in columns)
+            for field, columns in self.columns.items()
+        }
+        # Headers and summaries fail as rows, so only failures need be looked at.
+        failures, tally.rejections[before:] = tally.rejections[before:], []
+        for failure, row in zip(
+            failures, records.searchsorted([each.record for each in failures]), strict=True
+        ):
+            if self.is_decoration(rows.raw(row)):
+                tally.skip(1, "header")
+            else:
+                tally.rejections.append(failure)
+
+    def is_decoration(self, line: bytes) -> bool:
+        """Whether a line is the header again, or part of a summary."""
+        return bool(self._decoration.match(line))
+
+    @cached_property
+    def _decoration(self) -> re.Pattern[bytes]:
+        words = re.findall("[a-z0-9]+", " ".join(self.header).lower())[:4]
+        patterns = [r"[\W_]+".join(words), self.format.footer]
+        return re.compile(rf"\W{{0,8}}(?:{'|'.join(filter(None, patterns))})".encode(), re.IGNORECASE)
+
+
+def split_header(line: str) -> Iterator[tuple[list[str], str]]:
+    """The names that a line would hold, for each separator that it has."""
+    for separator in SEPARATORS:
+        if separator in line:
+            spaced = line.strip() if separator == " " else line
+            try:
+                names = next(csv.reader([spaced], delimiter=separator, skipinitialspace=True), [])
+            except csv.Error:
+                continue
+            names = [name.strip() for name in names]
+            yield names[names[:1] == ["#fields"] :], separator
+
+
+def match_header(header: Sequence[str], separator: str, formats: Sequence[Format]) -> Layout:
+    """The layout under which most of a header makes sense. It may still lack something."""
+    places: dict[str, int] = {}
+    for column, name in enumerate(header):
+        places.setdefault(_plain(name), column)
+    for column in range(len(header)):
+        places.setdefault(f"{column + 1}", column)
+    layouts = []
+    for format in formats:
+        columns: dict[str, list[int]] = {}
+        for field, names in format.names.items():
+            if found := list(dict.fromkeys(places[_plain(name)] for name in names if _plain(name) in places)):
+                columns[field] = found
+        if len(formats) == 1 or _is_distinctive(format, places):
+            layouts.append(Layout(format, tuple(header), separator, columns))
+    return max(layouts, key=lambda layout: (-len(layout.lacks()), len(layout.columns)))
+
+
+def _is_distinctive(format: Format, places: dict[str, int]) -> bool:
+    """Common names alone must not bring a format's units and rules with them."""
+    return (
+        format.name == TABLE.name or not format.signs or any(_plain(sign) in places for sign in format.signs)
+    )
+
+
+def bare_layouts(options: ReadOptions) -> list[Layout]:
+    """The layouts that rows with no header may have."""
+    formats = candidates(options)
+    if options.header:
+        return [match_header(options.header, separator, formats) for separator in SEPARATORS]
+    numbers = [column for column in options.columns.values() if isinstance(column, int)]
+    if numbers and len(formats) == 1:
+        header = [f"column {number + 1}" for number in range(max(numbers))]
+        matched = match_header(header, ",", formats)
+        return [
+            Layout(formats[0], matched.header, each, matched.columns, any_width=True) for each in SEPARATORS
+        ]
+    return [
+        match_header(*next(split_header(line)), [format]) for format in formats for line in format.bare_rows
+    ]
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())

@@ -1,0 +1,139 @@
+"""A text, block by block, as flows. Where the blocks are cut changes nothing."""
+
+import hashlib
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_features.formats.catalog import SURICATA_NETFLOW, candidates
+from stream_features.formats.decoded import Tally, excerpt
+from stream_features.formats.json_records import JsonReader
+from stream_features.formats.limits import MAX_MESSAGE_BYTES, MAX_RECORD_BYTES
+from stream_features.formats.options import ReadOptions
+from stream_features.formats.recognise import recognise
+from stream_features.formats.scan_json import split_objects
+from stream_features.formats.spans import PADDING, Spans, split_lines
+from stream_features.formats.tables import match_header, split_header
+
+_BATCH_RECORDS = 1 << 16
+_EVE_KINDS = re.compile(rb'"event_type":\s*"(flow|netflow)"')
+_SPACED_LABELS = re.compile(rb"#fields\t.*\S   label   ")
+
+
+class Batch(NamedTuple):
+    tally: Tally
+    lines: np.ndarray  # of each record, from 0; in a JSON document, its number
+
+
+class TextReader:
+    def __init__(self, head: bytes, options: ReadOptions, json_readers: dict[str | None, JsonReader]) -> None:
+        """`json_readers` is a cache, by format, that inputs read under the same options can share."""
+        # IoT-23 joins its label columns on with spaces.
+        self._spaced_labels = bool(_SPACED_LABELS.search(head[:4096]))
+        self._shape = recognise(self._tidy(head), options)
+        self._layout, self._skipped_as = self._shape.layout, "not_a_flow"
+        if options.format is None and set(_EVE_KINDS.findall(head)) == {b"netflow"}:
+            options = replace(options, format=SURICATA_NETFLOW.name)
+        self._options, self._json_readers = options, json_readers
+        self._next_line = 0
+        self.is_table = self._shape.is_table
+        self.ends_early = False
+        self.tag = ""  # from the first record, to tell files of one name apart
+
+    def batches(self, blocks: Iterable[bytes], is_cut: Callable[[], bool]) -> Iterator[Batch]:
+        """`is_cut` is asked at the end whether the blocks stopped before the text did."""
+        rest = b""
+        for block in blocks:
+            records, rest = self._cut(b"".join([rest, block, PADDING]))
+            yield from self._read(records)
+        if rest.strip():
+            last = Spans(
+                self._tidy(rest) + b"\n" + PADDING, *np.array([[0], [len(self._tidy(rest))]], np.int32)
+            )
+            if (
+                self._layout
+                and (is_cut() or self._is_short(last))
+                and self._next_line >= self._shape.first_row
+            ):
+                batch = Batch(Tally(), np.array([self._next_line]))
+                batch.tally.reject(np.array([0]), "malformed", lambda _: f"cut short: {excerpt(rest)}")
+                batches = [batch]
+            else:
+                batches = list(self._read(last))
+            self.ends_early = any(
+                each.reason == "malformed" for tally, _ in batches for each in tally.rejections
+            )
+            yield from batches
+
+    def _tidy(self, data: bytes) -> bytes:
+        return data.replace(b"   ", b"\t") if self._spaced_labels else data
+
+    def _is_short(self, row: Spans) -> bool:
+        assert self._layout
+        _, widths, filled = self._layout.scan(row)
+        is_row = (
+            filled[0] > 0 and not row.data.startswith(b"#") and not self._layout.is_decoration(row.raw(0))
+        )
+        return bool(is_row and widths[0] < len(self._layout.header))
+
+    def _cut(self, data: bytes) -> tuple[Spans, bytes]:
+        """The finished records, and what is left for the next block."""
+        if self._shape.is_document:
+            records, unfinished = split_objects(data, 0, len(data) - len(PADDING))
+            if unfinished and len(data) - records.begins[-1] <= MAX_RECORD_BYTES + len(PADDING):
+                return records.take(slice(-1)), data[records.begins[-1] : -len(PADDING)]
+            return records, b""
+        start = data.rfind(self._shape.newline) + 1
+        # Enough is kept of an endless line to show that it is too long.
+        rest = data[start : min(len(data) - len(PADDING), start + MAX_MESSAGE_BYTES + 1)]
+        return split_lines(self._tidy(data), self._shape.newline), rest
+
+    def _read(self, records: Spans) -> Iterator[Batch]:
+        first, self._next_line = self._next_line, self._next_line + records.size
+        wanted = records.ends > records.begins
+        wanted[: max(self._shape.first_row - first, 0)] = False
+        firsts = records.text[records.begins]
+        sections = {}
+        # Few lines start with a blank or a "#", so these can be looked at one by one.
+        for row in np.flatnonzero(
+            wanted & ((firsts == ord("#")) | (records.text[records.ends - 1] <= 32) & (firsts <= 32))
+        ).tolist():
+            line = records.raw(row)
+            wanted[row] = bool(line.strip()) and not line.startswith(b"#")
+            if self.is_table and line.startswith((b"#fields", b"#path")):
+                sections[row] = line.decode(errors="replace")
+        begin = 0
+        for end in chain(sections, [records.size]):
+            rows = begin + np.flatnonzero(wanted[begin:end])
+            for at in range(0, len(rows), _BATCH_RECORDS):
+                some = rows[at : at + _BATCH_RECORDS]
+                yield self._batch(records.take(some), first + some)
+            if end in sections:
+                self._enter(sections[end])
+            begin = end
+
+    def _enter(self, line: str) -> None:
+        """Zeek logs that were joined end to end each bring their own header."""
+        if line.startswith("#path"):
+            self._skipped_as = "interim_report" if line.rstrip().endswith("conn_long") else "not_a_flow"
+            return
+        layouts = (match_header(*header, candidates(self._options)) for header in split_header(line))
+        usable = (layout for layout in layouts if not layout.lacks() and self._skipped_as == "not_a_flow")
+        self._layout = next(usable, None)
+
+    def _batch(self, records: Spans, lines: np.ndarray) -> Batch:
+        self.tag = self.tag or hashlib.blake2b(records.raw(0).strip()[:4096], digest_size=4).hexdigest()
+        tally = Tally()
+        if self._layout:
+            self._layout.read(records, np.arange(records.size), self._options, tally)
+        elif self.is_table:
+            tally.skip(records.size, self._skipped_as)
+        else:
+            if self._options.format not in self._json_readers:
+                self._json_readers[self._options.format] = JsonReader(self._options)
+            lines = lines[self._json_readers[self._options.format].read(records, self._options, tally)]
+        return Batch(tally, lines)
