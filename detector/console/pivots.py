@@ -1,6 +1,7 @@
 """Ways to pick out an incident's traffic: in other tools, and in a suppression."""
 
 import math
+from datetime import UTC, datetime
 
 from detector.incidents.record import Incident
 from stream_features.networks import parse_network
@@ -25,7 +26,7 @@ def pivots(incident: Incident) -> dict[str, str]:
         wireshark.append(f"{proto}.port == {port}")
         tsv.append(f"$6 == {port}")
         json.append(f'."id.resp_p" == {port}')
-    wireshark.append(f"frame.time_epoch >= {start}")
+    wireshark.append(f'frame.time >= "{datetime.fromtimestamp(start, UTC):%Y-%m-%dT%H:%M:%SZ}"')
     tsv.append(f"$1 >= {start} && $1 <= {end}")
     # Zeek writes a time in JSON as seconds or as ISO 8601.
     seconds = '(.ts | numbers // (.[:19] + "Z" | fromdate))'

@@ -1,0 +1,24 @@
+import csv
+import io
+
+import pytest
+
+from detector.console.export import csv_lines
+from detector.incidents.record import Asset
+from tests.detector.console.examples import incident
+
+
+def exported(text):
+    lines = csv_lines([incident(site=text, summary=text, asset=Asset(name=text))])
+    (row,) = csv.DictReader(io.StringIO("".join(lines), newline=""))
+    return {row["site"], row["summary"], row["name"]}
+
+
+@pytest.mark.parametrize("text", ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", "\r=1", " =1"])
+def test_a_formula_is_exported_as_text(text):
+    assert exported(text) == {f"'{text}"}
+
+
+@pytest.mark.parametrize("text", ['a,"b";=1\n=2', "Büro"])
+def test_other_text_stays_in_its_cell_unchanged(text):
+    assert exported(text) == {text}

@@ -1,0 +1,102 @@
+"""Refused requests, sent to a console that the test itself started."""
+
+import stat
+
+import pytest
+
+from tests.detector.console.examples import incident
+from tests.detector.console.running import new_state, rhowatch
+from tests.support.broker import wait_until
+
+TOKEN = "a-token-only-for-this-test"
+BEARER = {"Authorization": f"Bearer {TOKEN}"}
+READS = ["/", "/incidents/a1", "/suppressions", "/audit", "/status"] + [
+    f"/api/v1/{path}"
+    for path in ("status", "incidents", "incidents.csv", "incidents/a1", "suppressions", "commands")
+]
+
+
+def changes(console, headers=None):
+    """Every request that changes something, as it would succeed."""
+    wait_until(lambda: console.incidents(headers=headers), "the incident")
+    rule = console.post("/api/v1/suppressions", {"port": 1}, headers).json["id"]
+    return {
+        "/api/v1/suppressions": {"host": "10.0.0.5"},
+        "/api/v1/incidents/a1/verdict": {"verdict": "expected"},
+        f"/api/v1/commands/{rule}/undo": {},
+    }
+
+
+def test_a_request_from_another_origin_changes_nothing(state, start_console):
+    new_state(state.path, [incident()])
+    console = start_console("--state", state.path)
+    requests = changes(console)
+    foreign = [
+        ({"Origin": "https://other.example"}, 403),
+        ({"Origin": f"http://127.0.0.1:{console.port + 1}"}, 403),
+        ({"Origin": "null"}, 403),
+        ({"Sec-Fetch-Site": "same-site"}, 403),
+        ({"Host": "other.example", "Origin": "http://other.example"}, 403),
+        ({"Content-Type": "text/plain"}, 415),
+    ]
+    for path, fields in requests.items():
+        for headers, status in foreign:
+            assert console.post(path, fields, headers).status == status
+    assert len(state.commands()) == 1
+    for path in READS:
+        answer = console.get(path, {"Host": f"other.example:{console.port}"})
+        assert answer.status == 403 and "10.0.0.5" not in answer.text
+    for path, fields in requests.items():
+        assert console.post(path, fields, {"Origin": console.url}).status == 202
+    assert len(state.commands()) == 4
+
+
+def test_without_the_token_nothing_is_shown_or_changed(state, start_console):
+    new_state(state.path, [incident()])
+    env = {"RHOWATCH_CONSOLE__TOKEN": TOKEN, "RHOWATCH_CONSOLE__HOSTNAMES": '["SOC.example"]'}
+    console = start_console("--state", state.path, env=env)
+    requests = changes(console, BEARER) | {"/session": {}}
+    wrong = [{}, {"Authorization": "Bearer "}, {"Authorization": "Bearer é"}, {"Cookie": "rhowatch_session="}]
+    for headers in wrong:
+        assert {console.post(path, fields, headers).status for path, fields in requests.items()} == {401}
+        assert {console.get(path, headers).status for path in READS} == {401}
+    assert len(state.commands()) == 1
+    assert console.get("/healthz").json == {"ok": True}
+    assert {console.get(path, BEARER | {"Host": "soc.example"}).status for path in READS} == {200}
+    assert console.get("/", BEARER | {"Host": "other.example"}).status == 403
+    cookie = console.post("/session", {}, BEARER).headers["Set-Cookie"]
+    assert "HttpOnly" in cookie and TOKEN not in cookie
+
+
+def test_a_missing_token_file_is_made_and_then_required(state, start_console, tmp_path):
+    file = tmp_path / "token"
+    env = {"RHOWATCH_CONSOLE__TOKEN": "", "RHOWATCH_CONSOLE__TOKEN_FILE": str(file)}
+    console = start_console("--state", state.path, env=env)
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600
+    assert console.get("/").status == 401
+    assert console.get("/", {"Authorization": f"Bearer {file.read_text().strip()}"}).status == 200
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ('bind = "0.0.0.0"', "serving on 0.0.0.0 needs a token"),
+        ('bind = "::"\ntoken = ""', "serving on :: needs a token"),
+        ('hostnames = ["soc.example"]', "serving on soc.example needs a token"),
+        ('token = "short"', "16 characters"),
+        ('token_file = "empty"', "16 characters"),
+    ],
+)
+def test_it_does_not_start_unprotected(state, tmp_path, setting, message):
+    (tmp_path / "empty").touch()
+    (tmp_path / "c.toml").write_text(f"[console]\nport = 0\n{setting}\n")
+    done = rhowatch("console", "--state", state.path, "--config", "c.toml", cwd=tmp_path)
+    assert done.returncode == 2 and message in done.stderr
+
+
+def test_it_binds_to_loopback_and_every_answer_carries_the_policy(state, start_console):
+    console = start_console("--state", state.path)
+    assert console.url.startswith("http://127.0.0.1:")
+    for path in [*READS, "/static/live.js", "/nowhere"]:
+        policy = console.get(path).headers["Content-Security-Policy"]
+        assert policy.startswith("default-src 'none'") and "unsafe" not in policy

@@ -1,0 +1,62 @@
+import json
+import subprocess
+from datetime import UTC, datetime
+
+import pytest
+
+from detector.console.pivots import narrowest_rule, pivots
+from tests.detector.console.examples import NOON, incident, reason
+from tests.support.needs import program
+
+FLOWS = [  # uid, seconds from the incident's last flow, host, port
+    ("before", -700, "10.0.0.5", 445),
+    ("in-window", -600, "10.0.0.5", 445),
+    ("last", 0.5, "10.0.0.5", 445),
+    ("other-port", -5, "10.0.0.5", 80),
+    ("other-host", -5, "10.0.0.50", 445),
+    ("after", 60, "10.0.0.5", 445),
+]
+
+
+def run(command, folder, lines):
+    program(command.split()[0])
+    (folder / "conn.log").write_text("\n".join(lines) + "\n")
+    done = subprocess.run(command, shell=True, cwd=folder, capture_output=True, text=True, check=True)
+    return done.stdout.splitlines()
+
+
+def test_the_zeek_filter_picks_the_incidents_flows(tmp_path):
+    rows = [
+        f"{NOON.timestamp() + at:.6f}\t{uid}\t{host}\t9\t192.0.2.7\t{port}" for uid, at, host, port in FLOWS
+    ]
+    found = run(pivots(incident())["Zeek"], tmp_path, ["#separator \\x09", *rows])
+    assert [line.split("\t")[1] for line in found] == ["in-window", "last"]
+
+
+@pytest.mark.parametrize(
+    "spell", [float, lambda t: f"{datetime.fromtimestamp(t, UTC):%Y-%m-%dT%H:%M:%S.%fZ}"]
+)
+def test_the_json_filter_picks_them_however_time_is_spelled(tmp_path, spell):
+    rows = [
+        json.dumps({"ts": spell(NOON.timestamp() + at), "uid": uid, "id.orig_h": host, "id.resp_p": port})
+        for uid, at, host, port in FLOWS
+    ]
+    found = run(pivots(incident())["Zeek JSON"], tmp_path, rows)
+    assert [json.loads(line)["uid"] for line in found] == ["in-window", "last"]
+
+
+def test_no_free_text_reaches_a_filter():
+    filters = pivots(incident(host="fe80::1%';echo", reasons=[reason(proto="';echo")]))
+    assert filters["Wireshark"] == 'ipv6.addr == fe80::1 && frame.time >= "2026-03-02T11:49:00Z"'
+    assert "echo" not in "".join(filters.values())
+
+
+def test_a_port_scan_is_not_narrowed_to_one_port():
+    scan = incident(reasons=[reason(kind="port_scan", view="host", proto=None, port=None), reason()])
+    assert "port" not in pivots(scan)["Wireshark"]
+    assert narrowest_rule(scan) == {"host": "10.0.0.5", "port": "", "reason": ""}
+
+
+def test_suppressing_the_roll_up_does_not_single_out_its_heaviest_scanner():
+    roll_up = incident(reasons=[reason(kind="background_scan", measures=[])])
+    assert narrowest_rule(roll_up) == {"host": "", "port": "", "reason": "background_scan"}

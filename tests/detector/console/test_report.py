@@ -1,0 +1,51 @@
+import pytest
+from playwright.sync_api import expect
+
+from detector.console.report import MOST_DETAILED, MOST_LISTED, write_report
+from stream_features.errors import UserError
+from tests.detector.console.examples import MARKUP, incident, marked_up
+from tests.detector.console.running import rhowatch
+from tests.support.needs import sample
+
+
+def test_the_report_works_offline_and_keeps_markup_as_text(tmp_path, page):
+    path, requests = tmp_path / "report.html", []
+    write_report(path, [marked_up(severity="high"), incident("b2", "10.0.1.9")], None, MARKUP)
+    page.context.set_offline(True)
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(path.as_uri())
+    expect(page.locator("h1:visible")).to_have_text(MARKUP)
+    page.get_by_role("searchbox").fill("10.0.1.")
+    expect(page.locator(".row-link:visible")).to_have_text(["10.0.1.9"])
+    page.get_by_label("Severity").select_option("High or worse")
+    expect(page.locator("#no-match")).to_be_visible()
+    page.get_by_role("searchbox").fill("")
+    page.locator(".what:visible").click()
+    expect(page.locator(".summary:visible")).to_have_text(MARKUP)
+    expect(page.locator(".chart:visible")).to_have_count(2)
+    page.keyboard.press("u")
+    expect(page.get_by_role("searchbox")).to_be_visible()
+    assert page.evaluate("window.ran") is None and page.locator("body img, body script").count() == 0
+    assert requests == [path.as_uri()]
+
+
+def test_a_flood_of_incidents_keeps_the_worst_and_says_what_is_left_out(tmp_path):
+    flood = [incident(f"i{n}") for n in range(2 * MOST_LISTED)]
+    worst = incident("worst", "10.9.9.9", severity="critical", status="closed")
+    write_report(tmp_path / "r.html", [*flood, worst], None, "Flood")
+    text = (tmp_path / "r.html").read_text()
+    assert text.count('id="incident-') == MOST_DETAILED and 'id="incident-worst"' in text
+    assert "2,001 incidents" in text and "The top 1,000 are listed" in text
+    assert len(text.encode()) < 5_000_000
+
+
+def test_a_path_that_cannot_be_written_is_named(tmp_path):
+    with pytest.raises(UserError, match=r"cannot write the report .*nowhere"):
+        write_report(tmp_path / "nowhere" / "r.html", [], None, "")
+
+
+def test_the_report_of_ctu13_shows_the_bot_in_under_5_mb(tmp_path):
+    capture, path = sample("data/ctu13-scenario6.binetflow.gz"), tmp_path / "r.html"
+    done = rhowatch("detect", capture, "--home", "147.32.0.0/16", "--report", path)
+    assert done.returncode == 0, done.stderr
+    assert "147.32.84.165" in path.read_text() and path.stat().st_size < 5_000_000

@@ -1,0 +1,52 @@
+import json
+import re
+import shlex
+from pathlib import Path
+
+from typer.testing import CliRunner
+
+from detector.cli import app
+from stream_features.errors import UserError
+from tests.detector.console.examples import incident
+from tests.detector.console.running import new_state
+
+MANUAL = Path(__file__).parents[3] / "docs" / "console.md"
+
+
+def run(state, *arguments):
+    return CliRunner().invoke(app, [*arguments, "--state", str(state.path)], catch_exceptions=False).stdout
+
+
+def test_a_verdict_and_its_undo_show_in_the_list_and_the_trail(state):
+    new_state(state.path, [incident(), incident("b2", "10.0.1.9", severity="high")])
+    assert [line.split()[0] for line in run(state, "incidents").splitlines()] == ["b2", "a1"]
+    verdict = run(state, "verdict", "a1", "expected", "--comment", "backup", "--author", "ops").split()[0]
+    assert run(state, "incidents", "10.0.0.0/24") == ""
+    run(state, "undo", verdict)
+    assert json.loads(run(state, "incidents", "10.0.0.0/24", "--json"))["id"] == "a1"
+    undo, undone = map(json.loads, run(state, "audit", "--json").splitlines())
+    assert undo["command"]["target"] == verdict
+    assert (undone["state"], undone["command"]["author"]) == ("undone", "ops")
+
+
+def test_markup_and_escape_codes_reach_the_terminal_as_text(state):
+    text = "[red]a[/red]\x1b[2J\nb"
+    new_state(state.path, [incident(site=text, summary=text)])
+    run(state, "suppress", "--port", "0", "--comment", text)
+    for output in (run(state, "incidents"), run(state, "audit", "--suppressions")):
+        assert "[red]a[/red]\\x1b[2J\\nb" in output and output.count("\n") == 1
+    assert "port 0" in output
+
+
+def test_a_forgotten_state_does_not_mute_the_default_broker():
+    error = CliRunner().invoke(app, ["suppress", "--port", "22"]).exception
+    assert isinstance(error, UserError) and "--state" in str(error)
+
+
+def test_the_manuals_commands_work(state):
+    new_state(state.path, [incident()])
+    pattern = r"^rhowatch ((?:incidents|verdict|suppress|undo|audit)\b.*) --state state$"
+    for line in re.findall(pattern, MANUAL.read_text(), re.MULTILINE):
+        last = state.commands()[-1].id if state.commands() else ""
+        assert run(state, *shlex.split(line.replace("INCIDENT_ID", "a1").replace("COMMAND_ID", last)))
+    assert [type(command).__name__ for command in state.commands()] == ["Verdict", "Suppress", "Undo"]
