@@ -1,5 +1,7 @@
 """IP addresses between text, in any spelling, and the 128 bits that make every spelling one host."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 from numba import njit
@@ -11,6 +13,7 @@ _HEX_DIGITS = np.frombuffer(b"0123456789abcdef", np.uint8)
 _HEX_VALUES = np.full(256, -1, np.int8)
 _HEX_VALUES[_HEX_DIGITS] = _HEX_VALUES[list(b"0123456789ABCDEF")] = np.arange(16)
 _LONGEST = 39
+_int64: Any = np.int64
 
 
 def parse_addresses(text: np.ndarray, begins: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -100,7 +103,7 @@ def _parse(
     valid: np.ndarray,
 ) -> None:
     for row in range(len(begins)):
-        begin, end = np.int64(begins[row]), np.int64(ends[row])
+        begin, end = _int64(begins[row]), _int64(ends[row])
         address = _ipv4(text, begin, end)
         if address >= 0:
             bits[row, 1] = IPV4_MAPPED | address

@@ -37,7 +37,8 @@ def _zeek(draft: Draft) -> None:
 
 _ZEEK_COLUMNS = (
     "ts uid id.orig_h id.orig_p id.resp_h id.resp_p proto service duration orig_bytes resp_bytes conn_state "
-    "local_orig local_resp missed_bytes history orig_pkts orig_ip_bytes resp_pkts resp_ip_bytes tunnel_parents"
+    "local_orig local_resp missed_bytes history orig_pkts orig_ip_bytes resp_pkts resp_ip_bytes "
+    "tunnel_parents"
 ).replace(" ", "\t")
 ZEEK = Format(
     "zeek",
@@ -405,8 +406,8 @@ TABLE = Format(
 
 # A JSON record that has the marks of several formats is of the first.
 FORMATS = (
-    ECS, ZEEK, GOFLOW2, PMACCT, NFDUMP_JSON, NFDUMP_CSV, AWS_VPC, SURICATA_NETFLOW, SURICATA, ARGUS, CICFLOWMETER,
-    RHOWATCH, TABLE,
+    ECS, ZEEK, GOFLOW2, PMACCT, NFDUMP_JSON, NFDUMP_CSV, AWS_VPC, SURICATA_NETFLOW, SURICATA, ARGUS,
+    CICFLOWMETER, RHOWATCH, TABLE,
 )  # fmt: skip
 NAMES = tuple(sorted({format.name for format in FORMATS}))
 

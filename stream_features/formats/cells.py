@@ -4,7 +4,8 @@ import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,6 @@ from numba import njit
 from stream_features.formats.numbers import ABSENT, COUNT, INVALID, parse_numbers
 from stream_features.formats.spans import Spans
 
-T = TypeVar("T")
 OTHER = "other"  # stands for every field that the format does not read
 UNSET = frozenset({"", "-", "(empty)", "na", "n/a", "#n/a", "null", "none", "\\n", "<na>"})
 
@@ -32,9 +32,14 @@ class Cells:
     def size(self) -> int:
         return self.spans.shape[2]
 
+    @cached_property
+    def _present(self) -> set[str]:
+        used = np.count_nonzero(self.spans[:, 1], axis=1).tolist()
+        return {field for field, slot in self.slots.items() if used[slot]}
+
     def __contains__(self, field: str) -> bool:
         """Whether any record has the field."""
-        return field in self.slots and bool(self.spans[self.slots[field], 1].any())
+        return field in self._present
 
     def __getitem__(self, field: str) -> Spans:
         if field not in self.slots:

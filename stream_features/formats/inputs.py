@@ -145,7 +145,7 @@ def _look_into(
 
 def _files(paths: Iterable[Path]) -> Iterator[tuple[Path, bool]]:
     """Each file once, and whether it was named itself."""
-    seen = set()
+    seen: set[Path] = set()
     for path in paths:
         if str(path) != "-" and not path.exists():
             raise UserError(f"{path}: no such file or folder")

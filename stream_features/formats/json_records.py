@@ -55,8 +55,11 @@ class JsonReader:
             else:
                 found = spans if len(rows) == records.size else spans.take(rows, axis=2)
             format = self._formats[mark]
-            interpret(Cells(records.data, found, format.slots, is_json=True), rows, format, options, tally)
-            tally.mappings[format.name] = dict(format.fields)
+            cells = Cells(records.data, found, format.slots, is_json=True)
+            interpret(cells, rows, format, options, tally)
+            tally.mappings[format.name] = {
+                field: keys for field, keys in format.fields.items() if field in cells
+            }
         if counts[: len(self._formats)].any():
             self._likely = int(counts[: len(self._formats)].argmax())
         return origins

@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit
 
-from stream_features.formats.spans import Spans
+from stream_features.formats.spans import Spans, int64
 
 # In place of a value. No field that we read may be negative.
 ABSENT, INVALID = -1, -2
@@ -28,7 +28,7 @@ def _parse(
     text: np.ndarray, begins: np.ndarray, ends: np.ndarray, scale: int, mark: int, values: np.ndarray
 ) -> None:
     for row in range(len(begins)):
-        at, end = np.int64(begins[row]), np.int64(ends[row])
+        at, end = int64(begins[row]), int64(ends[row])
         values[row] = ABSENT if at == end else INVALID
         mantissa = exponent = digits = 0
         group, fraction = -1, False

@@ -108,8 +108,7 @@ class _Run:
             while head.count(b"\n") < 2 or head.rstrip().rpartition(b"\n")[2].startswith(b"#"):
                 if (
                     len(head) >= HEAD_BYTES
-                    or (head.startswith(b"{")
-                    and b"\n" in head)
+                    or (head.startswith(b"{") and b"\n" in head)
                     or not (block := next(blocks, b""))
                 ):
                     break

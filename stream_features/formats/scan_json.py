@@ -5,13 +5,14 @@ ends that record alone.
 """
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from numba import njit
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from stream_features.formats.limits import MAX_NESTING
-from stream_features.formats.spans import PADDING, UNRANKED, Spans
+from stream_features.formats.spans import PADDING, UNRANKED, Spans, int64
 
 WHOLE, MALFORMED, TOO_DEEP, SEVERAL = range(4)
 ANY_KEY = "*"  # at the top of a record, stands for every key that is not otherwise known
@@ -25,6 +26,7 @@ _MASKS = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)
 _NULL, _TRUE, _FALSE = (np.uint64(int.from_bytes(word, "little")) for word in (b"null", b"true", b"false"))
 _IN_NUMBER = np.isin(np.arange(256), list(b"0123456789+-.eE"))
 _TABLE_BITS = 11
+_trailing_zeros: Any = trailing_zeros
 
 
 class Trie:
@@ -113,8 +115,8 @@ def _closing_quote(words: np.ndarray, at: int, end: int) -> int:
         if not found:
             at += 8
             continue
-        bit = trailing_zeros(found)
-        at += np.int64(bit) >> 3
+        bit = _trailing_zeros(found)
+        at += int64(bit) >> 3
         if quotes >> bit & np.uint64(1):
             break
         at += 2
@@ -146,12 +148,12 @@ def _scan(
 ) -> None:
     """`stack` holds the node and the position of each open object or array."""
     for row in range(len(begins)):
-        end = np.int64(ends[row])
-        at = _skip_space(text, np.int64(begins[row]), end)
+        end = int64(ends[row])
+        at = _skip_space(text, int64(begins[row]), end)
         for slot in range(len(ranks)):
             ranks[slot] = UNRANKED
         state, mark = MALFORMED, mark_of[_IGNORED]
-        depth, parent, opener, node = 0, np.int64(_IGNORED), np.int64(_ARRAY), np.int64(_ROOT)
+        depth, parent, opener, node = 0, int64(_IGNORED), int64(_ARRAY), int64(_ROOT)
         if at == end or text[at] != _OBJECT:
             states[row], marks[row] = SEVERAL if at < end and text[at] == _ARRAY else MALFORMED, mark
             continue
@@ -165,19 +167,19 @@ def _scan(
                 place = code >> np.uint64(64 - _TABLE_BITS)
                 while hashes[place] != code and children[place]:
                     place = place + np.uint64(1) & np.uint64(len(children) - 1)
-                node = np.int64(children[place])
+                node = int64(children[place])
                 mark = min(mark, mark_of[np.uint64(node)])
                 at = _skip_space(text, key_end + 1, end)
                 if at == end or text[np.uint64(at)] != _COLON:
                     break
                 at = _skip_space(text, at + 1, end)
 
-            first, letter = at, np.int64(text[np.uint64(at)])
+            first, letter = at, int64(text[np.uint64(at)])
             if closing:
                 depth -= 1
                 node, first = stack[depth + 1, 0], stack[depth + 1, 1]
                 if depth:
-                    parent, opener = stack[depth, 0], np.int64(text[stack[depth, 1]])
+                    parent, opener = stack[depth, 0], int64(text[stack[depth, 1]])
                 last = at = at + 1
                 if last - first == 2:
                     first = last
@@ -234,7 +236,7 @@ def _split(text: np.ndarray, at: int, end: int, begins: np.ndarray, ends: np.nda
     stray = quoted = escaped = False
     line_start = True
     for position in range(at, end):
-        letter = np.int64(text[np.uint64(position)])
+        letter = int64(text[np.uint64(position)])
         if letter == _NEWLINE:
             count += stray
             stray = quoted = escaped = False

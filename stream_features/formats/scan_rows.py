@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit
 
-from stream_features.formats.spans import UNRANKED, Spans
+from stream_features.formats.spans import UNRANKED, Spans, int64
 
 _SPACE, _QUOTE, _DASH = b' "-'
 
@@ -34,7 +34,7 @@ def _scan(
 ) -> None:
     boundary = -1 if separator == _SPACE else separator
     for row in range(len(begins)):
-        at, end, column = np.int64(begins[row]), np.int64(ends[row]), 0
+        at, end, column = int64(begins[row]), int64(ends[row]), 0
         for slot in range(len(ranks)):
             ranks[slot] = UNRANKED
         while end > at and text[end - 1] <= _SPACE and text[end - 1] != boundary:

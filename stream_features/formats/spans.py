@@ -1,11 +1,14 @@
 """Records and fields are spans of one buffer, which kernels read and nobody copies."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 PADDING = bytes(16)  # lets a kernel read a whole word at any byte
 UNRANKED = 127
+
+# Gives a kernel's positions one type from the start, which saves compiling its helpers twice.
+int64: Any = np.int64
 
 
 class Spans(NamedTuple):

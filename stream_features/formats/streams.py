@@ -85,7 +85,9 @@ class Stream:
     def _blocks(self, file: Any, content: Any) -> Iterator[bytes]:
         wanted, pieces, size, live = HEAD_BYTES, [], 0, not file.seekable()
         try:
-            while piece := content.read1(min(_PIECE_BYTES, wanted - size)):
+            while piece := content.read1(
+                min(wanted if content is file and not live else _PIECE_BYTES, wanted - size)
+            ):
                 pieces.append(piece)
                 size += len(piece)
                 self.position = self.position + len(piece) if live else file.tell()

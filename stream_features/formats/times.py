@@ -5,7 +5,7 @@ import polars as pl
 from numba import njit
 
 from stream_features.flows import SECOND
-from stream_features.formats.spans import Spans
+from stream_features.formats.spans import Spans, int64
 
 # What a spelling shows.
 READ = 1
@@ -94,11 +94,11 @@ def _parse(
 ) -> None:
     """`parts` takes the numbers of the date, in the order written."""
     for row in range(len(begins)):
-        at, end = np.int64(begins[row]), np.int64(ends[row])
+        at, end = int64(begins[row]), int64(ends[row])
         count = month = clock = offset = joint = half = 0
         hour, shown, good, year_first = -1, NO_ZONE, True, False
         while at < end and good:
-            letter = np.int64(text[np.uint64(at)])
+            letter = int64(text[np.uint64(at)])
             number, size = _digits(text, at, end)
             if size and hour < 0 and at + size < end and text[at + size] == _COLON:
                 hour, at = number, at + size + 1
