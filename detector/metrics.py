@@ -14,6 +14,7 @@ from prometheus_client.utils import floatToGoString
 
 from detector.incidents.record import Change, Severity, Status
 from detector.status import BaselineStatus, Counters
+from stream_features.formats import REASONS, SKIPS
 
 CONTENT_TYPE = CONTENT_TYPE_PLAIN_0_0_4
 
@@ -52,8 +53,7 @@ class Metrics:
         self._waiting = add(Gauge, "delivery_wait_seconds", "How long a receiver has failed.", "receiver")
 
         # A series that is born above zero hides its first rise from rate().
-        for outcome in ("flow", "skipped", "rejected"):
-            self._records.labels(outcome)
+        self.routed(0, dict.fromkeys(SKIPS, 0), dict.fromkeys(REASONS, 0))
         for status in get_args(Status):
             for severity in get_args(Severity):
                 self._changes.labels(status, severity)

@@ -1,9 +1,9 @@
 """The SOC feed and its delivery."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, HttpUrl, SecretStr
+from pydantic import AfterValidator, Field, HttpUrl, SecretStr, model_validator
 
 from detector.config.section import Section
 
@@ -38,9 +38,18 @@ class FeedSettings(Section):
     """Receives a POST when an incident opens, changes severity or ends."""
     webhook_headers: Headers = {}
     """Sent with each POST, such as Authorization."""
+    console_url: HttpUrl | None = None
+    """Where analysts reach the console, so that alerts can link to their incidents."""
     max_age: float = Field(7200, gt=0)
     """Seconds. An incident whose last flow was older than this when it was scored pages nobody."""
     resend: float = Field(60, ge=1, le=3600)
     """Seconds between repeats of a firing alert. Also the longest wait between retries."""
     min_firing: float = Field(360, ge=0, le=86400)
     """Seconds that an alert fires at least. Keep it above Alertmanager's group_wait and group_interval."""
+
+    @model_validator(mode="after")
+    def _one_credential(self) -> Self:
+        has_user = self.webhook and (self.webhook.username or self.webhook.password)
+        if has_user and "authorization" in map(str.lower, self.webhook_headers):
+            raise ValueError("give the webhook a user in its URL or an Authorization header, not both")
+        return self
