@@ -1,0 +1,1 @@
+"""The paper's batch method on any numeric table, and its experiments."""
