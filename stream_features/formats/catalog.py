@@ -66,6 +66,7 @@ ZEEK = Format(
     wrappers=(ANY_KEY,),
     bare_rows=(_ZEEK_COLUMNS, _ZEEK_COLUMNS + "\tip_proto", _ZEEK_COLUMNS.replace("local_resp\t", "")),
     rules=_zeek,
+    spreadsheet_days=False,
 )
 
 
@@ -114,7 +115,7 @@ SURICATA_NETFLOW = Format(
 
 def _goflow2(draft: Draft) -> None:
     sampled_packet = draft.cells.words("kind", lambda kind: kind in ("sflow_5", "1"))
-    draft.direction[sampled_packet] = EITHER_END
+    draft.direction[sampled_packet & (draft.direction == SENDER)] = EITHER_END
     in_port = np.where(sampled_packet, ABSENT, _icmp_type_in_port(draft))
     draft.icmp_type = np.maximum(draft.icmp_type, in_port)
     not_ip = draft.cells.words("ether_type", lambda kind: kind in ("arp", "2054"))
@@ -233,7 +234,8 @@ def _aws_vpc(draft: Draft) -> None:
     # AWS reports ACK only as part of a SYN-ACK, which only a server sends.
     flags = draft.tcp_flags
     draft.direction[(flags > 0) & (flags & (SYN | ACK) == SYN)] = CLIENT
-    draft.skip((flags > 0) & (flags & (SYN | ACK) == SYN | ACK) & (draft.fates == 0), "reply")
+    answers = (flags > 0) & (flags & (SYN | ACK) == SYN | ACK) & (draft.direction == SENDER)
+    draft.skip(answers & (draft.fates == 0), "reply")
     flags[flags > 0] |= ACK
 
 
@@ -375,7 +377,6 @@ CICFLOWMETER = Format(
     rules=_cicflowmeter,
     duration_unit="us",
     date_order="dmy",
-    twelve_hour_clock=True,
 )
 
 RHOWATCH = Format(
@@ -402,6 +403,7 @@ TABLE = Format(
         label="label",
     ),
     marks=("src_ip", "source_ip", "src_addr", "source_address", "src", "client_ip"),
+    spreadsheet_days=False,
 )
 
 # A JSON record that has the marks of several formats is of the first.
@@ -415,7 +417,7 @@ NAMES = tuple(sorted({format.name for format in FORMATS}))
 def candidates(options: ReadOptions) -> list[Format]:
     """The formats that input may have under these options, with the user's columns in place."""
     _check(options)
-    mapped = {field: name if isinstance(name, str) else f"{name}" for field, name in options.columns.items()}
+    mapped = {field: str(name) for field, name in options.columns.items()}
     name = options.format or (TABLE.name if {"host", "peer"} <= mapped.keys() else None)
     return [_with_columns(format, mapped) for format in FORMATS if name in (None, format.name)]
 

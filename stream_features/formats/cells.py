@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -27,6 +27,7 @@ class Cells:
     slots: Mapping[str, int]  # by field; OTHER is 0
     is_json: bool
     decimal_mark: str = "."
+    count_mark: str = "."  # the decimal mark of whole numbers, where a spreadsheet has formatted only those
 
     @property
     def size(self) -> int:
@@ -49,7 +50,7 @@ class Cells:
         return Spans(self.data, self.spans[slot, 0], self.spans[slot, 1])
 
     def take(self, rows: np.ndarray) -> "Cells":
-        return Cells(self.data, self.spans.take(rows, axis=2), self.slots, self.is_json, self.decimal_mark)
+        return replace(self, spans=self.spans.take(rows, axis=2))
 
     def has(self, field: str) -> np.ndarray:
         return self[field].ends > 0
@@ -61,12 +62,12 @@ class Cells:
         if field not in self:
             return np.full(self.size, ABSENT)
         cells = self[field]
-        values = parse_numbers(cells, scale, self.decimal_mark)
+        values = parse_numbers(cells, scale, self.count_mark if scale == COUNT else self.decimal_mark)
         if values.min() == INVALID:
             rows = np.flatnonzero(values == INVALID)
             codes, words = self._distinct(cells.take(rows))
-            lowered = [word.lower() for word in words]
-            meanings = [ABSENT if word in UNSET else named(word) if named else INVALID for word in lowered]
+            lowered = map(_lower, words)
+            meanings = [(named(word) if named else INVALID) if word else ABSENT for word in lowered]
             values[rows] = np.array(meanings)[codes]
         return values
 
@@ -75,7 +76,7 @@ class Cells:
         if field not in self:
             return np.full(self.size, meaning(""))
         codes, words = self._distinct(self[field])
-        return np.array([meaning("" if word.lower() in UNSET else word.lower()) for word in words])[codes]
+        return np.array([meaning(word) for word in map(_lower, words)])[codes]
 
     def names(self, field: str, meaning: Callable[[str], str | None]) -> pa.Array:
         """As `words`, for text that keeps its case."""
@@ -113,6 +114,11 @@ class Cells:
             with suppress(ValueError):
                 return json.loads(f'"{text}"', strict=False).encode(errors="replace").decode()
         return text
+
+
+def _lower(word: str) -> str:
+    lowered = word.strip().lower()
+    return "" if lowered in UNSET else lowered
 
 
 @njit(cache=True, nogil=True)

@@ -34,7 +34,8 @@ class Format:
     one_way: bool = False
     duration_unit: str = "s"
     date_order: str | None = None
-    twelve_hour_clock: bool = False
+    spreadsheet_days: bool = True
+    """Whether a small number as a time can only be a spreadsheet's days, and never seconds of a capture."""
     whole_milliseconds: bool = False
 
     @cached_property

@@ -20,7 +20,7 @@ _SKIPS = {
     "no_data": "an interval without data",
     "interim_report": "a report on a flow that has not ended",
     "netflow_event": "a Suricata netflow event, which repeats a flow event (see --format suricata-netflow)",
-    "reply": "a server's reply; the client's own record is the flow",
+    "reply": "a server's reply, whose client's own record is the flow",
     "header": "a repeated header or a summary",
 }
 _REJECTIONS = {

@@ -39,7 +39,7 @@ def _spelled(frame: pl.DataFrame, options: ReadOptions) -> list[pl.Expr]:
         column = pl.nth(number)
         if number not in used:
             column = pl.lit(0, pl.Int8)
-        elif isinstance(dtype, pl.Datetime) and options.time_format:
+        elif isinstance(dtype, pl.Datetime) and "%" in (options.time_format or ""):
             column = column.dt.to_string(options.time_format)
         elif isinstance(dtype, pl.Datetime) and dtype.time_zone:
             column = column.dt.epoch("us")

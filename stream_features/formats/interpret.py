@@ -21,13 +21,24 @@ from stream_features.formats.options import ReadOptions
 from stream_features.formats.orient import CLIENT, SENDER, orient
 from stream_features.formats.protocols import NOT_IP, PROTOCOL_NUMBERS, SERVICE_PORTS, WITH_PORTS
 
+SPREADSHEET = "spreadsheet"  # as input.time_format: days since 1900
 _SCALES = {"s": 6, "ms": 3, "us": 0, "ns": -3}
 _NOT_IP = -3
 _HAS_PORTS = np.isin(np.arange(257), [*WITH_PORTS, 256])  # the last entry is for an unknown protocol
 _TEXTS = ("uid", "flow_id", "community_id")
 _TRUTH = {"t": 1, "true": 1, "1": 1, "yes": 1, "f": 0, "false": 0, "0": 0, "no": 0}
 _FLAG_NAMES = ("fin", "syn", "rst", "psh", "ack", "urg")
-_BENIGN = UNSET | {"benign", "normal", "background", "unknown", "needmanuallabel", "no label", "0", "false"}
+_BENIGN = UNSET | {
+    "benign",
+    "normal",
+    "background",
+    "unknown",
+    "needmanuallabel",
+    "no label",
+    "nan",
+    "0",
+    "false",
+}
 _ARROW_TYPES = {field.name: field.type for field in SCHEMA.to_frame().drop("id").to_arrow().schema}
 
 
@@ -123,13 +134,17 @@ class _Reading:
             advice = ', in which day or month may come first: set input.date_order to "dmy" or "mdy"'
             self.reject(unread & (flags & times.EITHER_ORDER > 0), "ambiguous_time", "start", advice)
             self.reject(unread, "bad_time", "start", "; input.time_format can describe another spelling")
+            advice = f'; if that counts days, set input.time_format = "{SPREADSHEET}"'
+            self.reject(
+                times.could_be_days(start) & (not cells.is_json), "time_out_of_range", "start", advice
+            )
             self.reject((start < EARLIEST) | (start > LATEST), "time_out_of_range", "start")
         return clues
 
     def instants(self, field: str) -> tuple[np.ndarray, np.ndarray]:
         """Microseconds since 1970 (0 or less where unread), and the flags of each spelling."""
         options, cells = self.options, self.cells[field]
-        if options.time_format:
+        if options.time_format and options.time_format != SPREADSHEET:
             try:
                 values, flags = times.parse_spelled(pl.Series(self.cells.texts(field)), options.time_format)
             except pl.exceptions.PolarsError as error:
@@ -143,6 +158,10 @@ class _Reading:
                 values[rows], flags[rows] = times.parse_dates(
                     cells.take(rows), order, options.year, self.format.whole_milliseconds
                 )
+            if options.time_format or (self.format.spreadsheet_days and not self.cells.is_json):
+                days = times.could_be_days(values) & (flags == times.READ)
+                values[days] = times.from_days(cells.take(days), self.cells.decimal_mark)
+                flags[days] |= times.NO_ZONE
         local = flags & (times.READ | times.NO_ZONE) == times.READ | times.NO_ZONE
         if local.any() and options.timezone is None:
             self.draft.notes.append("times name no zone and were taken as UTC; --timezone sets another")
@@ -217,7 +236,7 @@ def _protocol_number(name: str) -> int:
     if name in NOT_IP:
         return _NOT_IP
     # There are more protocols than names that we know. A flow of one is still a flow.
-    is_name = re.fullmatch(r"(?!nan$|inf)[a-z][\w/+. -]{0,31}|3pc", name)
+    is_name = re.fullmatch(r"(?!nan$|inf)[a-z][a-z0-9_/+. -]{0,31}(?<!\.)|3pc", name)
     return PROTOCOL_NUMBERS.get(name, ABSENT if is_name else INVALID)
 
 

@@ -10,7 +10,7 @@ from stream_features.formats.json_records import MAX_PARTS, JsonReader
 from stream_features.formats.limits import MAX_MESSAGE_BYTES
 from stream_features.formats.options import ReadOptions
 from stream_features.formats.spans import PADDING, Spans, split_lines
-from stream_features.formats.tables import bare_layouts
+from stream_features.formats.tables import COMMENT, bare_layouts
 
 _BATCH_BYTES = 32 << 20
 _OPENS_JSON = np.isin(np.arange(256), list(b"{["))
@@ -90,14 +90,14 @@ class MessageDecoder:
 
         comments = rows.text[rows.begins] == ord("#")
         for row in np.flatnonzero(comments).tolist():
-            comments[row] = rows.raw(row).isascii() and rows.raw(row)[1:2].isalpha()
+            comments[row] = COMMENT.match(rows.raw(row)) is not None
         tally.skip(comments.sum(), "header")
         unread = np.flatnonzero(~comments)
         for layout in self._layouts:
             if not len(unread):
                 break
             _, widths, filled = layout.scan(rows.take(unread))
-            fitting = layout.fits(widths) & (filled > 0) & (rows.text[rows.begins[unread]] != ord("#"))
+            fitting = layout.fits(widths) & (filled > 0)
             if fitting.any():
                 layout.read(rows.take(unread[fitting]), records[unread[fitting]], self._options, tally)
                 unread = unread[~fitting]

@@ -33,7 +33,7 @@ def _parse(
         mantissa = exponent = digits = 0
         group, fraction = -1, False
         while at < end:
-            letter = text[np.uint64(at)]
+            letter = int64(text[np.uint64(at)])
             if _ZERO <= letter <= _ZERO + 9:
                 if mantissa < 10**17:
                     mantissa = mantissa * 10 + letter - _ZERO
@@ -41,11 +41,15 @@ def _parse(
                 else:
                     exponent += not fraction
                 digits += 1
+            elif letter > 127 and group == digits:
+                pass  # the rest of a no-break space
             elif fraction or (group >= 0 and digits != group + 3):
                 break
             elif letter == mark:
                 fraction, group = True, -1
-            elif letter in (_POINT, _COMMA, _SPACE, _APOSTROPHE) and mantissa and (group >= 0 or digits <= 3):
+            elif letter in (_POINT, _COMMA, _SPACE, _APOSTROPHE, 0xC2, 0xE2) and mantissa:
+                if group < 0 and digits > 3:
+                    break
                 group = digits
             else:
                 break

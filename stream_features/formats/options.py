@@ -21,3 +21,6 @@ class ReadOptions:
     sampling_rate: int = 1
     delta_reports: bool = False
     site: str | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "format", self.format and self.format.strip().lower())

@@ -145,5 +145,9 @@ class _Run:
             + self._examples.get(reason, "")
             for reason, count in self._reasons.most_common(2)
         ]
+        if self._reasons["reply"]:
+            causes.append(
+                "the clients' records are missing (input.one_way = false takes every sender as a host)"
+            )
         causes += [f"{each.path} {each.problem}" for each in troubled[:1]]
         return "; ".join(causes) or ("the input has no records" if inputs else "there are no files")

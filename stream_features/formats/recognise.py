@@ -17,7 +17,8 @@ _TITLE_LINES = 40
 _SAMPLE_LINES = 300
 _JSON_ARRAY = re.compile(rb"\s*\[\s*(\{|\]|$)")
 _JSON_OBJECT = re.compile(rb'^[ \t]*\{[ \t]*("|(\r|$))', re.MULTILINE)
-_NUMERIC_FIELDS = ("start", "end", "duration", "bytes_sent", "bytes_received")
+_FRACTIONS = ("start", "end", "duration")
+_COUNTS = ("src_port", "bytes_sent", "bytes_received", "bytes_total")
 
 
 @dataclass(frozen=True)
@@ -47,13 +48,13 @@ def recognise(head: bytes, options: ReadOptions) -> Shape:
     formats, nearest = candidates(options), None
     for row in np.flatnonzero(lines.ends - lines.begins > 1)[:_TITLE_LINES].tolist():
         line = lines.raw(row).decode(errors="replace")
-        if not line.isprintable() and "\0" in line:
+        if "\0" in line:
             break
         layouts = [match_header(names, separator, formats) for names, separator in split_header(line)]
-        best = max(layouts, key=lambda layout: (-len(layout.lacks()), len(layout.header)), default=None)
+        best = max(layouts, key=Layout.merit, default=None)
         if best and not best.lacks() and not _holds_addresses(best, lines.take(slice(row, row + 1))):
             below = lines.take(slice(row + 1, None))
-            return Shape(newline, with_decimal_mark(best, below), is_table=True, first_row=row + 1)
+            return Shape(newline, _with_marks(best, below), is_table=True, first_row=row + 1)
         if line.startswith("#fields") and best and (best.format.name == ZEEK.name or len(best.lacks()) > 1):
             return Shape(newline, is_table=True, first_row=row + 1)
         if best and (nearest is None or len(best.columns) > len(nearest.columns)):
@@ -62,19 +63,28 @@ def recognise(head: bytes, options: ReadOptions) -> Shape:
     bare = [layout for layout in bare_layouts(options) if not layout.lacks()]
     scores = [_holds_addresses(layout, lines) for layout in bare]
     if any(scores):
-        return Shape(newline, with_decimal_mark(bare[int(np.argmax(scores))], lines), is_table=True)
+        return Shape(newline, _with_marks(bare[int(np.argmax(scores))], lines), is_table=True)
     raise _refusal(head, nearest, options)
 
 
-def with_decimal_mark(layout: Layout, rows: Spans) -> Layout:
-    """1,234 could be either a fraction or a thousand, but 0,234, 1234,567 and 1,23 cannot."""
-    cells = layout.scan(rows.take(slice(_SAMPLE_LINES)))[0]
-    numbers = b"\n".join(cells[field].raw(row) for field in _NUMERIC_FIELDS for row in range(cells.size))
-    for mark, other in (".,", ",."):
-        whole = rf"(0|\d{{4,}}|\d+[{other}][\d{other}]+)"
-        if re.search(rf"(?m)^({whole}[{mark}]\d+|\d+[{mark}](\d\d?|\d{{4,}}))$".encode(), numbers):
-            return replace(layout, decimal_mark=mark)
-    return replace(layout, decimal_mark="," if layout.separator == ";" else ".")
+def _with_marks(layout: Layout, rows: Spans) -> Layout:
+    """Whether 1,234 is a fraction or a thousand, from the numbers that can only be read one way."""
+    cells = layout.scan(rows)[0]
+
+    def shown(fields: tuple[str, ...], pattern: str) -> str | None:
+        numbers = b"\n".join(
+            cells[field].raw(row) for field in fields if field in cells for row in range(rows.size)
+        )
+        for mark, other in (".,", ",."):
+            spelled = pattern.replace("MARK", f"[{mark}]").replace("OTHER", f"[{other}]")
+            if re.search(f"(?m)^({spelled})$".encode(), numbers):
+                return mark
+        return None
+
+    fraction = r"(0|\d{4,}|\d+(OTHER\d{3})+)MARK\d+|\d+MARK(\d\d?|\d{4,})|\d+(OTHER\d{3}){2,}"
+    count_mark = shown(_COUNTS, rf"{fraction}|\d{{1,3}}OTHER(?!000)\d{{3}}")
+    decimal_mark = shown(_FRACTIONS, fraction) or count_mark or ("," if layout.separator == ";" else ".")
+    return replace(layout, decimal_mark=decimal_mark, count_mark=count_mark or decimal_mark)
 
 
 def _holds_addresses(layout: Layout, rows: Spans) -> int:

@@ -24,7 +24,8 @@ _QUOTES, _BACKSLASHES = _ONES * np.uint64(_QUOTE), _ONES * np.uint64(_BACKSLASH)
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 _MASKS = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)
 _NULL, _TRUE, _FALSE = (np.uint64(int.from_bytes(word, "little")) for word in (b"null", b"true", b"false"))
-_IN_NUMBER = np.isin(np.arange(256), list(b"0123456789+-.eE"))
+# Python writes NaN and Infinity. They cost a record only where they are read.
+_IN_NUMBER = np.isin(np.arange(256), list(b"0123456789+-.eENaNInfinity"))
 _TABLE_BITS = 11
 _trailing_zeros: Any = trailing_zeros
 
@@ -197,7 +198,7 @@ def _scan(
                 at = _skip_space(text, at + 1, end)
                 closing = text[at] == opener + 2
                 continue
-            elif _IN_NUMBER[letter]:
+            elif _IN_NUMBER[letter] and letter < 97:
                 while _IN_NUMBER[text[np.uint64(at)]]:
                     at += 1
                 last = at

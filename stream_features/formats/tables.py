@@ -19,6 +19,7 @@ from stream_features.formats.scan_rows import scan_rows
 from stream_features.formats.spans import UNRANKED, Spans
 
 SEPARATORS = "\t,;| "
+COMMENT = re.compile(rb"#([\sa-z]|$)")  # but a spreadsheet's #N/A starts a row
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Layout:
     separator: str
     columns: dict[str, list[int]]  # for each field, best first
     decimal_mark: str = "."
+    count_mark: str = "."
     any_width: bool = False  # nothing tells how many cells a row has past those that are mapped
 
     @cached_property
@@ -53,10 +55,17 @@ class Layout:
         needs = {"start time": timed, "source address": "host" in has, "destination address": "peer" in has}
         return [need for need, met in needs.items() if not met]
 
+    def merit(self) -> tuple[int, int]:
+        return -len(self.lacks()), len(self.columns)
+
     def scan(self, rows: Spans) -> tuple[Cells, np.ndarray, np.ndarray]:
         """The cells, and each row's number of cells and last filled one."""
         spans, widths, filled = scan_rows(rows, self.separator, self._targets, len(self.format.fields))
-        return Cells(rows.data, spans, self.format.slots, False, self.decimal_mark), widths, filled
+        return (
+            Cells(rows.data, spans, self.format.slots, False, self.decimal_mark, self.count_mark),
+            widths,
+            filled,
+        )
 
     def fits(self, widths: np.ndarray) -> np.ndarray:
         return widths >= self._reach if self.any_width else widths == len(self.header)
@@ -138,7 +147,7 @@ def match_header(header: Sequence[str], separator: str, formats: Sequence[Format
                 columns[field] = found
         if len(formats) == 1 or _is_distinctive(format, places):
             layouts.append(Layout(format, tuple(header), separator, columns))
-    return max(layouts, key=lambda layout: (-len(layout.lacks()), len(layout.columns)))
+    return max(layouts, key=Layout.merit)
 
 
 def _is_distinctive(format: Format, places: dict[str, int]) -> bool:

@@ -17,7 +17,7 @@ from stream_features.formats.options import ReadOptions
 from stream_features.formats.recognise import recognise
 from stream_features.formats.scan_json import split_objects
 from stream_features.formats.spans import PADDING, Spans, split_lines
-from stream_features.formats.tables import match_header, split_header
+from stream_features.formats.tables import COMMENT, match_header, split_header
 
 _BATCH_RECORDS = 1 << 16
 _EVE_KINDS = re.compile(rb'"event_type":\s*"(flow|netflow)"')
@@ -75,9 +75,7 @@ class TextReader:
     def _is_short(self, row: Spans) -> bool:
         assert self._layout
         _, widths, filled = self._layout.scan(row)
-        is_row = (
-            filled[0] > 0 and not row.data.startswith(b"#") and not self._layout.is_decoration(row.raw(0))
-        )
+        is_row = filled[0] > 0 and not COMMENT.match(row.data) and not self._layout.is_decoration(row.raw(0))
         return bool(is_row and widths[0] < len(self._layout.header))
 
     def _cut(self, data: bytes) -> tuple[Spans, bytes]:
@@ -98,12 +96,11 @@ class TextReader:
         wanted[: max(self._shape.first_row - first, 0)] = False
         firsts = records.text[records.begins]
         sections = {}
-        # Few lines start with a blank or a "#", so these can be looked at one by one.
-        for row in np.flatnonzero(
-            wanted & ((firsts == ord("#")) | (records.text[records.ends - 1] <= 32) & (firsts <= 32))
-        ).tolist():
+        # Few lines are comments or blank, so the likely ones can be looked at one by one.
+        blank_ends = (firsts <= 32) & (records.text[records.ends - 1] <= 32)
+        for row in np.flatnonzero(wanted & ((firsts == ord("#")) | blank_ends)).tolist():
             line = records.raw(row)
-            wanted[row] = bool(line.strip()) and not line.startswith(b"#")
+            wanted[row] = bool(line.strip()) and not COMMENT.match(line)
             if self.is_table and line.startswith((b"#fields", b"#path")):
                 sections[row] = line.decode(errors="replace")
         begin = 0

@@ -5,6 +5,8 @@ import polars as pl
 from numba import njit
 
 from stream_features.flows import SECOND
+from stream_features.formats.limits import EARLIEST, LATEST
+from stream_features.formats.numbers import parse_numbers
 from stream_features.formats.spans import Spans, int64
 
 # What a spelling shows.
@@ -16,6 +18,7 @@ DAY_FIRST, MONTH_FIRST = 16, 32
 EITHER_HALF = 64  # an hour from 1 to 12 with no AM or PM, after a date whose year is last
 KNOWN_HALF = 128
 
+_DAY, _DAYS_BEFORE_1970 = 86_400, 25_569
 _WORDS = "jan feb mar apr may jun jul aug sep oct nov dec am pm z utc gmt t mon tue wed thu fri sat sun"
 _CODES = np.array([int.from_bytes(word.encode()) for word in _WORDS.split()])
 _AM, _PM, _LAST_UTC = 12, 13, 16
@@ -45,6 +48,18 @@ def parse_spelled(texts: pl.Series, time_format: str) -> tuple[np.ndarray, np.nd
     flags = READ | (0 if getattr(times.dtype, "time_zone", None) or "%s" in time_format else NO_ZONE)
     values = times.dt.epoch("us").fill_null(0).to_numpy(writable=True)
     return values, times.is_not_null().to_numpy() * np.uint8(flags)
+
+
+def could_be_days(values: np.ndarray) -> np.ndarray:
+    """Which of these, read as seconds, would be a time in range if they were a spreadsheet's days."""
+    days = values - _DAYS_BEFORE_1970 * SECOND
+    return (days >= EARLIEST // _DAY) & (days <= LATEST // _DAY)
+
+
+def from_days(cells: Spans, decimal_mark: str) -> np.ndarray:
+    """Wall-clock microseconds for a spreadsheet's days, to the millisecond that it keeps."""
+    days = parse_numbers(cells, 12, decimal_mark) - _DAYS_BEFORE_1970 * 10**12
+    return np.rint(days * (_DAY / 10**9)).astype(np.int64) * 1000
 
 
 def from_wall_clock(values: np.ndarray, timezone: str) -> tuple[np.ndarray, bool]:
