@@ -53,6 +53,25 @@ class Session:
     applied: list[Command] = field(default_factory=list)
     refused: dict[str, str] = field(default_factory=dict)  # command id -> why
 
+    def apply(self, command: Command) -> None:
+        try:
+            changes = self.engine.apply(command)
+        except UserError as error:  # one bad command must not stop every later run
+            self.refused[command.id] = str(error)
+        else:
+            self.applied.append(command)
+            self.changed.update((change.incident.id, change.incident) for change in changes)
+
+    def notes(self) -> list[str]:
+        """What the user should hear of: a forgotten --home would quietly teach the wrong baseline."""
+        notes = [f"A waiting command was refused: {why}" for why in self.refused.values()]
+        if self.last_detection and set(self.last_detection.home) != set(self.detection.home):
+            before, now = (
+                ", ".join(used.home) or "not set" for used in (self.last_detection, self.detection)
+            )
+            notes.append(f"Home was {before} in the last run and is {now} in this one.")
+        return notes
+
 
 class StateFolder:
     """Reading needs no lock and creates nothing: a folder that no run has used is empty."""
@@ -99,34 +118,22 @@ class StateFolder:
 
         With `detection`, a folder that no run has used is started under those settings.
         """
-        with self._writing() as db:
-            record = msgspec.json.encode(command)
-            db.execute("INSERT OR IGNORE INTO commands VALUES (NULL, ?, ?, FALSE)", (command.id, record))
-        refusal = None
-        # A loop, for the commands of senders that found the lock taken by this one.
-        while (settings := self.detection() or detection) and self.pending():
-            try:
-                with FileLock(self.path / "engine.lock", blocking=False):
-                    session = self._load(self.detection() or settings, threads=1)
-                    self.commit(session, session.changed.values())
-            except Timeout:
-                break
-            refusal = refusal or session.refused.get(command.id)
-        if refusal:
-            raise UserError(refusal)
+        if not self._apply_now(detection, command):
+            self._enqueue(command)
+        # Senders that found the lock taken by each other must not wait for a run.
+        while self.pending() and self._apply_now(detection):
+            pass
 
     @contextmanager
     def open(self, detection: DetectionSettings, threads: int = 1, lock: bool = True) -> Iterator[Session]:
         """The stored engine, with waiting commands applied. Only the holder of the lock may commit."""
         with ExitStack() as held:
             if lock:
-                with self._writing():
-                    try:
-                        held.enter_context(FileLock(self.path / "run.lock", blocking=False))
-                    except Timeout:
-                        raise UserError(f"the state in {self.path} is in use by another run") from None
+                with self._writing():  # starts a new folder, or refuses a damaged one
+                    if not self._lock("run", held):
+                        raise UserError(f"the state in {self.path} is in use by another run")
                 # A command that is being applied makes a run wait; it must not make it fail.
-                held.enter_context(FileLock(self.path / "engine.lock"))
+                self._lock("engine", held, wait=True)
             yield self._load(detection, threads)
 
     def commit(
@@ -152,7 +159,8 @@ class StateFolder:
             db.execute("DELETE FROM head")
             head = (generation, session.detection.model_dump_json(), msgspec.json.encode(status))
             db.execute("INSERT INTO head VALUES (?, ?, ?)", head)
-            records = ((incident.id, msgspec.json.encode(incident)) for incident in incidents)
+            latest = (*session.changed.values(), *incidents, *session.engine.incidents())
+            records = ((incident.id, msgspec.json.encode(incident)) for incident in latest)
             db.executemany("INSERT OR REPLACE INTO incidents VALUES (?, ?)", records)
             db.executemany("INSERT OR REPLACE INTO marks VALUES (?, ?)", marks.items())
             applied = ((msgspec.json.encode(_without_content(done)), done.id) for done in session.applied)
@@ -160,6 +168,35 @@ class StateFolder:
             db.executemany("DELETE FROM commands WHERE id = ?", zip(session.refused))
         for old in set(self._snapshots()) - {snapshot}:
             old.unlink()
+
+    def _enqueue(self, command: Command) -> bool:
+        """False if it was sent before."""
+        with self._writing() as db:
+            row = (command.id, msgspec.json.encode(command))
+            return bool(db.execute("INSERT OR IGNORE INTO commands VALUES (NULL, ?, ?, FALSE)", row).rowcount)
+
+    def _apply_now(self, detection: DetectionSettings | None, command: Command | None = None) -> bool:
+        """False if there is no engine yet, or another process holds it."""
+        if not (settings := self.detection() or detection):
+            return False
+        with ExitStack() as held:
+            if not self._lock("engine", held):
+                return False
+            session = self._load(self.detection() or settings, threads=1)  # a run may just have ended
+            if command and self._enqueue(command):
+                session.apply(command)
+            self.commit(session)
+        if command and command.id in session.refused:
+            raise UserError(session.refused[command.id])
+        return True
+
+    def _lock(self, name: str, held: ExitStack, wait: bool = False) -> bool:
+        with self._explained():
+            try:
+                held.enter_context(FileLock(self.path / f"{name}.lock", blocking=wait))
+            except Timeout:
+                return False
+        return True
 
     def _load(self, detection: DetectionSettings, threads: int) -> Session:
         from detector.engine import Engine  # slow to import, and the console only reads
@@ -180,13 +217,7 @@ class StateFolder:
                 raise self._refusal(error) from None
         session = Session(engine, detection, generation, last_detection, last_status)
         for command in waiting:
-            try:
-                changes = engine.apply(command)
-            except UserError as error:  # one bad command must not stop every later run
-                session.refused[command.id] = str(error)
-            else:
-                session.applied.append(command)
-                session.changed.update((change.incident.id, change.incident) for change in changes)
+            session.apply(command)
         return session
 
     @contextmanager
