@@ -100,12 +100,12 @@ class Attack:
     """Real flows, which the host then repeats in place of made-up ones."""
 
     def __post_init__(self) -> None:
-        check_kind(self.kind)
+        object.__setattr__(self, "kind", kind_named(self.kind))
 
     @classmethod
     def varied(cls, kind: str, host: str, start: datetime, rng: Generator) -> Self:
         """With half to twice the usual rate and size, on any of the kind's services."""
-        check_kind(kind)
+        kind = kind_named(kind)
         pace, size = 2 ** rng.uniform(-1, 1, 2)
         services = SHAPES[kind].services
         service = services[rng.integers(len(services))]
@@ -168,9 +168,15 @@ def worm(hosts: Sequence[str], start: datetime, spreading: timedelta = timedelta
     ]
 
 
-def check_kind(kind: str) -> None:
+def kind_named(name: str) -> str:
+    """
+    >>> kind_named("Port scan")
+    'port_scan'
+    """
+    kind = name.lower().replace("-", "_").replace(" ", "_")
     if kind not in SHAPES:
-        raise UserError(f"unknown attack {kind!r}: choose from {', '.join(KINDS)}")
+        raise UserError(f"unknown attack {name!r}: choose from {', '.join(KINDS)}")
+    return kind
 
 
 def _bits(address: str) -> np.ndarray:
