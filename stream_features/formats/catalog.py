@@ -78,6 +78,10 @@ def _suricata(draft: Draft) -> None:
 
 def _suricata_netflow(draft: Draft) -> None:
     draft.skip(draft.cells.words("event", lambda kind: kind != "netflow"), "not_a_flow")
+    is_byte = re.compile("[0-9a-f]{1,2}").fullmatch
+    draft.tcp_flags = draft.cells.words(
+        "hex_flags", lambda flags: int(flags, 16) if is_byte(flags) else ABSENT
+    )
 
 
 _EVE = dict(
@@ -105,7 +109,14 @@ SURICATA = Format(
 )
 SURICATA_NETFLOW = Format(
     "suricata-netflow",
-    _EVE | dict(start="netflow.start", end="netflow.end", bytes_sent="netflow.bytes", icmp_type="icmp_type"),
+    _EVE
+    | dict(
+        start="netflow.start",
+        end="netflow.end",
+        bytes_sent="netflow.bytes",
+        icmp_type="icmp_type",
+        hex_flags="tcp.tcp_flags",
+    ),
     marks=("event.netflow",),  # AWS Network Firewall, which writes no flow events
     wrappers=("event",),
     rules=_suricata_netflow,

@@ -20,6 +20,10 @@ from stream_features.formats.text import TextReader
 _FRAME_ROWS = 1 << 16
 
 
+class NoFlows(UserError):
+    """All the inputs together held no flow."""
+
+
 def read_flows(inputs: Iterable[Input], options: ReadOptions) -> Iterator[Decoded]:
     """The inputs in bounded batches, each from one input. Fails at the end if there was no flow at all."""
     run = _Run(options)
@@ -34,7 +38,7 @@ def read_flows(inputs: Iterable[Input], options: ReadOptions) -> Iterator[Decode
                 )
             yield run.account(decoded, source)
     if not run.flows:
-        raise UserError(f"no flows could be read: {run.cause(inputs)}")
+        raise NoFlows(f"no flows could be read: {run.cause(inputs)}")
 
 
 def read_frame(frame: Any, options: ReadOptions, first_row: int = 0) -> Decoded:

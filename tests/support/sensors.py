@@ -1,4 +1,4 @@
-"""Flow batches written as each sensor writes them, after its own documentation. Shares no code with the readers."""
+"""Flow batches written as each sensor writes them. Shares no code with the readers."""
 
 import io
 from collections.abc import Callable
@@ -122,8 +122,13 @@ def suricata(flows):
 
 def suricata_netflow(flows):
     icmp_type = pl.when(IS_ICMP).then("icmp_type")
+    tcp = pl.struct(tcp_flags=c("flags").replace_strict({0: None, 2: "02", 20: "14", 27: "1b"}))
     return _eve(
-        each_direction(flows), "netflow", dict(pkts=PACKETS, bytes=c("bytes_sent")), icmp_type=icmp_type
+        each_direction(flows),
+        "netflow",
+        dict(pkts=PACKETS, bytes=c("bytes_sent")),
+        icmp_type=icmp_type,
+        tcp=tcp,
     )
 
 
@@ -148,7 +153,7 @@ def goflow2_v2(flows):
 
 def pmacct(flows):
     columns = dict(event_type=pl.lit("purge"), ip_src=c("host"), ip_dst=c("peer"))
-    columns |= dict(port_src=c("src_port").fill_null(0), port_dst=NETFLOW_PORT, ip_proto=NAME)
+    columns |= dict(port_src=c("src_port").fill_null(0), port_dst=c("port").fill_null(0), ip_proto=NAME)
     columns |= dict(
         tcp_flags=c("flags").cast(str), timestamp_start=epoch(c("start")), timestamp_end=epoch(END)
     )
@@ -263,6 +268,7 @@ class Sensor(NamedTuple):
     tick: int = 1  # the precision of its start times, in microseconds
     one_way: bool = False
     tells_ping_replies: bool = True
+    has_flags: bool = True
 
 
 SENSORS = {
@@ -277,7 +283,7 @@ SENSORS = {
     "pmacct": Sensor("pmacct", pmacct, one_way=True, tells_ping_replies=False),
     "nfdump-csv": Sensor("nfdump", nfdump_csv, 10**6, one_way=True),
     "nfdump-json": Sensor("nfdump", nfdump_json, 1000, one_way=True),
-    "aws-vpc": Sensor("aws-vpc", aws_vpc, 10**6, one_way=True, tells_ping_replies=False),
+    "aws-vpc": Sensor("aws-vpc", aws_vpc, 10**6, one_way=True, tells_ping_replies=False, has_flags=False),
     "ecs": Sensor("ecs", ecs, 1000),
     "argus": Sensor("argus", argus),
     "cicflowmeter": Sensor("cicflowmeter", cicflowmeter, 10**6),
