@@ -1,0 +1,12 @@
+route:
+  receiver: soc
+  # One notification for each incident, and one for each of the detector's own faults.
+  group_by: [alertname, incident]
+  # Keep both below the workers' feed.min_firing.
+  group_wait: 10s
+  group_interval: 30s
+  repeat_interval: 12h
+
+receivers:
+  # Alerts show on Alertmanager's own page. Add email_configs, slack_configs or the like to be notified.
+  - name: soc

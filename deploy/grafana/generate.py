@@ -1,0 +1,184 @@
+"""Writes the dashboards beside this file: `python -m deploy.grafana.generate`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from grafana_foundation_sdk.builders import dashboard, heatmap, prometheus, stat, timeseries
+from grafana_foundation_sdk.builders.common import ReduceDataOptions, VizLegendOptions
+from grafana_foundation_sdk.cog.encoder import JSONEncoder
+from grafana_foundation_sdk.models import dashboard as model
+from grafana_foundation_sdk.models.common import BigValueColorMode, LegendDisplayMode, LegendPlacement
+from grafana_foundation_sdk.models.heatmap import HeatmapColorMode
+from grafana_foundation_sdk.models.prometheus import PromQueryFormat
+
+FOLDER = Path(__file__).parent / "dashboards"
+SOURCE = model.DataSourceRef(type_val="prometheus", uid="${datasource}")
+
+
+def series(name: str, *matchers: str) -> str:
+    return "rhowatch_" + name + "{" + ", ".join(['job="$job"', *matchers]) + "}"
+
+
+def rate(name: str, *matchers: str, by: str = "") -> str:
+    return f"sum by ({by}) (rate({series(name, *matchers)}[$__rate_interval]))"
+
+
+def agreed(name: str, by: str = "") -> str:
+    """A value that every worker reports alike."""
+    return f"max by ({by}) ({series(name)})"
+
+
+def total(name: str, *matchers: str, by: str = "") -> str:
+    """A sum over shards, in which one that is changing workers counts once."""
+    return f"sum by ({by}) (max without (instance, pod) ({series(name, *matchers)}))"
+
+
+def _panel(panel: Any, title: str, about: str, unit: str, queries: dict[str, str]) -> Any:
+    for letter, (legend, query) in zip("ABCDEF", queries.items(), strict=False):
+        panel.with_target(prometheus.Dataquery().ref_id(letter).expr(query).legend_format(legend).range())
+    return panel.title(title).description(about).unit(unit).datasource(SOURCE)
+
+
+def figure(title: str, about: str, query: str, unit: str = "short") -> Any:
+    panel = stat.Panel().span(6).height(4).color_mode(BigValueColorMode.NONE)
+    panel.reduce_options(ReduceDataOptions().calcs(["last"]))
+    return _panel(panel, title, about, unit, {title: query})
+
+
+def graph(title: str, about: str, queries: dict[str, str], unit: str = "short") -> Any:
+    legend = VizLegendOptions().show_legend(True).display_mode(LegendDisplayMode.LIST)
+    panel = timeseries.Panel().span(12).height(8).min(0).fill_opacity(10)
+    return _panel(panel.legend(legend.placement(LegendPlacement.BOTTOM)), title, about, unit, queries)
+
+
+def density_map() -> Any:
+    query = prometheus.Dataquery().ref_id("A").expr(rate("rho_bucket", by="le")).legend_format("{{le}}")
+    about = "Flows a second by ρ. Normal traffic lies high; rows below MinPts are flagged."
+    return (
+        _panel(heatmap.Panel().span(24).height(10), "Density (ρ)", about, "short", {})
+        .with_target(query.format(PromQueryFormat.HEATMAP).range())
+        .calculate(False)
+        .color(heatmap.HeatmapColorOptions().mode(HeatmapColorMode.SCHEME).scheme("Viridis").steps(64))
+        .y_axis(heatmap.YAxisConfig().axis_label("ρ"))
+        .show_tooltip()
+        .max_data_points(120)
+    )
+
+
+def network() -> list[Any]:
+    opened = f"increase({series('incident_changes_total')}[$__rate_interval])"
+    return [
+        figure("Open incidents", "Of every severity.", total("open_incidents")),
+        figure("High or critical", "Open now.", total("open_incidents", 'severity=~"high|critical"')),
+        figure("Flows a second", "That reached the detector.", rate("events_total")),
+        figure("Hosts", "That the detector remembers.", total("hosts")),
+        density_map(),
+        graph("Open incidents", "By severity.", {"{{severity}}": total("open_incidents", by="severity")}),
+        graph(
+            "Incident changes",
+            "Records on the SOC feed. A change of severity counts as open.",
+            {"{{status}}": f"sum by (status) ({opened})"},
+        ),
+        graph(
+            "Flows a second",
+            "No flow is scored until learning ends.",
+            {"all": rate("events_total"), "scored": rate("scored_total")},
+        ),
+        graph(
+            "Flagged flows a second",
+            "A flag is not an alarm: only sustained evidence opens an incident.",
+            {"flagged": rate("flagged_total")},
+        ),
+    ]
+
+
+def detector() -> list[Any]:
+    latency = f"histogram_quantile(0.99, {rate('stage_seconds_bucket', by='le, stage')})"
+    return [
+        figure("Workers", "That answer Prometheus.", 'sum(up{job="$job"})'),
+        figure("Shards held", "Should equal detection.shards.", f"count({agreed('hosts', by='shard')})"),
+        figure("Learning", "Scoring starts at 100%.", agreed("learning_progress"), "percentunit"),
+        figure("Reference age", "In traffic's own time.", agreed("reference_age_seconds"), "s"),
+        graph(
+            "Input records a second",
+            "A late flow is older than its window, and is scored without entering it.",
+            {"{{outcome}}": rate("records_total", by="outcome"), "late": rate("late_total")},
+        ),
+        graph(
+            "Rejected and skipped, by reason",
+            "Records a second. Rejected ones are kept on their own topic.",
+            {
+                "rejected: {{reason}}": rate("rejected_total", by="reason"),
+                "skipped: {{reason}}": rate("skipped_total", by="reason"),
+            },
+        ),
+        graph("Lag", "Messages not yet read.", {"{{stage}}": total("lag_messages", by="stage")}),
+        graph("Latency by stage", "99th percentile, for one batch.", {"{{stage}}": latency}, "s"),
+        graph(
+            "Flag rate",
+            "With hosts weighted equally. ε moves to keep it near the target.",
+            {"measured": agreed("flag_rate"), "target": agreed("flag_rate_target")},
+            "percentunit",
+        ),
+        graph("ε", "The radius within which reference points are counted.", {"ε": agreed("epsilon")}),
+        graph(
+            "Reference points",
+            "A reference much smaller than MinPts would flag everything.",
+            {"{{view}}, {{side}}": agreed("reference_points", by="view, side"), "MinPts": agreed("min_pts")},
+        ),
+        graph(
+            "Hosts",
+            "Evictions mean that detection.memory_mb is used up.",
+            {"held": total("hosts"), "evicted a second": rate("evicted_total")},
+        ),
+        graph(
+            "Checkpoints a minute",
+            "A recovery follows an aborted transaction or a lost broker.",
+            {
+                "snapshots": f"60 * {rate('checkpoints_total')}",
+                "recoveries": f"60 * {rate('recoveries_total')}",
+            },
+        ),
+        graph(
+            "Deliveries a minute",
+            "Failed notices are tried again. Stale ones came from a backlog, and paged nobody.",
+            {"{{receiver}}: {{outcome}}": f"60 * {rate('deliveries_total', by='receiver, outcome')}"},
+        ),
+        graph("Memory", "Resident.", {"{{instance}}": 'process_resident_memory_bytes{job="$job"}'}, "bytes"),
+        graph(
+            "CPU",
+            "In cores.",
+            {"{{instance}}": 'rate(process_cpu_seconds_total{job="$job"}[$__rate_interval])'},
+        ),
+    ]
+
+
+def _dashboard(name: str, title: str, panels: list[Any]) -> str:
+    job = dashboard.QueryVariable("job").label("Service").query("label_values(rhowatch_events_total, job)")
+    board = (
+        dashboard.Dashboard(f"rhowatch: {title}")
+        .uid(f"rhowatch-{name}")
+        .tags(["rhowatch"])
+        .time("now-15m", "now")
+        .refresh("10s")
+        .tooltip(model.DashboardCursorSync.CROSSHAIR)
+        .link(dashboard.DashboardLink("rhowatch").type(model.DashboardLinkType.DASHBOARDS).tags(["rhowatch"]))
+        .with_variable(dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus"))
+        .with_variable(job.datasource(SOURCE).refresh(model.VariableRefresh.ON_TIME_RANGE_CHANGED))
+    )
+    for number, panel in enumerate(panels, 1):
+        board.with_panel(panel.id(number))
+    return json.dumps(board.build(), cls=JSONEncoder, indent=1, sort_keys=True, ensure_ascii=False) + "\n"
+
+
+def files() -> dict[Path, str]:
+    return {
+        FOLDER / "network.json": _dashboard("network", "the network", network()),
+        FOLDER / "detector.json": _dashboard("detector", "the detector", detector()),
+    }
+
+
+if __name__ == "__main__":
+    for path, text in files().items():
+        path.write_text(text, encoding="utf-8")

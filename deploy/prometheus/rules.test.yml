@@ -1,0 +1,154 @@
+# promtool test rules deploy/prometheus/rules.test.yml
+# Each test has a service that is ill, and where it matters one beside it that only looks so.
+rule_files: [rules.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: every worker is down, not just one
+    interval: 1m
+    input_series:
+      - {series: 'up{job="rhowatch", instance="a"}', values: 0x10}
+      - {series: 'up{job="rhowatch-spare", instance="a"}', values: 0x10}
+      - {series: 'up{job="rhowatch-spare", instance="b"}', values: 1x10}
+    alert_rule_test:
+      - {alertname: RhowatchDown, eval_time: 4m}
+      - alertname: RhowatchDown
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: rhowatch, severity: critical}
+            exp_annotations: &down
+              summary: No worker answers, so nothing is being detected.
+              runbook: docs/monitoring.md#rhowatchdown
+
+  - name: no worker is discovered at all
+    alert_rule_test:
+      - alertname: RhowatchDown
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: *down
+
+  - name: input stops, and an idle worker beside a busy one is no fault
+    interval: 1m
+    input_series:
+      - {series: 'rhowatch_events_total{job="rhowatch", instance="a"}', values: 0+100x20 2000x30}
+      - {series: 'rhowatch_events_total{job="rhowatch", instance="b"}', values: 0x50}
+    alert_rule_test:
+      - {alertname: RhowatchNoInput, eval_time: 30m}
+      - alertname: RhowatchNoInput
+        eval_time: 37m
+        exp_alerts:
+          - exp_labels: {job: rhowatch, severity: critical}
+            exp_annotations:
+              summary: No flow has reached the detector for 15 minutes.
+              runbook: docs/monitoring.md#rhowatchnoinput
+
+  - name: lag that grows or is stuck, not lag that is being worked off
+    interval: 1m
+    input_series:
+      - {series: 'rhowatch_lag_messages{job="rhowatch", stage="route"}', values: 0+10000x40}
+      - {series: 'rhowatch_lag_messages{job="rhowatch", stage="score", shard="0"}', values: 2000x40}
+      - {series: 'rhowatch_lag_messages{job="rhowatch-spare", stage="route"}', values: 900000-10000x40}
+      - {series: 'rhowatch_lag_messages{job="rhowatch-spare", stage="score", shard="0"}', values: 0+1x40}
+    alert_rule_test:
+      - alertname: RhowatchLagGrowing
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {job: rhowatch, stage: route, severity: warning}
+            exp_annotations:
+              summary: 300k messages wait for the route stage, which is not catching up.
+              runbook: docs/monitoring.md#rhowatchlaggrowing
+          - exp_labels: {job: rhowatch, stage: score, severity: warning}
+            exp_annotations:
+              summary: 2k messages wait for the score stage, which is not catching up.
+              runbook: docs/monitoring.md#rhowatchlaggrowing
+
+  - name: rejects, which skipped records do not dilute
+    interval: 1m
+    input_series:
+      - {series: 'rhowatch_records_total{job="rhowatch", outcome="flow"}', values: 0+900x30}
+      - {series: 'rhowatch_records_total{job="rhowatch", outcome="rejected"}', values: 0+100x30}
+      - {series: 'rhowatch_records_total{job="rhowatch", outcome="skipped"}', values: 0+90000x30}
+      - {series: 'rhowatch_records_total{job="rhowatch-spare", outcome="flow"}', values: 0+900x30}
+      - {series: 'rhowatch_records_total{job="rhowatch-spare", outcome="rejected"}', values: 0+1x30}
+    alert_rule_test:
+      - alertname: RhowatchRejects
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {job: rhowatch, severity: warning}
+            exp_annotations:
+              summary: 10% of the input is being rejected.
+              runbook: docs/monitoring.md#rhowatchrejects
+
+  - name: a stale reference, with a week's grace for a frozen one
+    interval: 1m
+    input_series:
+      - {series: 'rhowatch_reference_age_seconds{job="rhowatch"}', values: 25200x20}
+      - {series: 'rhowatch_reference_frozen{job="rhowatch"}', values: 0x20}
+      - {series: 'rhowatch_reference_age_seconds{job="rhowatch-frozen"}', values: 25200x20}
+      - {series: 'rhowatch_reference_frozen{job="rhowatch-frozen"}', values: 1x20}
+      - {series: 'rhowatch_reference_age_seconds{job="rhowatch-forgotten"}', values: 691200x20}
+      - {series: 'rhowatch_reference_frozen{job="rhowatch-forgotten"}', values: 1x20}
+    alert_rule_test:
+      - alertname: RhowatchReferenceStale
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: rhowatch, severity: warning}
+            exp_annotations:
+              summary: The reference was last built 7h 0m 0s of traffic ago.
+              runbook: docs/monitoring.md#rhowatchreferencestale
+          - exp_labels: {job: rhowatch-forgotten, severity: warning}
+            exp_annotations:
+              summary: The reference was last built 8d 0h 0m 0s of traffic ago.
+              runbook: docs/monitoring.md#rhowatchreferencestale
+
+  - name: a flag rate that stays high, not one that is low
+    interval: 1m
+    input_series:
+      - {series: 'rhowatch_flag_rate{job="rhowatch"}', values: 0.05x70}
+      - {series: 'rhowatch_flag_rate_target{job="rhowatch"}', values: 0.01x70}
+      - {series: 'rhowatch_flag_rate{job="rhowatch-quiet"}', values: 0x70}
+      - {series: 'rhowatch_flag_rate_target{job="rhowatch-quiet"}', values: 0.01x70}
+    alert_rule_test:
+      - {alertname: RhowatchFlagRateAdrift, eval_time: 50m}
+      - alertname: RhowatchFlagRateAdrift
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {job: rhowatch, severity: warning}
+            exp_annotations:
+              summary: The flag rate is 5.0 times its target.
+              runbook: docs/monitoring.md#rhowatchflagrateadrift
+
+  - name: evictions that go on, not a shard that arrives with old ones
+    interval: 1m
+    input_series:
+      - {series: 'rhowatch_evicted_total{job="rhowatch", shard="0"}', values: 0+50x50}
+      - {series: 'rhowatch_evicted_total{job="rhowatch-spare", shard="0"}', values: _ _ _ 7000x47}
+    alert_rule_test:
+      - alertname: RhowatchEvictions
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {job: rhowatch, severity: warning}
+            exp_annotations:
+              summary: Hosts are being dropped from memory to make room.
+              runbook: docs/monitoring.md#rhowatchevictions
+
+  - name: a receiver that is down or refuses
+    interval: 1m
+    input_series:
+      - {series: 'rhowatch_delivery_wait_seconds{job="rhowatch", receiver="alertmanager"}', values: 0+60x10}
+      - series: 'rhowatch_deliveries_total{job="rhowatch", receiver="webhook", outcome="refused"}'
+        values: 0x5 1x5
+    alert_rule_test:
+      - {alertname: RhowatchDeliveryFailing, eval_time: 4m}
+      - alertname: RhowatchDeliveryFailing
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {job: rhowatch, receiver: alertmanager, severity: critical}
+            exp_annotations:
+              summary: Incidents are not reaching the alertmanager.
+              runbook: docs/monitoring.md#rhowatchdeliveryfailing
+          - exp_labels: {job: rhowatch, receiver: webhook, severity: critical}
+            exp_annotations:
+              summary: Incidents are not reaching the webhook.
+              runbook: docs/monitoring.md#rhowatchdeliveryfailing

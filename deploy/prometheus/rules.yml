@@ -1,0 +1,89 @@
+# The detector's own health. Incidents do not pass through Prometheus: workers send them to Alertmanager.
+# Each service needs a job name of its own that starts with "rhowatch".
+groups:
+  - name: rhowatch
+    rules:
+      - alert: RhowatchDown
+        expr: max by (job) (up{job=~"rhowatch.*"}) == 0 or absent(up{job=~"rhowatch.*"})
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: No worker answers, so nothing is being detected.
+          runbook: docs/monitoring.md#rhowatchdown
+
+      - alert: RhowatchNoInput
+        expr: sum by (job) (rate(rhowatch_events_total[10m])) == 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: No flow has reached the detector for 15 minutes.
+          runbook: docs/monitoring.md#rhowatchnoinput
+
+      - alert: RhowatchLagGrowing
+        # The floors keep a backlog that comes and goes from counting. A message for a shard holds many flows.
+        expr: |
+          (
+            sum by (job, stage) (rhowatch_lag_messages{stage="route"}) > 10000
+            or sum by (job, stage) (rhowatch_lag_messages{stage="score"}) > 1000
+          )
+          and sum by (job, stage) (rhowatch_lag_messages) >= sum by (job, stage) (rhowatch_lag_messages offset 10m)
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value | humanize }} messages wait for the {{ $labels.stage }} stage, which is not catching up."
+          runbook: docs/monitoring.md#rhowatchlaggrowing
+
+      - alert: RhowatchRejects
+        expr: |
+          sum by (job) (rate(rhowatch_records_total{outcome="rejected"}[10m]))
+            / sum by (job) (rate(rhowatch_records_total{outcome!="skipped"}[10m])) > 0.01
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the input is being rejected."
+          runbook: docs/monitoring.md#rhowatchrejects
+
+      - alert: RhowatchReferenceStale
+        expr: |
+          max by (job) (rhowatch_reference_age_seconds) > 6 * 3600
+          unless max by (job) (rhowatch_reference_frozen) == 1
+          or max by (job) (rhowatch_reference_age_seconds) > 7 * 86400
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The reference was last built {{ $value | humanizeDuration }} of traffic ago."
+          runbook: docs/monitoring.md#rhowatchreferencestale
+
+      - alert: RhowatchFlagRateAdrift
+        # Only upwards: on a quiet network ε rests on its floor, and the rate is rightly below its target.
+        expr: max by (job) (rhowatch_flag_rate / rhowatch_flag_rate_target) > 3
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: 'The flag rate is {{ $value | printf "%.1f" }} times its target.'
+          runbook: docs/monitoring.md#rhowatchflagrateadrift
+
+      - alert: RhowatchEvictions
+        expr: sum by (job) (rate(rhowatch_evicted_total[10m])) > 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: Hosts are being dropped from memory to make room.
+          runbook: docs/monitoring.md#rhowatchevictions
+
+      - alert: RhowatchDeliveryFailing
+        expr: |
+          max by (job, receiver) (rhowatch_delivery_wait_seconds) > 300
+          or sum by (job, receiver) (increase(rhowatch_deliveries_total{outcome="refused"}[30m])) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "Incidents are not reaching the {{ $labels.receiver }}."
+          runbook: docs/monitoring.md#rhowatchdeliveryfailing

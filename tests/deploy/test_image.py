@@ -1,0 +1,59 @@
+"""The Dockerfile's steps, run in an empty folder that stands for the image's root."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.compose import ROOT
+
+
+def steps():
+    text = (ROOT / "deploy/Dockerfile").read_text().replace("\\\n", " ")
+    return [line.split(maxsplit=1) for line in text.splitlines() if line and not line.startswith("#")]
+
+
+def test_the_image_does_not_run_as_root_or_float():
+    last = dict(steps())
+    assert int(last["USER"].split(":")[0]) > 0
+    assert re.fullmatch(r"python:\d+\.\d+\.\d+-[\w-]+", last["FROM"])
+
+
+@pytest.mark.long  # it installs every dependency from the package index
+def test_the_image_needs_nothing_that_it_does_not_install_or_compile(tmp_path):
+    def inside(text):
+        return re.sub(r"(?<![\w/])/(?=usr/src|opt|var|data)", f"{tmp_path}/", text)
+
+    env = {key: value for key, value in os.environ.items() if key not in ("VIRTUAL_ENV", "PYTHONPATH")}
+    env["PATH"] = f"{Path(sys.base_prefix) / 'bin'}{os.pathsep}{os.defpath}"
+    folder = tmp_path
+    for instruction, arguments in steps():
+        words = inside(arguments).split()
+        if instruction == "COPY":
+            for source in words[:-1]:
+                if (ROOT / source).is_dir():
+                    shutil.copytree(ROOT / source, words[-1], ignore=shutil.ignore_patterns("__pycache__"))
+                else:
+                    Path(words[-1]).mkdir(parents=True, exist_ok=True)
+                    shutil.copy(ROOT / source, words[-1])
+        elif instruction == "ENV":
+            env |= dict(word.replace("$PATH", env["PATH"]).split("=") for word in words)
+        elif instruction == "WORKDIR":
+            folder = Path(words[0])
+            folder.mkdir()
+        elif instruction == "RUN" and words[0] != "useradd":  # which would change this machine
+            subprocess.run(inside(arguments), shell=True, cwd=folder, env=env, check=True)
+
+    def kernels():
+        return sorted(Path(env["NUMBA_CACHE_DIR"]).rglob("*.nbc"))
+
+    compiled = kernels()
+    assert compiled
+    services = "import detector.kafka.shell, detector.console.server"
+    subprocess.run(["python", "-c", services], cwd=folder, env=env, check=True)
+    subprocess.run(["rhowatch", "demo"], cwd=folder, env=env, check=True)
+    assert kernels() == compiled
