@@ -159,7 +159,8 @@ def _select(keys: np.ndarray, start: int, middle: int, end: int) -> None:
             below += np.uint64(key < pivot)
         keys[end - 1] = keys[below]
         keys[below] = pivot
-        if np.int64(below) < middle:
-            start = np.int64(below) + 1
+        landed = int(np.int64(below))
+        if landed < middle:
+            start = landed + 1
         else:
-            end = np.int64(below)
+            end = landed

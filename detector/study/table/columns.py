@@ -120,7 +120,7 @@ def _numbers(column: pl.Series) -> pl.Series:
 def _unread(column: pl.Series, values: pl.Series) -> pl.Series:
     """The rows whose cell says something, but gave no number."""
     rows = (values.is_null() & column.is_not_null()).arg_true()
-    if column.dtype == pl.String or column.dtype.is_float():
+    if len(rows) and (column.dtype == pl.String or column.dtype.is_float()):
         said = column.gather(rows).cast(pl.String).to_frame().select(~says_nothing(pl.first()))
         return rows.filter(said.to_series())
     return rows

@@ -37,6 +37,9 @@ def draw(scored: Scored, swept: Sweep, umap: bool) -> Iterator[Picture]:
     plane, shares = principal_plane(points)
     axes = _scatter(plane, flagged)
     axes.set(xlabel=f"PC1 ({shares[0]:.1%} of the variance)", ylabel=f"PC2 ({shares[1]:.1%})")
+    for set_scale, reach in zip((axes.set_xscale, axes.set_yscale), np.abs(plane).T, strict=True):
+        if 0 < 10 * (usual := np.quantile(reach, 0.95)) < reach.max():  # a few far rows would hide the rest
+            set_scale("symlog", linthresh=10 ** np.ceil(np.log10(usual)), linscale=2)
     yield _picture(axes, "PCA", f"The two directions of most variance; {rows}")
     if umap:
         axes = _scatter(_umap_plane(points, seed), flagged)
@@ -87,7 +90,8 @@ def _axes() -> Axes:
 def _scatter(plane: np.ndarray, flagged: np.ndarray) -> Axes:
     axes = _axes()
     for name, rows in _groups(flagged):
-        axes.scatter(*plane[rows].T, s=9, alpha=0.6, linewidths=0, color=_COLOURS[name], label=name)
+        across, up = plane[rows].T
+        axes.scatter(across, up, s=9, alpha=0.6, linewidths=0, color=_COLOURS[name], label=name)
     axes.legend(markerscale=2)
     return axes
 

@@ -10,6 +10,7 @@ from rich.table import Table
 from detector.study.table.scoring import Scored
 
 _MOST_CLASSES = 20
+_MOST_COLUMNS = 60
 _SPREAD = ["rows", "mean", "min", "25%", "median", "75%", "max"]
 
 
@@ -25,7 +26,9 @@ def facts(scored: Scored) -> dict[str, str]:
     calibrated = f"for a false-alarm rate of {rule.false_alarm_rate:g}" if rule.false_alarm_rate else None
     epsilon_from = "given" if rule.epsilon is not None else calibrated or "by the paper's rule"
     min_pts_from = "given" if rule.min_pts else (rule.epsilon is not None and calibrated) or "by default"
-    columns = ", ".join(map(printable, scored.columns))
+    columns = ", ".join(map(printable, scored.columns[:_MOST_COLUMNS]))
+    if len(scored.columns) > _MOST_COLUMNS:
+        columns += f" and {len(scored.columns) - _MOST_COLUMNS:,} more"
     return {
         "rows": f"{len(scored.rho):,} scored, against a reference of {model.index.size:,}",
         "columns": f"{columns} ({'scaled' if rule.scale else 'not scaled'})",

@@ -25,10 +25,10 @@ class Sweep:
 
     def sheet(self) -> Sheet:
         rows = [
-            [str(min_pts), *(f"{share:.1%} {overlap:.2f}" for share, overlap in zip(*cells, strict=True))]
+            [str(min_pts), *(f"{share:.1%} ({overlap:.2f})" for share, overlap in zip(*cells, strict=True))]
             for min_pts, *cells in zip(self.min_pts, self.flagged, self.jaccard, strict=True)
         ]
-        title = f"Share flagged, and Jaccard index with the chosen setting, on {self.points:,} rows"
+        title = f"Share flagged (Jaccard index with the chosen setting), on {self.points:,} rows"
         return Sheet(title, ["MinPts \\ epsilon", *(f"{epsilon:.3g}" for epsilon in self.epsilons)], rows)
 
 

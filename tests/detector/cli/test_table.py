@@ -122,8 +122,8 @@ def test_the_sweep_agrees_with_separate_runs():
     flags = {(e, m): (cdist(ROWS, ROWS) <= e).sum(axis=1) < m for e, m in [(1, 5), (2, 10)]}
     overlap = (flags[1, 5] & flags[2, 10]).sum() / (flags[1, 5] | flags[2, 10]).sum()
     summary = said("data.csv", *PAPER, "--sweep")
-    assert re.search(r"\n 5 (\S+ \S+ ){3}64.1% 1.00", summary)
-    assert re.search(rf"\n 10 .* {flags[2, 10].mean():.1%} {overlap:.2f} \n", summary)
+    assert re.search(r"\n 5 (\S+ \S+ ){3}64.1% \(1.00\)", summary)
+    assert re.search(rf"\n 10 .* {flags[2, 10].mean():.1%} \({overlap:.2f}\) \n", summary)
 
 
 def pictures(page):

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sklearn.decomposition import PCA
 
-from detector.manifold.paper_rule import Scaler
 from detector.study.table.datasets import Dataset, synthetic
 from detector.study.table.experiments import compare, draw_rows, table_3
 from detector.study.table.figures import principal_plane
@@ -43,9 +43,12 @@ def test_table_3_and_the_calibrated_results_are_those_on_the_page():
         assert " | ".join(row) in PAGE.read_text(encoding="utf-8")
 
 
-def test_pca_gives_the_shares_of_variance_in_the_papers_figure():
-    rows = synthetic().rows
-    assert principal_plane(Scaler.fit(rows).transform(rows))[1].round(3).tolist() == [0.544, 0.130]
+def test_pca_equals_scikit_learns():
+    plane, shares = principal_plane(synthetic().rows)
+    theirs = PCA(2)
+    np.testing.assert_allclose(abs(plane), abs(theirs.fit_transform(synthetic().rows)), atol=1e-9)
+    np.testing.assert_allclose(shares, theirs.explained_variance_ratio_)
+    assert shares.round(3).tolist() == [0.551, 0.131]
 
 
 @pytest.mark.parametrize(
