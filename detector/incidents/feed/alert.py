@@ -6,15 +6,15 @@ from typing import Any
 
 import msgspec
 
-from detector.incidents.record import Incident, Kind
+from detector.incidents.record import Incident
 
-_TITLES: dict[Kind, str] = {
+_TITLES: dict[str, str] = {
     "sweep": "Network sweep",
     "port_scan": "Port scan",
     "burst": "Burst of connections",
     "regular": "Machine-regular connections",
     "upload": "Large upload",
-    "unusual": "Unusual traffic",
+    "unusual": "Unusual traffic",  # for an incident without reasons
     "background_scan": "Background scanning",
 }
 
@@ -36,7 +36,7 @@ def changed_at(incident: Incident) -> datetime:
     return max(raised_at(incident), incident.last_seen)
 
 
-def kind(incident: Incident) -> Kind:
+def kind(incident: Incident) -> str:
     return incident.reasons[0].kind if incident.reasons else "unusual"
 
 

@@ -64,7 +64,8 @@ def to_ocsf(incident: Incident) -> dict[str, Any]:
 def _stage(incident: Incident) -> tuple[str, str]:
     if incident.status != "open":
         return "Close", "Resolved" if incident.status == "closed" else "Suppressed"
-    return "Create" if incident.revision == 1 else "Update", "In Progress" if incident.verdict else "New"
+    activity = "Create" if incident.revision == incident.opening_revision else "Update"
+    return activity, "In Progress" if incident.verdict else "New"
 
 
 def _attack(technique: Technique) -> dict[str, Any]:
