@@ -23,19 +23,6 @@ def _joined(value: Any) -> Any:
     return ",".join(map(str, value)) if isinstance(value, list) else value
 
 
-class InputTopic(Section):
-    topic: TopicName
-    format: str | None = None
-    """Without it: `input.format`, else each message's format is recognised from its content."""
-    timezone: str | None = None
-    """Without it: `input.timezone`."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_name(cls, value: Any) -> Any:
-        return {"topic": value} if isinstance(value, str) else value
-
-
 class TlsSettings(Section):
     enabled: bool = False
     """Naming any file below also turns TLS on."""
@@ -81,8 +68,8 @@ class KafkaSettings(Section):
 
     name: TopicName = "rhowatch"
     """The service's consumer group, and the prefix of its internal topics and transactional ids."""
-    inputs: list[InputTopic] = Field([InputTopic(topic="flows")], min_length=1)
-    """Topic names, or tables with a topic and its own format."""
+    inputs: list[TopicName] = Field(["flows"], min_length=1)
+    """The topics that hold flows."""
     alerts_topic: TopicName = "alerts"
     incidents_topic: TopicName = "incidents"
     rejected_topic: TopicName = "flows.rejected"
@@ -113,8 +100,7 @@ class KafkaSettings(Section):
 
     @model_validator(mode="after")
     def _topics_differ(self) -> Self:
-        outputs = [self.alerts_topic, self.incidents_topic, self.rejected_topic]
-        names = [source.topic for source in self.inputs] + outputs
+        names = [*self.inputs, self.alerts_topic, self.incidents_topic, self.rejected_topic]
         if repeated := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"the topic {repeated[0]} is named twice")
         return self

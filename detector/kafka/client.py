@@ -97,3 +97,7 @@ def _secret(value: SecretStr | None, file: Path | None) -> str:
         return file.read_text(encoding="utf-8-sig").rstrip("\r\n")
     except (OSError, UnicodeError) as error:
         raise UserError(f"cannot read the secret in {file}: {type(error).__name__}") from None
+
+
+def describe(error: BaseException) -> str:
+    return " ".join([str(error) or type(error).__name__, *getattr(error, "__notes__", [])])

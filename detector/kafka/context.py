@@ -1,0 +1,50 @@
+"""What the roles of one worker share."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Executor
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from aiokafka import TopicPartition
+
+from detector.config import Settings
+from detector.kafka.reader import Reader
+from detector.kafka.topics import Topics
+from detector.metrics import Metrics
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Context:
+    settings: Settings
+    reader: Reader
+    metrics: Metrics
+    threads: Executor | None = None
+    snapshot_turn: asyncio.Lock = field(default_factory=asyncio.Lock)  # one snapshot in memory at a time
+
+    @property
+    def topics(self) -> Topics:
+        return Topics(self.settings.kafka)
+
+    def compute(self, work: Callable[..., T], *arguments: Any) -> Awaitable[T]:
+        """Runs `work` off the event loop, which must stay free for heartbeats."""
+        return asyncio.get_running_loop().run_in_executor(self.threads, work, *arguments)
+
+    def output(self, topic: str, shard: int = 0) -> TopicPartition:
+        """A shard keeps to one partition of an output, so each host's records stay in order."""
+        partitions = self.reader.partitions(topic)
+        return partitions[shard % len(partitions)]
+
+
+async def unless(event: asyncio.Event, work: Awaitable[T]) -> T | None:
+    """The result of `work`, which is cancelled for None if the event comes first."""
+    task, signal = asyncio.ensure_future(work), asyncio.ensure_future(event.wait())
+    try:
+        await asyncio.wait([task, signal], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        signal.cancel()
+        if task.cancel():
+            await asyncio.wait([task])
+    return None if task.cancelled() else task.result()

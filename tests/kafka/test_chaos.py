@@ -1,0 +1,178 @@
+"""Real workers and a real broker are killed, frozen, added and restarted while flows arrive."""
+
+import asyncio
+import os
+import random
+import signal
+import sys
+import threading
+import time
+from collections import defaultdict
+from pathlib import Path
+
+import pytest
+from aiokafka.errors import KafkaError
+
+from detector.kafka.replay import Sender
+from tests.support.broker import RHOWATCH, Service, new_broker, wait_until
+from tests.support.traffic import SCANNER, SWEEPER, assert_undisturbed, by_id, office_flows, records
+
+FAULTS = ("kill", "freeze", "scale", "restart_broker")
+SEED = int(os.environ.get("CHAOS_SEED", "1"))
+
+
+class Feeder(threading.Thread):
+    """Trickles the messages that have been released, through one producer that retries."""
+
+    def __init__(self, service, values, rounds):
+        super().__init__(daemon=True)
+        self._service, self._values = service, values
+        self._a_round = -(-len(values) // rounds)
+        self._released = 0
+        self.sent = 0
+
+    def release_round(self):
+        self._released += self._a_round
+
+    def run(self):
+        asyncio.run(self._feed())
+
+    async def _feed(self):
+        async with Sender.open(self._service.settings.kafka, self._service.topic("flows")) as sender:
+            while self.sent < len(self._values):
+                await sender.send(
+                    self._values[self.sent : min(self.sent + self._a_round // 40, self._released)]
+                )
+                self.sent = sender.sent
+                await asyncio.sleep(0.03)
+
+
+class Chaos:
+    def __init__(self, broker, service, seed, command=RHOWATCH):
+        self._broker, self._service, self._command = broker, service, command
+        self._random = random.Random(seed)
+        self._workers = []
+        service.configure(
+            detection={"shards": 3},
+            kafka={"session_timeout": 2, "snapshot_interval": 0.7, "commit_interval": 0.02},
+        )
+
+    def run(self, values, faults, workers=2):
+        feeder = Feeder(self._service, values, len(faults))
+        feeder.start()
+        for _ in range(workers):
+            self._add()
+        for fault in faults:
+            self._settle()
+            feeder.release_round()
+            time.sleep(self._random.uniform(0.3, 1))  # so that the fault lands among transactions
+            print(f"{fault} with {len(self._workers)} workers after {feeder.sent} flows")
+            getattr(self, fault)()
+        self._settle()
+        feeder.join(120)
+        assert feeder.sent == len(values)
+
+    def kill(self):
+        self._pick().kill()
+        self._add()
+
+    def freeze(self):
+        worker = self._pick()
+        worker.process.send_signal(signal.SIGSTOP)
+        self._settle()  # the group has evicted it, and the others have its roles
+        worker.process.send_signal(signal.SIGCONT)
+        self._workers.append(worker)
+
+    def scale(self):
+        wanted = self._random.choice([count for count in (1, 2, 3) if count != len(self._workers)])
+        while len(self._workers) < wanted:
+            self._add()
+        while len(self._workers) > wanted:
+            assert self._pick().stop() == 0
+
+    def restart_broker(self):
+        self._broker.stop(kill=self._random.random() < 0.5)
+        self._broker.start()
+
+    def _add(self):
+        self._workers.append(self._service.start_worker(wait=False, command=self._command))
+
+    def _pick(self):
+        return self._workers.pop(self._random.randrange(len(self._workers)))
+
+    def _settle(self):
+        def settled():
+            for worker in self._workers:
+                assert worker.process.poll() is None, f"a worker ended by itself:\n{worker.log()}"
+            return self._members() == len(self._workers) and all(w.get("/readyz") for w in self._workers)
+
+        wait_until(settled, "the group to settle")
+
+    def _members(self):
+        """None while the group is changing, or its coordinator is away."""
+        try:
+            (response,) = self._service.admin(
+                lambda client: client.describe_consumer_groups([self._service.name])
+            )
+        except KafkaError:
+            return None
+        code, _, state, _, _, members, *_ = response.groups[0]
+        return len(members) if not code and state in ("Stable", "Empty") else None
+
+
+@pytest.fixture
+def own(tmp_path):
+    with new_broker(tmp_path / "kafka") as broker, Service(broker.address, tmp_path) as service:
+        yield broker, service
+
+
+def assert_nothing_lost_or_repeated(service, count, partitions):
+    events = by_id(service.read_json("alerts", count))
+    topic = service.topic("flows")
+    assert len(events.keys() ^ {f"{topic}:{n % partitions}:{n // partitions}" for n in range(count)}) == 0
+    histories = defaultdict(list)
+    for incident in service.read_json("incidents"):
+        histories[incident["id"]].append(incident)
+    for history in histories.values():
+        assert [incident["revision"] for incident in history] == list(range(1, len(history) + 1))
+    ends = {history[0]["host"]: history[-1]["status"] for history in histories.values()}
+    assert (ends[SWEEPER], ends[SCANNER]) == ("closed", "open")
+
+
+def seeded_faults(rounds):
+    faults = [FAULTS[number % len(FAULTS)] for number in range(rounds)]
+    random.Random(SEED).shuffle(faults)
+    return faults
+
+
+def test_each_kind_of_fault_changes_nothing(own):
+    values = records(office_flows())
+    Chaos(*own, SEED).run(values, seeded_faults(4))
+    assert_undisturbed(own[1], values)
+
+
+def test_faults_lose_and_repeat_nothing_with_six_partitions(broker, service):
+    values = records(office_flows())
+    service.create("flows", 6)
+    Chaos(broker, service, SEED).run(values, ["freeze", "kill"])
+    assert_nothing_lost_or_repeated(service, len(values), 6)
+
+
+def test_the_check_fails_when_output_and_checkpoint_commit_apart(broker, service):
+    values = records(office_flows())
+    broken = (sys.executable, Path(__file__).with_name("sabotage.py"))
+    Chaos(broker, service, SEED, broken).run(values, ["kill", "kill"], workers=1)
+    with pytest.raises(AssertionError, match="events are repeated"):
+        assert_undisturbed(service, values)
+
+
+@pytest.mark.long
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize("partitions", [1, 6])
+def test_fifty_rounds(own, partitions):
+    values = records(office_flows(hours=8))
+    own[1].create("flows", partitions)
+    Chaos(*own, SEED).run(values, seeded_faults(50))
+    assert_nothing_lost_or_repeated(own[1], len(values), partitions)
+    if partitions == 1:
+        assert_undisturbed(own[1], values)
