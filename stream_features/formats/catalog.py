@@ -413,7 +413,7 @@ TABLE = Format(
         site="site",
         label="label",
     ),
-    marks=("src_ip", "source_ip", "src_addr", "source_address", "src", "client_ip"),
+    marks=("src_ip", "source_ip", "src_addr", "source_address", "client_ip"),
     spreadsheet_days=False,
 )
 
@@ -440,7 +440,7 @@ def _with_columns(format: Format, mapped: dict[str, str]) -> Format:
         field: [name for name in names if name.lower() not in taken] for field, names in format.names.items()
     }
     fields = {field: "|".join(names) for field, names in kept.items() if names}
-    return replace(format, fields=fields | mapped) if mapped else format
+    return replace(format, fields=fields | mapped, mapped=tuple(mapped)) if mapped else format
 
 
 def _check(options: ReadOptions) -> None:
@@ -449,7 +449,11 @@ def _check(options: ReadOptions) -> None:
     for field, column in options.columns.items():
         if field not in FIELDS:
             raise UserError(f"input.columns: {field!r} is no field; the fields are {', '.join(FIELDS)}")
-        if column == "" or (isinstance(column, int) and not 1 <= column <= 10_000):
+        if (
+            column == ""
+            or str(column).count(".") > 8
+            or (isinstance(column, int) and not 1 <= column <= 10_000)
+        ):
             raise UserError(f"input.columns: {field} needs a column's name, or its number counted from 1")
     if len(set(options.columns.values())) < len(options.columns):
         raise UserError("input.columns: two fields name the same column")

@@ -31,6 +31,8 @@ class Format:
     """A pattern for the lines of a summary."""
     rules: Callable[[Draft], None] | None = None
     """Skips what is no flow, and corrects what the fields alone get wrong."""
+    mapped: tuple[str, ...] = ()
+    """The fields whose columns the user has named."""
     one_way: bool = False
     duration_unit: str = "s"
     date_order: str | None = None

@@ -19,7 +19,7 @@ def as_text(frames: Iterable[pl.DataFrame], options: ReadOptions) -> Iterator[by
     for frame in frames:
         while structs := [name for name, dtype in frame.schema.items() if dtype == pl.Struct]:
             frame = frame.unnest(structs, separator=".")
-        if set(SCHEMA) <= set(frame.columns) and frame.schema["duration"] == SCHEMA["duration"]:
+        if "host_hi" in frame.columns and frame.schema.get("duration") == SCHEMA["duration"]:
             frame = frame.with_columns(pl.col("duration") / SECOND)  # a flow batch
         first = not columns
         columns = columns or _spelled(frame, options)

@@ -1,6 +1,5 @@
 """Which files to read, in which order, and what has to be known of each before its first flow."""
 
-import hashlib
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -12,8 +11,7 @@ import numpy as np
 
 from stream_features.errors import UserError
 from stream_features.formats import times
-from stream_features.formats.catalog import CICFLOWMETER, candidates
-from stream_features.formats.json_records import JsonReader
+from stream_features.formats.catalog import CICFLOWMETER, RHOWATCH, SURICATA, ZEEK, candidates
 from stream_features.formats.options import ReadOptions
 from stream_features.formats.streams import Stream, Unreadable
 from stream_features.formats.text import Batch, TextReader
@@ -31,13 +29,6 @@ class Input:
     @property
     def name(self) -> str:
         return "stdin" if str(self.path) == "-" else self.path.name
-
-    def fingerprint(self) -> str | None:
-        """A hash of the content, or None for a pipe."""
-        if self.size is None:
-            return None
-        with self.path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @dataclass
@@ -63,11 +54,16 @@ class Survey:
             survey.ambiguous += len(unsure)
             survey.example = survey.example or next(iter(unsure), "")
             reasons = {each.reason for each in tally.rejections} | tally.skipped.keys()
+            if tally.mappings.keys() <= {ZEEK.name, RHOWATCH.name}:
+                reasons -= {"missing_field"}  # Zeek's weird.log and stats.log have a key "peer" too
+            # Suricata logs flows among its other events.
             survey.foreign &= not tally.parts and reasons <= {"not_a_flow", "unknown_format"}
+            survey.foreign &= SURICATA.name not in survey.formats
             if tally.parts and survey.middle == np.inf:
                 survey.middle = float(np.median(tally.parts[0][1]["start"].to_numpy()))
             undecided = survey.clues & times.EITHER_ORDER and not (options.date_order or survey.date_order)
-            if survey.clues & times.NO_YEAR or not (undecided or survey.lacks_half_days):
+            untimed = not survey.flows and not survey.foreign and not tally.rejections
+            if survey.clues & times.NO_YEAR or not (undecided or untimed or survey.lacks_half_days):
                 break
         return survey
 
@@ -95,13 +91,12 @@ class Survey:
 def find_inputs(paths: Iterable[Path | str], options: ReadOptions) -> list[Input]:
     """The files that these paths name, with folders searched, in the order of their flows' times."""
     candidates(options)
-    readers: dict[str | None, JsonReader] = {}
     inputs, surveys = [], {}
     for path, named in _files(map(Path, paths)):
         found = Input(path, path.stat().st_size if str(path) != "-" and path.is_file() else None)
         inputs.append(found)
         if found.size is not None:
-            surveys[path] = _look_into(found, named, options, readers)
+            surveys[path] = _look_into(found, named, options)
 
     # The 13th of a month settles the order for the days before it.
     shown = {survey.date_order for survey in surveys.values()} - {None}
@@ -111,9 +106,7 @@ def find_inputs(paths: Iterable[Path | str], options: ReadOptions) -> list[Input
             continue
         found.date_order = survey.date_order or (min(map(str, shown)) if len(shown) == 1 else None)
         if found.date_order and not options.date_order:
-            survey = surveys[found.path] = _look_into(
-                found, True, settled(options, found.date_order), readers
-            )
+            survey = surveys[found.path] = _look_into(found, True, settled(options, found.date_order))
         survey.refuse_ambiguity(found.path)
     return sorted(inputs, key=lambda found: (surveys.get(found.path, Survey()).middle, str(found.path)))
 
@@ -122,23 +115,21 @@ def settled(options: ReadOptions, date_order: str | None) -> ReadOptions:
     return replace(options, date_order=options.date_order or date_order)  # type: ignore[arg-type]
 
 
-def _look_into(
-    found: Input, named: bool, options: ReadOptions, readers: dict[str | None, JsonReader]
-) -> Survey:
+def _look_into(found: Input, named: bool, options: ReadOptions) -> Survey:
     stream = Stream(found.path, options)
     try:
         with closing(stream.blocks()) as blocks:
             head = next(blocks, b"")
             if stream.fault and not head:
                 raise Unreadable(stream.fault)
-            reader = TextReader(head, options, readers)
+            reader = TextReader(head, options)
             survey = Survey.of(reader.batches(chain([head], blocks), lambda: False), options)
     except Unreadable as problem:
         found.problem = problem
         problem.foreign &= not named
         return Survey()
-    # Suricata logs flows among its other events, and a named file gets the benefit of the doubt.
-    if survey.foreign and reader.tag and not named and "suricata" not in survey.formats:
+    # A file that was named gets the benefit of the doubt.
+    if survey.foreign and reader.tag and not named:
         found.problem = Unreadable("holds other records than flows", foreign=True)
     return survey
 

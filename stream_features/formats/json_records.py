@@ -1,5 +1,7 @@
 """JSON records of any mixture of formats. Each is recognised by its own keys."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from stream_features.formats.catalog import candidates
@@ -14,7 +16,17 @@ from stream_features.formats.spans import Spans
 MAX_PARTS = 10_000  # records in one message or line
 
 
-class JsonReader:
+def read_json(segments: Spans, options: ReadOptions, tally: Tally) -> np.ndarray:
+    """Read messages or lines, which may hold several records. Returns each record's segment."""
+    return _reader(options.format, tuple(options.columns.items())).read(segments, options, tally)
+
+
+@lru_cache(maxsize=32)
+def _reader(format: str | None, columns: tuple[tuple[str, str | int], ...]) -> "_Reader":
+    return _Reader(ReadOptions(format, columns=dict(columns)))
+
+
+class _Reader:
     def __init__(self, options: ReadOptions) -> None:
         self._formats = [format for format in candidates(options) if format.marks]
         paths = (path for format in self._formats for paths in format.paths for path in paths)
@@ -24,13 +36,12 @@ class JsonReader:
         self._likely = 0  # only saves a second pass: no result depends on it
 
     def read(self, segments: Spans, options: ReadOptions, tally: Tally) -> np.ndarray:
-        """Read messages or lines, which may hold several records. Returns each record's segment."""
-        records, origins = segments, np.arange(segments.size)
-        spans, states, marks = self._scan(records, self._likely)
+        records, origins, likely = segments, np.arange(segments.size), self._likely
+        spans, states, marks = self._scan(records, likely)
         if states.max() == SEVERAL:
             small = segments.ends - segments.begins <= MAX_MESSAGE_BYTES
             records, origins = _split(segments, np.flatnonzero((states == SEVERAL) & small))
-            spans, states, marks = self._scan(records, self._likely)
+            spans, states, marks = self._scan(records, likely)
 
         oversize = records.ends - records.begins > MAX_RECORD_BYTES
         if states.any() or oversize.any():
@@ -50,7 +61,7 @@ class JsonReader:
                     rows, "unknown_format", lambda row: f"no known keys in {excerpt(records.raw(row))}"
                 )
                 continue
-            if mark != self._likely:
+            if mark != likely:
                 found = self._scan(records.take(rows), mark)[0]
             else:
                 found = spans if len(rows) == records.size else spans.take(rows, axis=2)

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from stream_features.formats.decoded import Decoded, Rejection, Tally, excerpt, join
-from stream_features.formats.json_records import MAX_PARTS, JsonReader
+from stream_features.formats.json_records import MAX_PARTS, read_json
 from stream_features.formats.limits import MAX_MESSAGE_BYTES
 from stream_features.formats.options import ReadOptions
 from stream_features.formats.spans import PADDING, Spans, split_lines
@@ -22,7 +22,6 @@ class MessageDecoder:
 
     def __init__(self, options: ReadOptions) -> None:
         self._options = options
-        self._json = JsonReader(options)
         self._layouts = [layout for layout in bare_layouts(options) if not layout.lacks()]
 
     def decode(self, values: Sequence[bytes | None], ids: pl.Series) -> Decoded:
@@ -49,7 +48,7 @@ class MessageDecoder:
         texts = self._sort_out(messages, segments, is_json) if not is_json.all() else []
         origins = np.flatnonzero(is_json)
         if len(origins):
-            origins = origins[self._json.read(segments.take(origins), self._options, tally)]
+            origins = origins[read_json(segments.take(origins), self._options, tally)]
         if texts:
             origins = np.concatenate([origins, self._read_text(messages, texts, len(origins), tally)])
         earliest = {origins[each.record]: each for each in sorted(tally.rejections, reverse=True)}

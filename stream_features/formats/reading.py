@@ -12,7 +12,6 @@ from stream_features.errors import UserError
 from stream_features.formats.decoded import Decoded, Tally, explain, join
 from stream_features.formats.frames import as_text
 from stream_features.formats.inputs import Input, Survey, settled
-from stream_features.formats.json_records import JsonReader
 from stream_features.formats.options import ReadOptions
 from stream_features.formats.streams import HEAD_BYTES, Stream, Unreadable
 from stream_features.formats.text import TextReader
@@ -39,6 +38,10 @@ def read_flows(inputs: Iterable[Input], options: ReadOptions) -> Iterator[Decode
             yield run.account(decoded, source)
     if not run.flows:
         raise NoFlows(f"no flows could be read: {run.cause(inputs)}")
+    if unseen := [repr(column) for field, column in options.columns.items() if field not in run.fields]:
+        yield Decoded(
+            notes=[f"input.columns names {', '.join(unseen)}, which no record has"], source=inputs[-1]
+        )
 
 
 def read_frame(frame: Any, options: ReadOptions, first_row: int = 0) -> Decoded:
@@ -51,7 +54,7 @@ def read_frame(frame: Any, options: ReadOptions, first_row: int = 0) -> Decoded:
     head = blocks[0][:HEAD_BYTES]
     try:
         options = _settle(head, blocks, options, "the frame")
-        batches = TextReader(head, options, {}).batches(blocks, lambda: False)
+        batches = TextReader(head, options).batches(blocks, lambda: False)
         return join([_decoded(tally, lines - 1, "", first_row) for tally, lines in batches])
     except Unreadable as problem:
         raise UserError(f"the frame {problem}") from None
@@ -60,11 +63,16 @@ def read_frame(frame: Any, options: ReadOptions, first_row: int = 0) -> Decoded:
 def _settle(head: bytes, blocks: list[bytes], options: ReadOptions, name: str) -> ReadOptions:
     """The options with the order of dates that these blocks show. Fails if their times are ambiguous."""
     start = [head, blocks[0][len(head) :], *blocks[1:]]
-    survey = Survey.of(TextReader(head, options, {}).batches(start, lambda: True), options)
+    survey = Survey.of(TextReader(head, options).batches(start, lambda: True), options)
     if survey.date_order and not options.date_order:
         return _settle(head, blocks, settled(options, survey.date_order), name)
     survey.refuse_ambiguity(name)
     return options
+
+
+def _shows_a_record(head: bytes) -> bool:
+    lines = [line for line in head.split(b"\n")[:-1] if line.strip() and not line.startswith(b"#")]
+    return len(head) >= HEAD_BYTES or len(lines) >= (1 if head.startswith((b'{"', b"#")) else 2)
 
 
 def _from_pandas(frame: Any) -> pl.DataFrame:
@@ -82,7 +90,7 @@ class _Run:
     def __init__(self, options: ReadOptions) -> None:
         self.options = options
         self.flows = 0
-        self._readers: dict[str | None, JsonReader] = {}
+        self.fields: set[str] = set()
         self._prefixes: Counter[str] = Counter()
         self._notes: set[str] = set()
         self._reasons: Counter[str] = Counter()
@@ -109,16 +117,10 @@ class _Run:
         head = next(blocks, b"")
         if source.size is None:
             # A pipe cannot be read twice, so its first lines have to settle everything.
-            while head.count(b"\n") < 2 or head.rstrip().rpartition(b"\n")[2].startswith(b"#"):
-                if (
-                    len(head) >= HEAD_BYTES
-                    or (head.startswith(b"{") and b"\n" in head)
-                    or not (block := next(blocks, b""))
-                ):
-                    break
+            while not _shows_a_record(head) and (block := next(blocks, b"")):
                 head += block
             options = _settle(head, [head], options, source.name)
-        reader, prefix = TextReader(head, options, self._readers), ""
+        reader, prefix = TextReader(head, options), ""
         for tally, lines in reader.batches(chain([head], blocks), lambda: stream.fault is not None):
             prefix = prefix or self._prefix(f"{source.name}@{reader.tag}")
             yield _decoded(tally, lines + stream.first_line, prefix)
@@ -134,6 +136,7 @@ class _Run:
         decoded.source = source
         decoded.notes = [note for note in decoded.notes if note not in self._notes]
         self._notes.update(decoded.notes)
+        self.fields.update(*decoded.mappings.values())
         self.flows += decoded.flows.height
         if not self.flows:
             self._reasons.update(decoded.skipped)
@@ -143,7 +146,7 @@ class _Run:
         return decoded
 
     def cause(self, inputs: list[Input]) -> str:
-        troubled = sorted((each for each in inputs if each.problem), key=lambda each: each.problem.foreign)  # type: ignore[union-attr]
+        problems = [(each.problem.foreign, f"{each.path} {each.problem}") for each in inputs if each.problem]
         causes = [
             f"{count:,} {'rejected' if reason in self._examples else 'skipped'} as {explain(reason)}"
             + self._examples.get(reason, "")
@@ -153,5 +156,5 @@ class _Run:
             causes.append(
                 "the clients' records are missing (input.one_way = false takes every sender as a host)"
             )
-        causes += [f"{each.path} {each.problem}" for each in troubled[:1]]
+        causes += [problem for _, problem in sorted(problems)[:1]]
         return "; ".join(causes) or ("the input has no records" if inputs else "there are no files")

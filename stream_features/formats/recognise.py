@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from stream_features.addresses import parse_addresses
-from stream_features.formats.catalog import ZEEK, candidates
+from stream_features.formats.catalog import candidates
 from stream_features.formats.decoded import excerpt
 from stream_features.formats.options import ReadOptions
 from stream_features.formats.spans import PADDING, Spans, split_lines
 from stream_features.formats.streams import Unreadable
-from stream_features.formats.tables import Layout, bare_layouts, match_header, split_header
+from stream_features.formats.tables import Layout, bare_layouts, best_layout
 
 _TITLE_LINES = 40
 _SAMPLE_LINES = 300
@@ -45,25 +45,31 @@ def recognise(head: bytes, options: ReadOptions) -> Shape:
         spread = found[1] != b'"' or first_line.rstrip().endswith((b",", b"{"))
         return Shape(newline, is_document=spread)
 
-    formats, nearest = candidates(options), None
+    formats = candidates(options)
+    nearest, unproven = None, None
     for row in np.flatnonzero(lines.ends - lines.begins > 1)[:_TITLE_LINES].tolist():
-        line = lines.raw(row).decode(errors="replace")
-        if "\0" in line:
-            break
-        layouts = [match_header(names, separator, formats) for names, separator in split_header(line)]
-        best = max(layouts, key=Layout.merit, default=None)
-        if best and not best.lacks() and not _holds_addresses(best, lines.take(slice(row, row + 1))):
-            below = lines.take(slice(row + 1, None))
-            return Shape(newline, _with_marks(best, below), is_table=True, first_row=row + 1)
-        if line.startswith("#fields") and best and (best.format.name == ZEEK.name or len(best.lacks()) > 1):
+        line, below = lines.raw(row).decode(errors="replace"), lines.take(slice(row + 1, None))
+        layout = best_layout(line, formats)
+        if layout is None:
+            continue
+        if not layout.lacks():
+            if _holds_addresses(layout, lines.take(slice(row, row + 1))):
+                break  # columns mapped by number fit any line, and this one is a row
+            shape = Shape(newline, _with_marks(layout, below), is_table=True, first_row=row + 1)
+            if _holds_addresses(layout, below):
+                return shape
+            unproven = unproven or shape
+        elif line.startswith("#fields") and "host" not in layout.columns:
             return Shape(newline, is_table=True, first_row=row + 1)
-        if best and (nearest is None or len(best.columns) > len(nearest.columns)):
-            nearest = best
+        elif nearest is None or len(layout.columns) > len(nearest.columns):
+            nearest = layout
 
     bare = [layout for layout in bare_layouts(options) if not layout.lacks()]
     scores = [_holds_addresses(layout, lines) for layout in bare]
     if any(scores):
         return Shape(newline, _with_marks(bare[int(np.argmax(scores))], lines), is_table=True)
+    if unproven:
+        return unproven
     raise _refusal(head, nearest, options)
 
 
@@ -111,5 +117,5 @@ def _refusal(head: bytes, nearest: Layout | None, options: ReadOptions) -> Unrea
     columns = excerpt(", ".join(nearest.header), 150)
     return Unreadable(
         f"has no column known to be the {' or the '.join(nearest.lacks())} among {columns}: {advice}",
-        foreign=not nearest.columns,
+        foreign=not {"host", "peer"} <= nearest.columns.keys(),
     )

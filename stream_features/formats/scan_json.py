@@ -252,7 +252,7 @@ def _split(text: np.ndarray, at: int, end: int, begins: np.ndarray, ends: np.nda
             indent += line_start
             continue
         # An object that opens at the margin of an unfinished one is the next record.
-        if depth and letter == _OBJECT and line_start and indent <= margin and previous != _COLON:
+        if depth and letter == _OBJECT and line_start and indent <= margin:
             count += 1
             depth = 0
         if not depth and not stray:

@@ -7,6 +7,7 @@ import io
 import lzma
 import select
 import sys
+import time
 import zlib
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
@@ -24,7 +25,7 @@ from stream_features.formats.options import ReadOptions
 HEAD_BYTES = 128 << 10
 BLOCK_BYTES = 8 << 20
 _PIECE_BYTES = 256 << 10
-_PAUSE_SECONDS = 0.25
+_HOLD_SECONDS = 0.5  # the longest that a pipe's text waits for more
 
 _UNPACKERS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -49,6 +50,11 @@ class Unreadable(UserError):
         self.foreign = foreign  # it is not meant to hold flows, as dns.log is not
 
 
+def _sends_more(pipe: Any, due: float) -> bool:
+    wait = due - time.monotonic()
+    return wait > 0 and bool(select.select([pipe], [], [], wait)[0])
+
+
 class Stream:
     def __init__(self, path: Path, options: ReadOptions) -> None:
         self.path, self._options = path, options
@@ -57,7 +63,7 @@ class Stream:
         self.first_line = 1
 
     def blocks(self) -> Generator[bytes, None, None]:
-        """A short first block and then full ones, or what a pipe has sent when it pauses."""
+        """A short first block and then full ones, or what a slow pipe has sent so far."""
         with ExitStack() as stack:
             try:
                 file: Any = (
@@ -83,15 +89,17 @@ class Stream:
             yield from blocks
 
     def _blocks(self, file: Any, content: Any) -> Iterator[bytes]:
-        wanted, pieces, size, live = HEAD_BYTES, [], 0, not file.seekable()
+        wanted, size, live, due = HEAD_BYTES, 0, not file.seekable(), 0.0
+        pieces: list[bytes] = []
         try:
             while piece := content.read1(
                 min(wanted if content is file and not live else _PIECE_BYTES, wanted - size)
             ):
+                due = due if pieces else time.monotonic() + _HOLD_SECONDS
                 pieces.append(piece)
                 size += len(piece)
                 self.position = self.position + len(piece) if live else file.tell()
-                if size >= wanted or (live and not select.select([file], [], [], _PAUSE_SECONDS)[0]):
+                if size >= wanted or (live and not _sends_more(file, due)):
                     yield b"".join(pieces)
                     wanted, pieces, size = BLOCK_BYTES, [], 0
         except EOFError:

@@ -4,11 +4,11 @@ import csv
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
-from stream_features.formats.catalog import TABLE, candidates
+from stream_features.formats.catalog import TABLE, ZEEK, candidates
 from stream_features.formats.cells import Cells
 from stream_features.formats.declaration import Format
 from stream_features.formats.decoded import Tally, excerpt
@@ -53,6 +53,10 @@ class Layout:
         has = self.columns.keys()
         timed = "start" in has or "logged" in has or {"end", "duration"} <= has
         needs = {"start time": timed, "source address": "host" in has, "destination address": "peer" in has}
+        needs |= {
+            f"{field} (input.columns names {self.format.fields[field]!r})": field in has
+            for field in self.format.mapped
+        }
         return [need for need, met in needs.items() if not met]
 
     def merit(self) -> tuple[int, int]:
@@ -119,7 +123,7 @@ class Layout:
         return re.compile(rf"\W{{0,8}}(?:{'|'.join(filter(None, patterns))})".encode(), re.IGNORECASE)
 
 
-def split_header(line: str) -> Iterator[tuple[list[str], str]]:
+def _split_header(line: str) -> Iterator[tuple[list[str], str]]:
     """The names that a line would hold, for each separator that it has."""
     for separator in SEPARATORS:
         if separator in line:
@@ -130,6 +134,15 @@ def split_header(line: str) -> Iterator[tuple[list[str], str]]:
                 continue
             names = [name.strip() for name in names]
             yield names[names[:1] == ["#fields"] :], separator
+
+
+def best_layout(line: str, formats: Sequence[Format]) -> Layout | None:
+    """How a line is best understood as a header."""
+    if line.startswith("#fields") and len(formats) > 1:
+        # Some of Zeek's other logs have columns that would pass for a plain table's.
+        formats = [format for format in formats if format.name == ZEEK.name] or formats
+    layouts = (match_header(names, separator, formats) for names, separator in _split_header(line))
+    return max(layouts, key=Layout.merit, default=None)
 
 
 def match_header(header: Sequence[str], separator: str, formats: Sequence[Format]) -> Layout:
@@ -170,9 +183,10 @@ def bare_layouts(options: ReadOptions) -> list[Layout]:
             Layout(formats[0], matched.header, each, matched.columns, any_width=True) for each in SEPARATORS
         ]
     return [
-        match_header(*next(split_header(line)), [format]) for format in formats for line in format.bare_rows
+        match_header(*next(_split_header(line)), [format]) for format in formats for line in format.bare_rows
     ]
 
 
+@lru_cache(maxsize=4096)
 def _plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())

@@ -11,16 +11,17 @@ import numpy as np
 
 from stream_features.formats.catalog import SURICATA_NETFLOW, candidates
 from stream_features.formats.decoded import Tally, excerpt
-from stream_features.formats.json_records import JsonReader
+from stream_features.formats.json_records import read_json
 from stream_features.formats.limits import MAX_MESSAGE_BYTES, MAX_RECORD_BYTES
 from stream_features.formats.options import ReadOptions
 from stream_features.formats.recognise import recognise
 from stream_features.formats.scan_json import split_objects
 from stream_features.formats.spans import PADDING, Spans, split_lines
-from stream_features.formats.tables import COMMENT, match_header, split_header
+from stream_features.formats.tables import COMMENT, best_layout
 
 _BATCH_RECORDS = 1 << 16
 _EVE_KINDS = re.compile(rb'"event_type":\s*"(flow|netflow)"')
+_LONG_CONNECTIONS = re.compile(rb"#path\Wconn_long\b")
 _SPACED_LABELS = re.compile(rb"#fields\t.*\S   label   ")
 
 
@@ -30,15 +31,16 @@ class Batch(NamedTuple):
 
 
 class TextReader:
-    def __init__(self, head: bytes, options: ReadOptions, json_readers: dict[str | None, JsonReader]) -> None:
-        """`json_readers` is a cache, by format, that inputs read under the same options can share."""
+    def __init__(self, head: bytes, options: ReadOptions) -> None:
         # IoT-23 joins its label columns on with spaces.
         self._spaced_labels = bool(_SPACED_LABELS.search(head[:4096]))
         self._shape = recognise(self._tidy(head), options)
         self._layout, self._skipped_as = self._shape.layout, "not_a_flow"
+        if _LONG_CONNECTIONS.search(head[:1024]):
+            self._layout, self._skipped_as = None, "interim_report"
         if options.format is None and set(_EVE_KINDS.findall(head)) == {b"netflow"}:
             options = replace(options, format=SURICATA_NETFLOW.name)
-        self._options, self._json_readers = options, json_readers
+        self._options = options
         self._next_line = 0
         self.is_table = self._shape.is_table
         self.ends_early = False
@@ -51,32 +53,23 @@ class TextReader:
             records, rest = self._cut(b"".join([rest, block, PADDING]))
             yield from self._read(records)
         if rest.strip():
-            last = Spans(
-                self._tidy(rest) + b"\n" + PADDING, *np.array([[0], [len(self._tidy(rest))]], np.int32)
-            )
-            if (
-                self._layout
-                and (is_cut() or self._is_short(last))
-                and self._next_line >= self._shape.first_row
-            ):
-                batch = Batch(Tally(), np.array([self._next_line]))
-                batch.tally.reject(np.array([0]), "malformed", lambda _: f"cut short: {excerpt(rest)}")
-                batches = [batch]
-            else:
-                batches = list(self._read(last))
-            self.ends_early = any(
-                each.reason == "malformed" for tally, _ in batches for each in tally.rejections
-            )
-            yield from batches
+            for batch in self._read_unfinished(self._tidy(rest), is_cut()):
+                self.ends_early = any(each.reason == "malformed" for each in batch.tally.rejections)
+                yield batch
 
     def _tidy(self, data: bytes) -> bytes:
         return data.replace(b"   ", b"\t") if self._spaced_labels else data
 
-    def _is_short(self, row: Spans) -> bool:
-        assert self._layout
-        _, widths, filled = self._layout.scan(row)
-        is_row = filled[0] > 0 and not COMMENT.match(row.data) and not self._layout.is_decoration(row.raw(0))
-        return bool(is_row and widths[0] < len(self._layout.header))
+    def _read_unfinished(self, line: bytes, is_cut: bool) -> Iterator[Batch]:
+        """Half a JSON record shows itself, but half a row may look whole."""
+        row, layout = Spans(line + b"\n" + PADDING, *np.array([[0], [len(line)]], np.int32)), self._layout
+        if layout and not COMMENT.match(line) and not layout.is_decoration(line):
+            _, widths, filled = layout.scan(row)
+            if filled[0] and (is_cut or widths[0] < len(layout.header)):
+                tally = Tally()
+                tally.reject(np.array([0]), "malformed", lambda _: f"cut short: {excerpt(line)}")
+                return iter([Batch(tally, np.array([self._next_line]))])
+        return self._read(row)
 
     def _cut(self, data: bytes) -> tuple[Spans, bytes]:
         """The finished records, and what is left for the next block."""
@@ -116,11 +109,10 @@ class TextReader:
     def _enter(self, line: str) -> None:
         """Zeek logs that were joined end to end each bring their own header."""
         if line.startswith("#path"):
-            self._skipped_as = "interim_report" if line.rstrip().endswith("conn_long") else "not_a_flow"
+            self._skipped_as = "interim_report" if _LONG_CONNECTIONS.match(line.encode()) else "not_a_flow"
             return
-        layouts = (match_header(*header, candidates(self._options)) for header in split_header(line))
-        usable = (layout for layout in layouts if not layout.lacks() and self._skipped_as == "not_a_flow")
-        self._layout = next(usable, None)
+        layout = best_layout(line, candidates(self._options))
+        self._layout = layout if layout and not layout.lacks() and self._skipped_as == "not_a_flow" else None
 
     def _batch(self, records: Spans, lines: np.ndarray) -> Batch:
         self.tag = self.tag or hashlib.blake2b(records.raw(0).strip()[:4096], digest_size=4).hexdigest()
@@ -130,7 +122,5 @@ class TextReader:
         elif self.is_table:
             tally.skip(records.size, self._skipped_as)
         else:
-            if self._options.format not in self._json_readers:
-                self._json_readers[self._options.format] = JsonReader(self._options)
-            lines = lines[self._json_readers[self._options.format].read(records, self._options, tally)]
+            lines = lines[read_json(records, self._options, tally)]
         return Batch(tally, lines)

@@ -20,12 +20,10 @@ def main():
     import atheris
 
     # Numba cannot compile instrumented functions, so modules with kernels are left as they are.
-    source = Path(__file__).parents[3] / "stream_features"
-    modules = {
-        f"stream_features.formats.{path.stem}": path.read_text() for path in source.glob("formats/*.py")
-    }
-    with_kernels = [name for name, text in modules.items() if "@njit" in text]
-    with atheris.instrument_imports(include=["stream_features.formats"], exclude=with_kernels):
+    root = Path(__file__).parents[3]
+    kernels = [path for path in root.glob("stream_features/**/*.py") if "@njit" in path.read_text()]
+    left = [".".join(path.relative_to(root).with_suffix("").parts) for path in kernels]
+    with atheris.instrument_imports(include=["stream_features"], exclude=left):
         from tests.stream_features.formats.invariants import OPTIONS, check_file, check_messages, seeds
 
     def check(data):
