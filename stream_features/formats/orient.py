@@ -32,7 +32,9 @@ _RANKS[0] = _RANKS[-1]
 
 _ICMP_REPLIES = np.isin(np.arange(257), [0, 3, 4, 5, 11, 12, 14, 16, 18])
 _ICMPV6_REPLIES = np.isin(np.arange(257), [1, 2, 3, 4, 129, 136, 137])
-_SAME_PORT_SERVICES = (53, 123)
+_NTP = 123
+_GROUPS = ("224.0.0.0/3", "ff00::/8")  # multicast and broadcast, to which nothing replies
+_NETWORKS = {text: np.array(network_bits(text), np.uint64) for text in (*PRIVATE, *_GROUPS)}
 
 
 def orient(draft: Draft) -> None:
@@ -53,8 +55,8 @@ def orient(draft: Draft) -> None:
 def _is_reply(draft: Draft, source: np.ndarray, destination: np.ndarray) -> np.ndarray:
     reply = (source < destination) & (draft.port > 0)
 
-    # DNS and NTP may use one port at both ends. Servers tend to have public or low addresses.
-    same = np.flatnonzero((draft.port == draft.src_port) & np.isin(draft.port, _SAME_PORT_SERVICES))
+    # NTP may use one port at both ends. Its servers tend to have public or low addresses.
+    same = np.flatnonzero((draft.port == _NTP) & (draft.src_port == _NTP))
     if len(same):
         host, peer = draft.host[same], draft.peer[same]
         lower = np.where(host[:, 0] == peer[:, 0], host[:, 1] < peer[:, 1], host[:, 0] < peer[:, 0])
@@ -69,10 +71,7 @@ def _is_reply(draft: Draft, source: np.ndarray, destination: np.ndarray) -> np.n
 
     reply |= (draft.proto == ICMP) & _ICMP_REPLIES[draft.icmp_type]
     reply |= (draft.proto == ICMPV6) & _ICMPV6_REPLIES[draft.icmp_type]
-    return reply & ~_within(draft.peer, ("224.0.0.0/3", "ff00::/8"))
-
-
-_NETWORKS = {text: np.array(network_bits(text), np.uint64) for text in (*PRIVATE, "224.0.0.0/3", "ff00::/8")}
+    return reply & ~_within(draft.peer, _GROUPS)
 
 
 def _within(addresses: np.ndarray, networks: tuple[str, ...]) -> np.ndarray:

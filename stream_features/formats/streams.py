@@ -24,6 +24,7 @@ from stream_features.formats.options import ReadOptions
 
 HEAD_BYTES = 128 << 10
 BLOCK_BYTES = 8 << 20
+_HEAD_ROWS = 512
 _PIECE_BYTES = 256 << 10
 _HOLD_SECONDS = 0.5  # the longest that a pipe's text waits for more
 
@@ -118,6 +119,7 @@ class Stream:
             for batch in table.iter_batches(32_768, use_threads=False):
                 rows += batch.num_rows
                 self.position = size * rows // table.metadata.num_rows
-                yield pl.DataFrame(batch)
+                frame = pl.DataFrame(batch)
+                yield from (frame[:_HEAD_ROWS], frame[_HEAD_ROWS:]) if rows == batch.num_rows else [frame]
         except (OSError, ValueError, pa.ArrowException, pl.exceptions.PolarsError) as error:
             self.fault = f"is a damaged or incomplete Parquet file ({str(error).splitlines()[0]})"

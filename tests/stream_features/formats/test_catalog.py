@@ -141,6 +141,13 @@ def test_nfdumps_type_and_code_are_no_port():
     assert (decoded.flows["id", "port"].rows(), decoded.skipped) == ([("m0", None)], {"reply": 2})
 
 
+def test_nfdumps_fast_csv_counts_milliseconds(tmp_path):
+    header = "cnt,af,firstSeen,lastSeen,proto,srcAddr,srcPort,dstAddr,dstPort,flags,packets,bytes\n"
+    row = "1,2,1700000000250,1700000001000,6,10.0.0.1,80,10.0.0.2,50000,......S.,1,44\n"
+    flows = read_text(tmp_path, header + row).flows
+    assert flows["start", "duration", "port"].rows() == [(1_700_000_000_250_000, 750_000, 50000)]
+
+
 def test_awss_flags_tell_the_client_whatever_the_ports():
     record = VPC | {"start": 1700000000, "protocol": 6}
     decoded = decode(

@@ -213,6 +213,19 @@ def test_pmacct_collector_output_is_not_misread(capture, tmp_path, version):
     assert found == flows
 
 
+def test_argus_output_is_not_misread(capture, tmp_path):
+    pcap, flows = capture
+    subprocess.run(
+        [program("argus"), "-X", "-r", pcap, "-w", "argus.out"], cwd=tmp_path, check=True, timeout=60
+    )
+    (tmp_path / "printed").write_bytes(subprocess.check_output(recipe("ra"), cwd=tmp_path))
+    sent_packets = [sum(not answer for answer, *_ in each[5]) for each in CONVERSATIONS]
+    with_ethernet = [
+        (*flow[:6], flow[6] + 14 * count) for flow, count in zip(flows, sent_packets, strict=True)
+    ]
+    assert understood(tmp_path / "printed") == with_ethernet
+
+
 def test_sflow_samples_are_credited_to_the_client(capture, tmp_path):
     pcap, flows = capture
     port, output = free_port(), tmp_path / "flows.json"
