@@ -320,7 +320,7 @@ ECS = Format(
         final="flow.final",
         netflow="netflow.type|netflow.exporter.version",
     ),
-    marks=("source.ip", "network.transport", "ecs.version", "_source.source.ip"),
+    marks=("source.ip", "destination.ip", "network.transport", "_source.source.ip"),
     wrappers=("_source",),
     signs=("event.start", "event.dataset", "event.duration", "network.transport", "source.bytes"),
     rules=_ecs,
@@ -419,8 +419,8 @@ TABLE = Format(
 
 # A JSON record that has the marks of several formats is of the first.
 FORMATS = (
-    ECS, ZEEK, GOFLOW2, PMACCT, NFDUMP_JSON, NFDUMP_CSV, AWS_VPC, SURICATA_NETFLOW, SURICATA, ARGUS,
-    CICFLOWMETER, RHOWATCH, TABLE,
+    ECS, ZEEK, RHOWATCH, GOFLOW2, PMACCT, NFDUMP_JSON, NFDUMP_CSV, AWS_VPC, SURICATA_NETFLOW, SURICATA, ARGUS,
+    CICFLOWMETER, TABLE,
 )  # fmt: skip
 NAMES = tuple(sorted({format.name for format in FORMATS}))
 

@@ -8,12 +8,10 @@ from stream_features.formats.catalog import candidates
 from stream_features.formats.cells import Cells
 from stream_features.formats.decoded import Tally, excerpt
 from stream_features.formats.interpret import interpret
-from stream_features.formats.limits import MAX_MESSAGE_BYTES, MAX_RECORD_BYTES
+from stream_features.formats.limits import MAX_MESSAGE_BYTES, MAX_RECORD_BYTES, most_records
 from stream_features.formats.options import ReadOptions
 from stream_features.formats.scan_json import MALFORMED, SEVERAL, TOO_DEEP, WHOLE, Trie, split_objects
 from stream_features.formats.spans import Spans
-
-MAX_PARTS = 10_000  # records in one message or line
 
 
 def read_json(segments: Spans, options: ReadOptions, tally: Tally) -> np.ndarray:
@@ -46,7 +44,7 @@ class _Reader:
         oversize = records.ends - records.begins > MAX_RECORD_BYTES
         if states.any() or oversize.any():
             marks[(states != WHOLE) | oversize] = -1
-            limit = f"a record may have {MAX_RECORD_BYTES:,} bytes, and a message {MAX_PARTS:,} records"
+            limit = f"a record may have {MAX_RECORD_BYTES:,} bytes"
             deep = states == TOO_DEEP
             tally.reject(np.flatnonzero(oversize & ~deep), "too_large", lambda _: limit)
             tally.reject(np.flatnonzero(deep), "too_deep", lambda row: excerpt(records.raw(row)))
@@ -83,7 +81,7 @@ def _split(segments: Spans, several: np.ndarray) -> tuple[Spans, np.ndarray]:
     split = {}
     for row in several.tolist():
         parts, _ = split_objects(segments.data, int(segments.begins[row]), int(segments.ends[row]))
-        if 0 < parts.size <= MAX_PARTS:
+        if 0 < parts.size <= most_records(segments.ends[row] - segments.begins[row]):
             split[row] = parts
     counts = np.ones(segments.size, np.int64)
     counts[list(split)] = [parts.size for parts in split.values()]

@@ -13,3 +13,8 @@ FIRST_YEAR, LAST_YEAR = 1980, 2080
 
 EARLIEST = int(datetime(FIRST_YEAR, 1, 1, tzinfo=UTC).timestamp()) * SECOND
 LATEST = int(datetime(LAST_YEAR + 1, 1, 1, tzinfo=UTC).timestamp()) * SECOND - 1
+
+
+def most_records(size: int) -> int:
+    """How many records a message or line of this size may hold. Thousands of scraps are one fault."""
+    return 8 + size // 32

@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from stream_features.formats.decoded import Decoded, Rejection, Tally, excerpt, join
-from stream_features.formats.json_records import MAX_PARTS, read_json
-from stream_features.formats.limits import MAX_MESSAGE_BYTES
+from stream_features.formats.json_records import read_json
+from stream_features.formats.limits import MAX_MESSAGE_BYTES, most_records
 from stream_features.formats.options import ReadOptions
 from stream_features.formats.spans import PADDING, Spans, split_lines
 from stream_features.formats.tables import COMMENT, bare_layouts
@@ -77,11 +77,12 @@ class MessageDecoder:
         texts, refusals = [], {}
         for number in numbers:
             message = messages[number]
-            if len(message) > MAX_MESSAGE_BYTES or message.count(b"\n") > MAX_PARTS:
-                limit = f"a message may have {MAX_MESSAGE_BYTES:,} bytes and {MAX_PARTS:,} records"
-                refusals[number] = "too_large", f"{len(message):,} bytes; {limit}"
+            if len(message) > MAX_MESSAGE_BYTES:
+                refusals[number] = "too_large", f"{len(message):,} bytes; the limit is {MAX_MESSAGE_BYTES:,}"
             elif not message.strip():
                 refusals[number] = "empty", "the message has no content"
+            elif message.count(b"\n") > most_records(len(message)):
+                refusals[number] = "malformed", f"lines too short to be flows: {excerpt(message)}"
             texts.append(b"" if number in refusals else message.removeprefix(_BOM).strip(b"\r\n"))
         origins = np.repeat(numbers, [text.count(b"\n") + 1 for text in texts])
         rows = split_lines(b"\n".join([*texts, PADDING]))

@@ -29,6 +29,7 @@ BAD = [
     (GOOD | {"pad": "x" * MAX_RECORD_BYTES}, "too_large"),
     (b"x" * (MAX_MESSAGE_BYTES + 1), "too_large"),
     ("{}" * 20_000, "malformed"),
+    ("a\n" * 20_000, "malformed"),
     (GOOD | {"uid": "x" * 300}, "too_large"),
     ({"hello": "world"}, "unknown_format"),
     (GOOD | {"host": None}, "missing_field"),
