@@ -1,0 +1,75 @@
+"""The stream's clock, which no single timestamp can move.
+
+`now` is the running maximum of the median of the last few start times. `clock` counts traffic: it starts
+at 0 and follows `now`, but never goes back and counts a gap as an hour at most. So an outage or a sensor
+with a wrong date cannot age the state away.
+"""
+
+import numpy as np
+
+from stream_features.flows import SECOND
+from stream_features.kernels import inline, kernel, record
+
+TOLERANCE = 300 * SECOND  # a flow further ahead of `now` is a stray
+FAR = 365 * 86400 * SECOND  # a flow further from `now` is rejected...
+FAR_RUN = 200  # ...until this many in a row show that the stream itself has moved
+REJECTED = -1
+
+_RECENT = 9
+_LONGEST_GAP = 3600 * SECOND
+_BEHIND_RUN = 500
+
+CLOCK = record(
+    seen="i8",
+    now="i8",
+    clock="i8",
+    far_run="i8",
+    behind_run="i8",
+    behind_since="i8",
+    recent=("i8", _RECENT),
+)
+
+
+@kernel
+def stamp(states: np.ndarray, starts: np.ndarray, clocks: np.ndarray, nows: np.ndarray) -> None:
+    """Fills clocks[n] and nows[n] for starts[n]. A rejected flow's clock is REJECTED."""
+    state = states[0]
+    for flow in range(len(starts)):
+        start = starts[flow]
+        if state.seen >= _RECENT and abs(start - state.now) > FAR:
+            state.far_run += 1
+            if state.far_run < FAR_RUN:
+                clocks[flow], nows[flow] = REJECTED, state.now
+                continue
+            state.recent[:] = start
+            state.now = start
+            state.clock += _LONGEST_GAP
+        state.far_run = 0
+        state.recent[state.seen % _RECENT] = start
+        state.seen += 1
+        median = _median(state.recent, min(state.seen, _RECENT))
+        if state.seen <= _RECENT:
+            state.now = median
+        elif median >= state.now - TOLERANCE:
+            state.clock += min(max(median - state.now, 0), _LONGEST_GAP)
+            state.now = max(state.now, median)
+            state.behind_run = 0
+        else:
+            # A stream that goes on steadily behind `now` was right, and what moved `now` was wrong.
+            state.behind_since = min(state.behind_since, median) if state.behind_run else median
+            state.behind_run += 1
+            if state.behind_run >= _BEHIND_RUN and median - state.behind_since >= TOLERANCE:
+                state.now, state.behind_run = median, 0
+        clocks[flow], nows[flow] = state.clock, state.now
+
+
+@inline
+def _median(values: np.ndarray, count: int) -> int:
+    """The lower median of values[:count]: the greatest value with fewer than half below it."""
+    median = np.iinfo(np.int64).min
+    for candidate in range(_RECENT):
+        below = 0
+        for other in range(_RECENT):
+            below += (other < count) & (values[other] < values[candidate])
+        median = max(median, values[candidate] if (candidate < count) & (2 * below < count) else median)
+    return median
