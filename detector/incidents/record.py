@@ -33,6 +33,7 @@ class Reason(Struct, kw_only=True):
     port: int | None
     share: float  # of the incident's evidence, 0 to 1
     measures: list[Measure]
+    levels: list[float] = []  # the same peaks on the engine's own scale, for a verdict to learn from
 
 
 class Technique(Struct, kw_only=True):
@@ -83,6 +84,7 @@ class Incident(Struct, kw_only=True):
     id: str
     revision: int  # rises by one with each change of status or severity
     opening: int  # 1, and one more each time it reopens
+    opening_revision: int = 1  # the revision at which this opening began
     host: str
     site: str | None = None
     home: bool

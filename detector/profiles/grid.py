@@ -1,0 +1,84 @@
+"""The default profile's points lie on a grid, so most flows share a point with an earlier one.
+
+Asking the index once for each distinct point gives the same exact answers at a fraction of the cost.
+"""
+
+import threading
+from collections.abc import Callable
+
+import numpy as np
+
+from stream_features.kernels import inline, kernel, mix, record
+from stream_features.table import Table, clear, find, insert, new_table, room, used_rows
+
+STEP = 0.05
+_BELOW = 3  # steps: going quiet is no threat, so all below the ceiling is squashed into these
+_ABOVE = 250
+NORMAL_DIAMETER = 0.34  # no two points at or below their ceilings are further apart
+
+_CELL = record(key="u8", point=("f4", 5), rho="i4", reach="f4", chain="i4", group="u1")
+_CELLS = 1 << 16
+
+Ask = Callable[[int, bool, np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+@inline
+def snap(excess: float) -> float:
+    """A coordinate, from a level's excess over its ceiling."""
+    steps = min(excess / STEP, _ABOVE) if excess > 0 else max(excess, -_BELOW)
+    return (int(steps + _BELOW + 0.5) - _BELOW) * STEP
+
+
+class Memo:
+    """Remembers what `ask(view, home, points)` answers: their ρ and reach."""
+
+    def __init__(self, ask: Ask) -> None:
+        self._ask = ask
+        self._cells = new_table(_CELL, _CELLS)
+        self._lock = threading.Lock()
+
+    def measure(self, points: np.ndarray, home: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        shape = points.shape[:2]
+        rho, reach, rows = np.empty(shape, np.int32), np.empty(shape, np.float32), np.empty(shape, np.int32)
+        first = 0
+        with self._lock:
+            while first < len(points):
+                known = len(used_rows(self._cells))
+                end = first + _look_up(self._cells, points[first:], home[first:], rows[first:])
+                cells = used_rows(self._cells)
+                self._answer(cells[known:])
+                rho[first:end], reach[first:end] = (
+                    cells["rho"][rows[first:end]],
+                    cells["reach"][rows[first:end]],
+                )
+                if end < len(points):
+                    clear(self._cells)
+                first = end
+        return rho, reach
+
+    def _answer(self, cells: np.ndarray) -> None:
+        for group in np.flatnonzero(np.bincount(cells["group"])).tolist():
+            among = np.flatnonzero(cells["group"] == group)
+            answers = self._ask(group // 2, bool(group % 2), cells["point"][among])
+            cells["rho"][among], cells["reach"][among] = answers
+
+
+@kernel
+def _look_up(cells: Table, points: np.ndarray, home: np.ndarray, rows: np.ndarray) -> int:
+    """Fills rows[n, views], adding the cells that are new. Returns how many points it took."""
+    for index in range(len(points)):
+        if room(cells) < 2:
+            return index
+        for view in range(2):
+            group = code = 2 * view + home[index]
+            for axis in range(5):
+                code = code << 8 | int(points[index, view, axis] * (1 / STEP) + _BELOW + 0.5)
+            key = mix(code, 0)
+            row = find(cells, key)
+            if not row:
+                row = insert(cells, key)
+                cells.rows[row].group = group
+                for axis in range(5):
+                    cells.rows[row].point[axis] = points[index, view, axis]
+            rows[index, view] = row
+    return len(points)

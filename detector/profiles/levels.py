@@ -1,0 +1,64 @@
+"""Levels: the five features on scales where a step of 1 is about equally telling.
+
+rate          ln(flows in the window)
+entropy       bits / 2
+gap_variance  regularity: −ln(the gaps' coefficient of variation), in 0..3, and 0 under 10 flows
+endpoints     ln(peers)
+z             ln(1 + bytes sent) / 1.5, which is z before a host's own traffic shifts and stretches it
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from stream_features.kernels import inline
+
+FLOWS, ENTROPY, REGULARITY, PEERS, BYTES = range(5)
+UNITS = ("flows", "bits", "regularity", "peers", "bytes")
+
+# Backups and file shares move far more than anything should send out, so bytes to a home peer weigh less.
+INSIDE_DISCOUNT = 1000.0
+
+_BITS = 2.0
+_LOG_BYTES = 1.5
+_MOST_REGULAR = 3.0
+_FEWEST_REGULAR = 9.5
+
+
+@inline
+def levels_of(features: Any, flow: Any) -> tuple[float, float, float, float, float]:
+    regularity = 0.0
+    if features.flows > _FEWEST_REGULAR and features.gap_variance < features.mean_gap**2:
+        regularity = min(-0.5 * _log(features.gap_variance / features.mean_gap**2), _MOST_REGULAR)
+    log_bytes = flow.log_bytes - (math.log(INSIDE_DISCOUNT) if flow.peer_home else 0.0)
+    return (
+        _log(max(features.flows, 1)),
+        features.entropy / _BITS,
+        regularity,
+        _log(max(features.endpoints, 1)),
+        max(log_bytes, 0.0) / _LOG_BYTES,
+    )
+
+
+@inline
+def _log(value: float) -> Any:
+    return np.float64(np.log(np.float32(value)))
+
+
+def from_plain(flows: float, bits: float, regularity: float, peers: float, sent: float) -> np.ndarray:
+    levels = (math.log(flows), bits / _BITS, regularity, math.log(peers), math.log1p(sent) / _LOG_BYTES)
+    return np.array(levels, np.float32)
+
+
+def to_plain(levels: np.ndarray, inside: bool = False) -> list[float]:
+    """In UNITS. `inside` gives the bytes for a home peer."""
+    flows, entropy, regularity, peers, sent = levels.tolist()
+    sent = math.expm1(sent * _LOG_BYTES) * (INSIDE_DISCOUNT if inside else 1)
+    return [
+        round(math.exp(flows)),
+        round(entropy * _BITS, 2),
+        round(regularity, 2),
+        round(math.exp(peers)),
+        float(f"{sent:.4g}"),
+    ]

@@ -1,0 +1,47 @@
+"""A host that was infected before learning began has made that its habit. Only its cohort can show it up."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from detector.profiles.cohorts import cohort_of
+from detector.profiles.levels import REGULARITY, to_plain
+from detector.profiles.wording import leading_level, sentence
+from detector.status import ReviewEntry
+from stream_features.networks import address_text
+from stream_features.services import ALL_SERVICES
+
+_MOST_ENTRIES = 10
+_LEAST_SCORE = 1.0
+
+
+def review_list(census: np.ndarray, cohorts: np.ndarray, lengths: Sequence[float]) -> list[ReviewEntry]:
+    """The home hosts whose habits are furthest above their cohorts' ceilings."""
+    census = census[census["home"]]
+    services, members = np.unique(census["service"], return_inverse=True)
+    ceilings = cohorts["ceiling"][[cohort_of(cohorts, service, True) for service in services]][members]
+    excess = np.maximum(census["habit"] - ceilings, 0)
+    excess[:, REGULARITY] = 0  # every network has its pollers
+    scores = np.linalg.norm(excess, axis=1)
+    entries: dict[str, ReviewEntry] = {}
+    for row in np.argsort(-scores, kind="stable"):
+        if scores[row] < _LEAST_SCORE or len(entries) == _MOST_ENTRIES:
+            break
+        host, service = (
+            address_text(census["host_hi"][row], census["host_lo"][row]),
+            int(census["service"][row]),
+        )
+        host_view = service == ALL_SERVICES
+        level = leading_level(excess[row], host_view)
+        did = sentence(
+            level,
+            service,
+            lengths[not host_view],
+            to_plain(census["habit"][row]),
+            None,
+            to_plain(ceilings[row]),
+        )
+        entries.setdefault(
+            host, ReviewEntry(host=host, score=round(float(scores[row]), 2), text=f"{host} {did}")
+        )
+    return list(entries.values())
