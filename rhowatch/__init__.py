@@ -1,1 +1,36 @@
-"""The public Python API."""
+"""Find anomalous hosts in network flows.
+
+`detect` scores a DataFrame in one call, `Detector` scores a stream of them, and `DensityDetector` is the
+density rule on any numeric table.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from detector.incidents.record import Incident
+    from detector.study.table.estimator import DensityDetector
+    from rhowatch.frames import Detection, Detector, detect
+    from stream_features.errors import UserError
+
+__all__ = ["DensityDetector", "Detection", "Detector", "Incident", "UserError", "detect"]
+
+# Imported on first use: each part pulls in libraries that the others do not need.
+_MODULES = {
+    "DensityDetector": "detector.study.table.estimator",
+    "Detection": "rhowatch.frames",
+    "Detector": "rhowatch.frames",
+    "Incident": "detector.incidents.record",
+    "UserError": "stream_features.errors",
+    "detect": "rhowatch.frames",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'rhowatch' has no attribute {name!r}")
+    return getattr(import_module(_MODULES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

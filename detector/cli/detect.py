@@ -1,3 +1,94 @@
+"""`rhowatch detect` and `rhowatch demo`."""
+
+import signal
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
+from typer import Option
+
+from detector.cli.options import Config, Format, Home, Paths, Profile, Sensitivity, Timezone, Window
+
+if TYPE_CHECKING:
+    from detector.files.run import Outputs, Run
 
 app = typer.Typer()
+
+Events = Annotated[Path | None, Option(metavar="FILE", help="Every scored flow: .ndjson, .parquet or -.")]
+Incidents = Annotated[Path | None, Option(metavar="FILE", help="One JSON line for each incident, or -.")]
+Rejected = Annotated[
+    Path | None, Option(metavar="FILE", help="One JSON line for each rejected record, or -.")
+]
+Report = Annotated[Path | None, Option(metavar="FILE.html", help="A report that works offline.")]
+
+
+@app.command()
+def detect(
+    paths: Paths,
+    events: Events = None,
+    incidents: Incidents = None,
+    rejected: Rejected = None,
+    report: Report = None,
+    state: Annotated[Path | None, Option(metavar="DIR", help="Carries learning from run to run.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Use the state but leave it as it is.")] = False,
+    home: Home = None,
+    sensitivity: Sensitivity = None,
+    profile: Profile = None,
+    window: Window = None,
+    input_format: Format = None,
+    timezone: Timezone = None,
+    config: Config = None,
+) -> None:
+    """Score flow logs and list the incidents in them."""
+    from detector.config import load_settings
+
+    settings = load_settings(
+        config,
+        detection={"home": home or None, "sensitivity": sensitivity, "profile": profile, "window": window},
+        input={"format": input_format, "timezone": timezone},
+    )
+
+    from detector.files.progress import progress_bar
+    from detector.files.run import Outputs, detect_files
+
+    outputs = Outputs(events, incidents, rejected, report)
+    _clean_up_when_terminated()
+    done = detect_files(
+        paths, settings, outputs, state=state, dry_run=dry_run, config=config, display=progress_bar
+    )
+    if state and dry_run:
+        done.account.notes.append(f"This was a dry run: the state in {state} is unchanged.")
+    _print_run(done, outputs)
+
+
+@app.command()
+def demo(
+    report: Report = Path("rhowatch-report.html"), events: Events = None, incidents: Incidents = None
+) -> None:
+    """Find the attacks in a simulated office, and write a report."""
+    from detector.files.demo import run_demo
+    from detector.files.progress import progress_bar
+    from detector.files.run import Outputs
+
+    outputs = Outputs(events=events, incidents=incidents, report=report)
+    _clean_up_when_terminated()
+    _print_run(run_demo(outputs, progress_bar), outputs)
+
+
+def _clean_up_when_terminated() -> None:
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+
+
+def _print_run(done: "Run", outputs: "Outputs") -> None:
+    from detector.files import summary
+    from detector.files.outputs import is_stdout
+
+    out = summary.Printer(sys.stderr if any(map(is_stdout, outputs.given().values())) else sys.stdout)
+    summary.print_account(out, done.account)
+    summary.print_learning(out, done.status.baseline)
+    summary.print_review(out, done.status.baseline)
+    summary.print_incidents(out, done.incidents, done.account)
+    if done.written:
+        out.line()
+        out.line(f"Wrote {', '.join(map(str, done.written))}")

@@ -1,0 +1,57 @@
+"""Shows, exports and rebases what was learned, in a state folder or in a Kafka service."""
+
+import asyncio
+from pathlib import Path
+from typing import NoReturn
+
+from detector.commands import Rebase
+from detector.config import Settings
+from detector.files.state import StateFolder
+from detector.status import EngineStatus
+from stream_features.errors import UserError
+
+
+class FolderBaseline:
+    def __init__(self, path: Path, settings: Settings) -> None:
+        self._folder = StateFolder(path)
+        self._settings = settings
+
+    def status(self) -> EngineStatus:
+        return self._folder.status() or self._refuse_empty()
+
+    def export(self) -> bytes:
+        with self._folder.open(self._folder.detection() or self._refuse_empty(), lock=False) as session:
+            return session.engine.export()
+
+    def send(self, command: Rebase) -> str:
+        """Says when the command takes effect."""
+        if command.action != "import":  # only an import may start a state: otherwise the path is a typo
+            self.status()
+        self._folder.send(command, self._settings.detection)
+        if any(waiting.id == command.id for waiting in self._folder.pending()):
+            return "A run is using the state; the next run will apply this."
+        return "Done."
+
+    def _refuse_empty(self) -> NoReturn:
+        raise UserError(f"there is no state in {self._folder.path}; `rhowatch detect --state` makes one")
+
+
+class KafkaBaseline:
+    def __init__(self, settings: Settings) -> None:
+        from detector.kafka import link
+
+        self._link = link
+        self._settings = settings
+
+    def status(self) -> EngineStatus:
+        status = asyncio.run(self._link.latest_status(self._settings))
+        if status is None:
+            raise UserError("no worker has reported to these brokers under this application's name")
+        return status
+
+    def export(self) -> bytes:
+        return asyncio.run(self._link.export(self._settings))
+
+    def send(self, command: Rebase) -> str:
+        asyncio.run(self._link.send(self._settings, command))
+        return "Sent; the workers apply it in order with the flows."

@@ -1,0 +1,166 @@
+"""One run: inputs are read, scored and written at the same time, then outputs and state are committed."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+
+import polars as pl
+
+from detector.config import Settings
+from detector.engine import Engine, events
+from detector.files.outputs import STANDARD, Draft, check_outputs, is_stream
+from detector.files.overlap import ahead
+from detector.files.progress import Advance, silent
+from detector.files.scoring import REJECTED, Account, Scored, Scoring, cores
+from detector.files.seen import ALREADY_PROCESSED, Seen
+from detector.files.tables import JSON_SUFFIXES, check_suffix, open_table
+from detector.incidents.record import Incident
+from detector.status import EngineStatus
+from stream_features.formats import Decoded, Input, find_inputs, read_flows
+
+Display = Callable[[int | None], AbstractContextManager[Advance]]
+
+_SUFFIXES = {
+    "events": (*JSON_SUFFIXES, ".parquet"),
+    "incidents": JSON_SUFFIXES,
+    "rejected": JSON_SUFFIXES,
+    "report": (".html", ".htm"),
+}
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """Named as their flags are."""
+
+    events: Path | None = None
+    incidents: Path | None = None
+    rejected: Path | None = None
+    report: Path | None = None
+
+    def given(self) -> dict[str, Path]:
+        return {part.name: path for part in fields(self) if (path := getattr(self, part.name))}
+
+    def check(self, inputs: Iterable[Path], state: Path | None = None) -> None:
+        check_outputs({f"--{name}": path for name, path in self.given().items()}, inputs, state)
+        for name, path in self.given().items():
+            check_suffix(f"--{name}", path, _SUFFIXES[name])
+
+
+@dataclass
+class Run:
+    account: Account
+    incidents: list[Incident]  # ranked
+    status: EngineStatus
+    written: list[Path] = field(default_factory=list)
+
+
+def detect_files(
+    paths: Sequence[Path],
+    settings: Settings,
+    outputs: Outputs,
+    *,
+    state: Path | None = None,
+    dry_run: bool = False,
+    config: Path | None = None,
+    display: Display = silent,
+) -> Run:
+    options = settings.input.options()
+    inputs = find_inputs(paths, options)
+    named = [*paths, *(source.path for source in inputs), config, settings.detection.assets]
+    outputs.check(filter(None, named), state)
+    title = ", ".join("standard input" if path == STANDARD else path.absolute().name for path in paths)
+    if state is None:
+        scoring = Scoring(Engine(settings.detection, cores()))
+        return run(read_flows(inputs, options), scoring, settings, outputs, title, display(_size(inputs)))
+
+    from detector.files.state import StateFolder
+
+    folder = StateFolder(state)
+    with folder.open(settings.detection, cores(), lock=not dry_run) as session:
+        seen = Seen(folder.mark)
+        unread = [source for source in inputs if not seen.untouched(source.path)]
+        batches = seen.read(unread, options, may_be_empty=len(unread) < len(inputs))
+        scoring = Scoring(session.engine, session.changed.values())
+        scoring.account.notes += session.notes()
+        scoring.account.unchanged_files = len(inputs) - len(unread)
+        # Outputs first: a run that dies between the two is repeated, and writes the same outputs again.
+        done = run(batches, scoring, settings, outputs, title, display(_size(unread)))
+        if not dry_run:
+            skipped = {why: n for why, n in done.account.skipped.items() if why != ALREADY_PROCESSED}
+            folder.commit(session, done.incidents, seen.marks, skipped, done.account.rejected)
+        return done
+
+
+def run(
+    batches: Iterable[Decoded],
+    scoring: Scoring,
+    settings: Settings,
+    outputs: Outputs,
+    title: str,
+    progress: AbstractContextManager[Advance],
+) -> Run:
+    account = scoring.account
+    with ExitStack() as files:
+        drafts = {name: files.enter_context(Draft(path)) for name, path in outputs.given().items()}
+        layouts = {"events": (events.SCHEMA, events.to_ndjson), "rejected": (REJECTED, _to_ndjson)}
+        tables = {
+            name: files.enter_context(closing(open_table(drafts[name], *layout)))
+            for name, layout in layouts.items()
+            if name in drafts
+        }
+        with (
+            ahead(batches, patience=2) as read,
+            progress as advance,
+            ahead(_score(read, scoring, advance), patience=2) as scored,
+        ):
+            for batch in scored:
+                for name, table in tables.items():
+                    table.write(getattr(batch, name))
+        for table in tables.values():
+            table.finish()
+
+        done = Run(account, scoring.incidents(), scoring.status())
+        quiet = account.unchanged_files and not account.rejected
+        nothing_new = not account.events and (quiet or account.skipped[ALREADY_PROCESSED])
+        if not nothing_new:
+            account.require_flows()
+        if "incidents" in drafts:
+            _write_incidents(drafts["incidents"], done.incidents, settings)
+        if "report" in drafts:
+            _write_report(drafts["report"], done, title)
+        for draft in drafts.values():
+            # Repeating a run that had finished must not replace its results with nothing.
+            if not is_stream(draft.target) and not (nothing_new and draft.target.exists()):
+                draft.publish()
+                done.written.append(draft.target)
+        return done
+
+
+def _score(batches: Iterable[Decoded], scoring: Scoring, advance: Advance) -> Iterator[Scored]:
+    for batch in batches:
+        scored = scoring.score(batch)
+        advance(batch.bytes_read, scoring.account.events)
+        yield scored
+
+
+def _size(inputs: Sequence[Input]) -> int | None:
+    sizes = [source.size for source in inputs if source.size is not None]
+    return sum(sizes) if len(sizes) == len(inputs) else None
+
+
+def _to_ndjson(rows: pl.DataFrame) -> bytes:
+    return rows.write_ndjson().encode()
+
+
+def _write_incidents(draft: Draft, incidents: list[Incident], settings: Settings) -> None:
+    from detector.incidents.feed import encode
+
+    draft.write(b"".join(encode(incident, settings.feed.format) + b"\n" for incident in incidents))
+
+
+def _write_report(draft: Draft, done: Run, title: str) -> None:
+    from detector.console.report import write_report
+
+    with draft.writing():
+        write_report(draft.path or draft.target, done.incidents, done.status, title)

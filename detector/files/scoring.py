@@ -1,0 +1,112 @@
+"""An engine, with the account of every record it was given and the latest state of every incident."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import get_args
+
+import polars as pl
+
+from detector.engine import Engine
+from detector.incidents.record import Incident, Severity
+from detector.status import EngineStatus
+from stream_features.errors import UserError
+from stream_features.formats import Decoded
+
+REJECTED = pl.Schema({"id": pl.String, "reason": pl.String, "detail": pl.String})
+
+
+@dataclass
+class Account:
+    """Every record is an event, or is skipped or rejected for a reason."""
+
+    events: int = 0
+    scored: int = 0  # had a ρ: the other events came while learning
+    flagged: int = 0
+    skipped: Counter[str] = field(default_factory=Counter)
+    rejected: Counter[str] = field(default_factory=Counter)
+    examples: dict[str, str] = field(default_factory=dict)  # the first rejected record of each reason
+    notes: list[str] = field(default_factory=list)
+    unchanged_files: int = 0  # processed by an earlier run, so not read at all
+    first: datetime | None = None
+    last: datetime | None = None
+
+    @property
+    def records(self) -> int:
+        return self.events + self.skipped.total() + self.rejected.total()
+
+    def require_flows(self) -> None:
+        if not self.events:
+            causes = [f"{n:,} rejected as {why} ({self.examples[why]})" for why, n in self.rejected.items()]
+            causes += [f"{n:,} skipped as {why}" for why, n in self.skipped.items()]
+            raise UserError(
+                f"no flow could be read: {'; '.join(causes + self.notes) or 'the input is empty'}"
+            )
+
+
+@dataclass(frozen=True)
+class Scored:
+    """What came of one batch."""
+
+    events: pl.DataFrame
+    rejected: pl.DataFrame
+    incidents: list[Incident]  # those that opened, closed or changed severity
+
+
+class Scoring:
+    def __init__(self, engine: Engine, changed: Iterable[Incident] = ()) -> None:
+        self.engine = engine
+        self.account = Account()
+        self._inherited = {incident.id: incident for incident in engine.incidents()}
+        self._changed = {incident.id: incident for incident in changed}
+
+    def score(self, batch: Decoded) -> Scored:
+        result = self.engine.process(batch.flows)
+        rejected = pl.concat(
+            part.select(REJECTED.names()).cast(REJECTED) for part in (batch.rejected, result.rejected)
+        )
+        self._count(batch, result.events, rejected)
+        self._changed.update((change.incident.id, change.incident) for change in result.changes)
+        announced = [change.incident for change in result.changes if change.announce]
+        return Scored(result.events, rejected, announced)
+
+    def incidents(self) -> list[Incident]:
+        """Ranked, as they stand: all that these flows changed, and older ones that are still open."""
+        latest = dict(self._changed)
+        for held in self.engine.incidents():
+            if held.id in latest or held.status == "open" or held != self._inherited.get(held.id):
+                latest[held.id] = held
+        return sorted(latest.values(), key=_rank)
+
+    def status(self) -> EngineStatus:
+        status = self.engine.status()
+        status.skipped, status.rejected = dict(self.account.skipped), dict(self.account.rejected)
+        return status
+
+    def _count(self, batch: Decoded, events: pl.DataFrame, rejected: pl.DataFrame) -> None:
+        account = self.account
+        account.skipped += Counter(batch.skipped)
+        account.notes += [note for note in batch.notes if note not in account.notes]
+        if rejected.height:
+            reasons = rejected.group_by("reason", maintain_order=True).agg(pl.len(), pl.first("id", "detail"))
+            for reason, count, record, detail in reasons.iter_rows():
+                account.rejected[reason] += count
+                account.examples.setdefault(reason, f"{record}: {detail}" if detail else record)
+        if events.height:
+            account.events += events.height
+            account.scored += events["rho"].count()
+            account.flagged += int(events["anomaly"].sum())
+            first, last = events.select(first=pl.min("ts"), last=pl.max("ts")).row(0)
+            account.first = min(first, account.first or first)
+            account.last = max(last, account.last or last)
+
+
+def _rank(incident: Incident) -> tuple[bool, int, float, str]:
+    severity = get_args(Severity).index(incident.severity)
+    return incident.status == "suppressed", -severity, -incident.score, incident.id
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,116 @@
+"""Recognises flows that an earlier run has learned, whatever their file is now called or has become.
+
+Every prefix of an input's flows has a digest. Those of each `STRIDE`-th prefix and of the whole are kept,
+filed under the first flow's. A later input is skipped up to the last prefix whose digest is known, so a
+renamed or compressed file gives nothing and a grown one only its new flows.
+"""
+
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from detector.files.outputs import STANDARD
+from stream_features.flows import SCHEMA
+from stream_features.formats import Decoded, Input, NoFlows, ReadOptions, read_flows
+
+ALREADY_PROCESSED = "already_processed"
+STRIDE = 1024
+_IDENTITY = ("start", "host_hi", "host_lo", "peer_hi", "peer_lo", "proto", "port", "src_port", "bytes_sent")
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Seen:
+    def __init__(self, stored: Callable[[str], bytes | None]) -> None:
+        self._stored = stored
+        self.marks: dict[str, bytes] = {}  # to store when the run commits
+        self._stamps: dict[Path, dict[str, bytes]] = {}
+
+    def untouched(self, path: Path) -> bool:
+        """Whether this very file was read to its end and has not changed since, so needs no reading."""
+        if path == STANDARD or not path.is_file():
+            return False
+        found = path.stat()  # taken before reading: what is appended meanwhile shows as a change
+        key = f"file {path.resolve().as_uri()}"
+        stamp = f"{found.st_size} {found.st_mtime_ns} {found.st_ctime_ns}".encode()
+        self._stamps[path] = {key: stamp}
+        return self._mark(key) == stamp
+
+    def read(self, inputs: list[Input], options: ReadOptions, may_be_empty: bool) -> Iterator[Decoded]:
+        """As `read_flows`, less what is known. A quiet hour in a folder of processed logs may be empty."""
+        for path, batches in groupby(_read(inputs, options, may_be_empty), _path):
+            complete = False
+            for batch in self.new_flows(batches):
+                # A note that comes alone says why the reading stopped, and the cause may pass.
+                complete = bool(batch.flows.height or batch.skipped.get(ALREADY_PROCESSED)) or (
+                    complete and not batch.notes
+                )
+                yield batch
+            if complete:
+                self.marks |= self._stamps.get(path, {})
+
+    def new_flows(self, batches: Iterable[Decoded]) -> Iterator[Decoded]:
+        """The batches of one input, with the flows that are known counted as skipped."""
+        count, key, matching = 0, "", True
+        known = last_two = np.empty(0, np.uint64)
+        kept = []
+        held = pl.DataFrame(schema=SCHEMA)  # past the last match, until the next stride settles them
+        for batch in batches:
+            if batch.flows.is_empty():
+                yield batch
+                continue
+            digests = _prefix_digests(batch.flows, count, last_two[-1] if count else np.uint64(0))
+            if not count:
+                key = f"flows {digests[0]:016x}"
+                known = np.frombuffer(self._mark(key) or b"", "<u8")
+            kept.append(digests[STRIDE - 1 - count % STRIDE :: STRIDE].copy())
+            last_two = np.append(last_two, digests[-2:])[-2:]
+            count += len(digests)
+            if matching and len(known):
+                flows = held.vstack(batch.flows)
+                matches = np.flatnonzero(pl.Series(digests).is_in(pl.Series(known).implode()).to_numpy())
+                old = held.height + int(matches[-1]) + 1 if len(matches) else 0
+                flows = flows.slice(old)
+                matching = flows.height < STRIDE
+                held, new = (flows, flows.clear()) if matching else (flows.clear(), flows)
+                batch = replace(batch, flows=new, skipped={**batch.skipped, ALREADY_PROCESSED: old})
+            yield batch
+        if held.height:
+            yield replace(
+                batch, flows=held, skipped={}, rejected=batch.rejected.clear(), notes=[], bytes_read=0
+            )
+        if count:
+            # The last two: a file that was still being written may have ended in the middle of a flow.
+            self.marks[key] = np.unique(np.concatenate([known, *kept, last_two])).astype("<u8").tobytes()
+
+    def _mark(self, key: str) -> bytes | None:
+        return self.marks.get(key) or self._stored(key)
+
+
+def _read(inputs: list[Input], options: ReadOptions, may_be_empty: bool) -> Iterator[Decoded]:
+    try:
+        yield from read_flows(inputs, options)
+    except NoFlows:
+        if not may_be_empty:
+            raise
+
+
+def _path(batch: Decoded) -> Path:
+    return batch.source.path if batch.source else STANDARD
+
+
+def _prefix_digests(flows: pl.DataFrame, before: int, carried: np.uint64) -> np.ndarray:
+    """Spelled out, since polars' own hashes change between its releases."""
+    sites = {site: zlib.crc32(site.encode()) for site in flows["site"].drop_nulls().unique()}
+    columns = [flows[name] for name in _IDENTITY]
+    columns.append(flows["site"].replace_strict(sites, default=0, return_dtype=pl.UInt64))
+    mixed = np.arange(before + 1, before + 1 + flows.height, dtype=np.uint64) * _ODD
+    for column in columns:
+        mixed ^= column.fill_null(0).to_numpy().astype(np.uint64, copy=False)
+        mixed *= _ODD
+        mixed ^= mixed >> np.uint64(32)
+    return np.cumsum(mixed) + carried

@@ -1,0 +1,150 @@
+"""What a run and a baseline look like on a terminal."""
+
+import math
+from collections import Counter
+from datetime import datetime
+from typing import TextIO
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from detector.files.scoring import Account
+from detector.incidents.record import Incident
+from detector.status import BaselineStatus, EngineStatus
+from stream_features.formats import explain
+
+SHOWN = 20  # incidents; the outputs hold them all
+_COLOURS = {"low": "cyan", "medium": "yellow", "high": "red", "critical": "bold red"}
+
+
+class Printer:
+    """Prints every string as plain text: names come from flows and files, and may hold anything."""
+
+    def __init__(self, file: TextIO) -> None:
+        # Where no terminal sets a width, an incident stays on one line, for grep and for logs.
+        self._console = Console(file=file, width=None if file.isatty() else 10_000)
+
+    def line(self, text: str = "", style: str = "") -> None:
+        self._console.print(_plain(text, style), soft_wrap=True)
+
+    def rows(self, rows: list[list[Text]], right: tuple[int, ...] = ()) -> None:
+        """Aligned columns, of which the last may wrap."""
+        table = Table(box=None, show_header=False, padding=(0, 0, 0, 2))
+        last = len(rows[0]) - 1
+        for n in range(last + 1):
+            table.add_column(justify="right" if n in right else "left", no_wrap=n < last, overflow="fold")
+        for row in rows:
+            table.add_row(*row)
+        for segments in self._console.render_lines(table, pad=False):
+            line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+            line.rstrip()
+            self._console.print(line, soft_wrap=True)
+
+
+def print_account(out: Printer, account: Account) -> None:
+    if account.unchanged_files:
+        out.line(f"Passed over {_count(account.unchanged_files, 'file')} that earlier runs processed.")
+    if account.records:
+        span = (
+            f", {_time(account.first)} to {_time(account.last)} UTC" if account.first and account.last else ""
+        )
+        out.line(f"Read {_count(account.records, 'record')}{span}", "bold")
+        learning = account.events - account.scored
+        events = f"events: {account.scored:,} scored, {account.flagged:,} of them flagged; {learning:,} while learning"
+        rows = [(account.events, events)]
+        rows += [(n, f"skipped: {_words(why)}") for why, n in account.skipped.most_common()]
+        rows += [
+            (n, f"rejected: {_words(why)} (first: {account.examples[why]})")
+            for why, n in account.rejected.most_common()
+        ]
+        out.rows([[_plain(f"{n:,}"), _plain(what)] for n, what in rows], right=(0,))
+    for note in account.notes:
+        out.line(f"Note: {note}", "yellow")
+
+
+def print_learning(out: Printer, baseline: BaselineStatus) -> None:
+    if baseline.learning:
+        left = ""
+        if baseline.seconds_left is not None:
+            left = f", about {math.ceil(baseline.seconds_left / 60):,} min more of traffic needed"
+        out.line(
+            f"Learning: {math.floor(100 * baseline.progress)}%{left}{' (frozen)' * baseline.frozen}", "bold"
+        )
+        return
+    facts = [f"reference {baseline.version}", f"MinPts {baseline.min_pts}"]
+    if baseline.epsilon is not None:
+        facts.append(f"epsilon {baseline.epsilon:.3g}")
+    if baseline.frozen:
+        facts.append("frozen")
+    out.line(f"Learning: done ({', '.join(facts)})", "bold")
+    if baseline.provisional:
+        out.line("  Less than a day is known, so incidents are provisional.")
+
+
+def print_review(out: Printer, baseline: BaselineStatus) -> None:
+    if baseline.review:
+        out.line()
+        out.line("To review: hosts that were already unlike their cohort when learning ended", "bold")
+        rows = [[_plain(f"{n}."), _plain(entry.text)] for n, entry in enumerate(baseline.review, 1)]
+        out.rows(rows, right=(0,))
+
+
+def print_incidents(out: Printer, incidents: list[Incident], account: Account) -> None:
+    out.line()
+    raised = [incident for incident in incidents if incident.status != "suppressed"]
+    muted = f", {len(incidents) - len(raised):,} suppressed" if len(raised) < len(incidents) else ""
+    if account.events and not account.scored:
+        out.line("This input is too short to learn from, so no flow was scored.", "bold yellow")
+        out.line("Give more traffic, or carry the learning from run to run with --state.")
+    elif not account.events:
+        out.line("Nothing new to score; outputs that already exist were left as they are.", "bold")
+    elif not raised:
+        out.line(f"No incidents in {_count(account.scored, 'scored flow')}{muted}.", "bold")
+    if raised:
+        out.line(f"{_count(len(raised), 'incident')}{muted}", "bold")
+        out.rows([_incident_row(n, incident) for n, incident in enumerate(raised[:SHOWN], 1)], right=(0,))
+    if len(raised) > SHOWN:
+        out.line(f"  and {len(raised) - SHOWN:,} more; --incidents and --report hold them all")
+
+
+def print_reference(out: Printer, status: EngineStatus) -> None:
+    baseline, counters = status.baseline, status.counters
+    print_learning(out, baseline)
+    rate = "not yet known" if baseline.flag_rate is None else f"{baseline.flag_rate:.2%}"
+    facts = {
+        "flows": f"{counters.flows:,}: {counters.scored:,} scored, {counters.flagged:,} flagged",
+        "hosts": f"{counters.hosts:,} held, {counters.evicted:,} evicted",
+        "open incidents": f"{Counter(counters.open_incidents).total():,}",
+        "flag rate": f"{rate} (target {baseline.target_flag_rate:.2%})",
+    }
+    for part in baseline.references:
+        facts[f"{part.view} view, {'home' if part.home else 'outside'}"] = _count(part.size, "point")
+    out.rows([[_plain(name), _plain(value)] for name, value in facts.items()])
+    print_review(out, baseline)
+
+
+def _incident_row(rank: int, incident: Incident) -> list[Text]:
+    site = f"[{incident.site}] " if incident.site else ""
+    return [
+        _plain(f"{rank}."),
+        _plain(incident.severity, _COLOURS[incident.severity]),
+        _plain(_time(incident.opened_at)),
+        _plain(f"{site}{incident.summary} ({incident.status}, score {incident.score:.1f})"),
+    ]
+
+
+def _plain(text: str, style: str = "") -> Text:
+    return Text("".join(c if c.isprintable() else ascii(c)[1:-1] for c in text), style)
+
+
+def _words(reason: str) -> str:
+    return explain(reason).replace("_", " ")
+
+
+def _time(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M}"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

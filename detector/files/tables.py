@@ -1,0 +1,77 @@
+"""Tables that are written a batch at a time, as JSON Lines or Parquet."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import polars as pl
+
+from detector.files.outputs import Draft
+from stream_features.errors import UserError
+
+ROW_GROUP = 60_000
+JSON_SUFFIXES = (".ndjson", ".jsonl", ".json", "")
+
+
+def check_suffix(flag: str, path: Path, suffixes: tuple[str, ...]) -> None:
+    if path.suffix.lower() not in suffixes:
+        raise UserError(f"{flag} {path}: the name must end in {' or '.join(filter(None, suffixes))}")
+
+
+class JsonLines:
+    def __init__(self, draft: Draft, encode: Callable[[pl.DataFrame], bytes]) -> None:
+        self._draft = draft
+        self._encode = encode
+
+    def write(self, rows: pl.DataFrame) -> None:
+        if rows.height:
+            self._draft.write(self._encode(rows))
+
+    def finish(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+class Parquet:
+    def __init__(self, draft: Draft, schema: pl.Schema) -> None:
+        from pyarrow.parquet import ParquetWriter
+
+        self._draft = draft
+        self._waiting = pl.DataFrame(schema=schema)
+        # Dictionaries and statistics on every column would double the cost of writing.
+        with draft.writing():
+            self._writer = ParquetWriter(
+                draft.file,
+                self._waiting.to_arrow().schema,
+                compression="snappy",
+                use_dictionary=False,
+                write_statistics=["ts"],
+            )
+
+    def write(self, rows: pl.DataFrame) -> None:
+        self._waiting = self._waiting.vstack(rows.select(self._waiting.columns))
+        if self._waiting.height >= ROW_GROUP:
+            self._flush()
+
+    def finish(self) -> None:
+        self._flush()
+        with self._draft.writing():
+            self._writer.close()
+
+    def close(self) -> None:
+        with suppress(OSError):  # only after another error, which is the one to report
+            self._writer.close()
+
+    def _flush(self) -> None:
+        rows, self._waiting = self._waiting, self._waiting.clear()
+        if rows.height:
+            with self._draft.writing():
+                self._writer.write_table(rows.to_arrow())
+
+
+def open_table(
+    draft: Draft, schema: pl.Schema, encode: Callable[[pl.DataFrame], bytes]
+) -> JsonLines | Parquet:
+    return Parquet(draft, schema) if draft.target.suffix.lower() == ".parquet" else JsonLines(draft, encode)

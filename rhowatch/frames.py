@@ -1,0 +1,97 @@
+"""Detection on DataFrames, with the same engine and the same results as `rhowatch detect`."""
+
+import struct
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import polars as pl
+
+from detector.config import load_settings
+from detector.config.inputs import InputSettings
+from detector.engine import Engine
+from detector.files.outputs import Draft
+from detector.files.scoring import Scoring, cores
+from detector.incidents.record import Incident
+from detector.status import EngineStatus
+from stream_features.errors import UserError
+from stream_features.formats import read_frame
+
+_MAGIC = b"rhowatch detector, format 1\n"
+_ROWS = struct.Struct("<Q")
+
+
+@dataclass(frozen=True)
+class Detection:
+    """Every row given is an event, or is skipped or rejected. An `id` is the row's number, from 0."""
+
+    events: pl.DataFrame
+    incidents: list[Incident]
+    rejected: pl.DataFrame  # id, reason, detail
+    skipped: dict[str, int]  # by reason
+    notes: list[str]  # what was assumed, such as the time zone
+    learning: bool  # if so, nothing could be scored yet, and no incidents does not mean no attack
+
+
+class Detector:
+    """Scores frames one after another. Where they are cut changes no result.
+
+    `config` is a TOML settings file. Keywords are settings of its `detection` and `input` sections,
+    such as `home`, `sensitivity`, `format` and `timezone`. Use one detector from one thread at a time.
+    """
+
+    def __init__(self, config: str | Path | None = None, **settings: Any) -> None:
+        if isinstance(settings.get("home"), str):
+            settings["home"] = [settings["home"]]
+        reading = {key: settings.pop(key) for key in InputSettings.model_fields if key in settings}
+        loaded = load_settings(Path(config) if config else None, detection=settings, input=reading)
+        self._detection = loaded.detection
+        self._options = loaded.input.options()
+        self._scoring = Scoring(Engine(self._detection, cores()))
+        self._rows = 0
+
+    def process(self, frame: Any) -> Detection:
+        """Takes a polars or pandas DataFrame. The incidents are those that opened, closed or got worse."""
+        if not hasattr(frame, "shape"):
+            raise UserError(f"expected a polars or pandas DataFrame, not {type(frame).__name__}")
+        batch = read_frame(frame, self._options, first_row=self._rows)
+        scored = self._scoring.score(batch)
+        self._rows += len(frame)
+        learning = self.status().baseline.learning
+        return Detection(
+            scored.events, scored.incidents, scored.rejected, batch.skipped, batch.notes, learning
+        )
+
+    def incidents(self) -> list[Incident]:
+        """All so far, as they stand now, worst first."""
+        return self._scoring.incidents()
+
+    def status(self) -> EngineStatus:
+        """Learning progress, the review list and the counts."""
+        return self._scoring.status()
+
+    def save(self, path: str | Path) -> None:
+        with Draft(Path(path)) as draft, draft.writing():
+            draft.write(_MAGIC + _ROWS.pack(self._rows))
+            self._scoring.engine.save(draft.file)
+            draft.publish()
+
+    @classmethod
+    def load(cls, path: str | Path, config: str | Path | None = None, **settings: Any) -> Self:
+        """Goes on where the saved detector stopped. Settings are not saved: give them again."""
+        detector = cls(config, **settings)
+        with open(path, "rb") as file:
+            magic, rows = file.read(len(_MAGIC)), file.read(_ROWS.size)
+            if magic != _MAGIC or len(rows) != _ROWS.size:
+                raise UserError(f"{path} was not saved by this version of rhowatch.Detector")
+            (detector._rows,) = _ROWS.unpack(rows)
+            detector._scoring = Scoring(Engine.load(file, detector._detection, cores()))
+        return detector
+
+
+def detect(frame: Any, config: str | Path | None = None, **settings: Any) -> Detection:
+    """Scores a polars or pandas DataFrame of flows, in its order. The incidents are final, worst first."""
+    detector = Detector(config, **settings)
+    result = detector.process(frame)
+    detector._scoring.account.require_flows()
+    return replace(result, incidents=detector.incidents())
