@@ -1,0 +1,1 @@
+"""How well attacks are found: on a labelled capture, or spliced into any capture, beside baselines."""

@@ -1,0 +1,58 @@
+"""Alarms: the times that a detector called for an analyst. Every detector is judged by these alone."""
+
+from collections.abc import Iterable
+
+import polars as pl
+
+from detector.incidents.record import Incident
+from detector.study.simulator.draft import MINUTE, microseconds
+from stream_features.flows import SECOND
+
+GRACE = 10 * MINUTE * SECOND  # an alarm this soon after an attack's last flow still counts
+_QUIET = 45 * MINUTE * SECOND  # about as long as an incident takes to close
+
+SCHEMA = pl.Schema({"host": pl.String, "home": pl.Boolean, "opened": pl.Int64, "until": pl.Int64})
+HOST = pl.concat_str("site", "host", separator="/", ignore_nulls=True).alias("host")
+
+
+class Openings:
+    """An alarm for each time that an incident opens or reopens."""
+
+    def __init__(self) -> None:
+        self._rows: dict[tuple[str, int], tuple[str | None, str, bool, int, int]] = {}
+
+    def note(self, incidents: Iterable[Incident]) -> None:
+        for incident in incidents:
+            if incident.status != "suppressed":
+                opened = microseconds(incident.reopened_at or incident.opened_at)
+                until = max(opened, microseconds(incident.last_seen))
+                row = incident.site, incident.host, incident.home, opened, until
+                self._rows[incident.id, incident.opening] = row
+
+    def alarms(self) -> pl.DataFrame:
+        rows = pl.DataFrame(list(self._rows.values()), {"site": pl.String, **SCHEMA}, orient="row")
+        return rows.with_columns(HOST).drop("site").sort("opened", "host")
+
+
+def alarms_above(evidence: pl.DataFrame, thresholds: dict[bool, float]) -> pl.DataFrame:
+    """From flows with their host's `evidence`, and a threshold each for home and outside hosts."""
+    threshold = pl.when("home").then(thresholds[True]).otherwise(thresholds[False])
+    above = evidence.filter(pl.col("evidence") > threshold)
+    return (
+        above.group_by("host", "home", spell(_QUIET, "host"))
+        .agg(opened=pl.col("start").min(), until=pl.col("start").max())
+        .select(*SCHEMA)
+        .sort("opened", "host")
+    )
+
+
+def threshold_passed_by(count: int, evidence: pl.DataFrame) -> float:
+    """The lowest threshold that no more than `count` hosts pass."""
+    peaks = evidence.group_by("host").agg(pl.col("evidence").max())["evidence"].sort(descending=True)
+    return float(peaks[count]) if count < len(peaks) else 0.0
+
+
+def spell(pause: int, key: str) -> pl.Expr:
+    """Numbers the runs of a key's flows that no pause longer than `pause` breaks."""
+    pauses = (pl.col("start").diff() > pause).fill_null(False)
+    return pauses.cum_sum().over(key, order_by="start").alias("spell")

@@ -1,0 +1,127 @@
+"""One pass of the engine over some traffic, with what an evaluation needs of it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from detector.config.detection import DetectionSettings
+from detector.engine import Engine
+from detector.incidents.record import Incident
+from detector.status import BaselineStatus
+from detector.study.evaluation.alarms import HOST, Openings
+from detector.study.simulator.draft import HOUR, MINUTE
+from stream_features.errors import UserError
+from stream_features.flows import SECOND
+
+EVERY_FLOW, NO_FLOW = pl.lit(True), pl.lit(False)
+SCORED = pl.col("anomaly").is_not_null()
+
+
+@dataclass(frozen=True)
+class Run:
+    flows: pl.DataFrame
+    """Those kept: host, home, start, label, and once learning has ended, anomaly and score."""
+    points: np.ndarray | None
+    """Their coordinates, float32[n, views, 5], if asked for."""
+    hosts: pl.DataFrame
+    """Of all flows: host, home, and the counts flows, scored, flagged and labelled."""
+    minutes: pl.Series
+    """The sorted starts of the minutes in which flows were scored."""
+    alarms: pl.DataFrame
+    incidents: list[Incident]
+    baseline: BaselineStatus
+
+    @property
+    def learned_at(self) -> int:
+        return self.minutes[0]
+
+    @property
+    def days(self) -> float:
+        """Of scored traffic. A pause of over an hour is taken for a sensor that was off."""
+        steps = self.minutes.diff().fill_null(MINUTE * SECOND)
+        return float(steps.filter(steps <= HOUR * SECOND).sum()) / (24 * HOUR * SECOND)
+
+    @property
+    def innocent(self) -> pl.DataFrame:
+        """The hosts with no labelled flow."""
+        return self.hosts.filter(labelled=0)
+
+    def flag_rates(self) -> tuple[float, float]:
+        """Among innocent hosts: of all their scored flows, and with each host weighted equally."""
+        hosts = self.innocent.filter(pl.col("scored") > 0)
+        flagged, scored = hosts["flagged"].to_numpy(), hosts["scored"].to_numpy()
+        return (flagged.sum() / scored.sum(), (flagged / scored).mean()) if hosts.height else (0.0, 0.0)
+
+    def falsely_accused(self, home: bool) -> list[str]:
+        accused = self.alarms.filter(home=home).join(self.innocent, on="host", how="semi")
+        return accused["host"].unique(maintain_order=True).to_list()
+
+
+def score(
+    batches: Iterable[pl.DataFrame],
+    detection: DetectionSettings,
+    *,
+    keep: pl.Expr = EVERY_FLOW,
+    points: bool = False,
+) -> Run:
+    """`keep` chooses among the rows of `Run.flows`, which are all that grows with the traffic."""
+    observer = _Observer(keep, points)
+    engine = Engine(detection, observe=observer)
+    openings, incidents = Openings(), {}
+
+    def note(changed: list[Incident]) -> None:
+        openings.note(changed)
+        incidents.update({incident.id: incident for incident in changed})
+
+    for flows in batches:
+        note([change.incident for change in engine.process(flows).changes])
+    note(engine.incidents())
+    if not observer.flows:
+        raise UserError("there are no flows to evaluate on")
+    if not observer.minutes:
+        raise UserError("the capture ended before learning did, so no flow was scored")
+    return Run(
+        flows=pl.concat(observer.flows, rechunk=True),
+        points=np.concatenate(observer.points) if points else None,
+        hosts=pl.concat(observer.hosts).group_by("host", "home").sum().sort("host", "home"),
+        minutes=pl.Series(sorted(observer.minutes), dtype=pl.Int64),
+        alarms=openings.alarms(),
+        incidents=list(incidents.values()),
+        baseline=engine.status().baseline,
+    )
+
+
+class _Observer:
+    def __init__(self, keep: pl.Expr, points: bool) -> None:
+        self._keep, self._wants_points = keep, points
+        self.flows: list[pl.DataFrame] = []
+        self.points: list[np.ndarray] = []
+        self.hosts: list[pl.DataFrame] = []
+        self.minutes: set[int] = set()
+
+    def __call__(
+        self, flows: pl.DataFrame, points: np.ndarray, home: np.ndarray, events: pl.DataFrame
+    ) -> None:
+        scored = pl.col("rho").is_not_null()
+        seen = flows.select(HOST, "start", "label", home=pl.Series(home)).hstack(
+            events.select(anomaly=pl.when(scored).then("anomaly"), score=pl.when(scored).then(_SCORE))
+        )
+        self.hosts.append(
+            seen.group_by("host", "home").agg(
+                flows=pl.len(),
+                scored=pl.col("anomaly").count(),
+                flagged=pl.col("anomaly").sum(),
+                labelled=pl.col("label").count(),
+            )
+        )
+        self.minutes.update((seen.filter(SCORED)["start"] // (MINUTE * SECOND)).unique() * (MINUTE * SECOND))
+        kept = seen.with_columns(kept=self._keep)["kept"]
+        self.flows.append(seen.filter(kept))
+        if self._wants_points:
+            self.points.append(points[kept.to_numpy()])
+
+
+# Flagged flows rank by their distance from the normal region, and the others below them by density.
+_SCORE = pl.when("anomaly").then("distance").otherwise(-pl.col("rho").log1p()).cast(pl.Float32)
