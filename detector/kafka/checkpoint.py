@@ -38,7 +38,6 @@ class Manifest(Struct, kw_only=True):
 class ShardCheckpoint(Checkpoint, kw_only=True):
     snapshot: Manifest
     position: int  # in the shard's log: the output of all before it is committed
-    flows: int  # scored, ever
     counters: Counters
 
 

@@ -1,5 +1,6 @@
 """How to reach the brokers: addresses, TLS and SASL, and what to say when that fails."""
 
+import re
 import ssl
 from pathlib import Path
 from typing import Any
@@ -63,8 +64,12 @@ def _explain(error: BaseException, broker: str, kafka: KafkaSettings) -> UserErr
     match error:
         case ssl.SSLCertVerificationError():
             return UserError(f"the certificate of {broker} is not trusted: {error.verify_message}")
+        case ssl.SSLError() if re.search("ALERT.*(CERTIFICATE|UNKNOWN_CA)", error.reason or ""):
+            return UserError(
+                f"{broker} did not accept our certificate, or wants one: check kafka.tls.cert_file"
+            )
         case ssl.SSLError():
-            return UserError(f"TLS with {broker} failed ({error.reason}): check kafka.tls")
+            return Unreachable(f"TLS with {broker} failed ({error.reason}): check kafka.tls")
         case errors.SaslAuthenticationFailed() | errors.AuthenticationFailedError():
             return UserError(f"{broker} refused the user name or password of {kafka.sasl.username}")
         case errors.UnsupportedSaslMechanismError() | errors.IllegalSaslStateError():

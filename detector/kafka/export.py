@@ -46,7 +46,9 @@ async def _restore(context: Context, number: int) -> Replica:
     following = asyncio.create_task(baselines.follow())
     try:
         async with asyncio.timeout(_PATIENCE):
-            return await Replica.restore(context, baselines, number, shards[number])
+            replica = await Replica.restore(context, baselines, number, shards[number])
+            await replica.update_baseline()
+            return replica
     except TimeoutError:
         raise UserError(f"shard {number} could not be rebuilt in {_PATIENCE} seconds") from None
     finally:

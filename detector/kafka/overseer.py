@@ -33,7 +33,7 @@ async def oversee(context: Context, baselines: Baselines, first: Scorer) -> None
                 await asyncio.sleep(0.5)
                 continue
             await baselines.trim(min(shard.snapshot.epoch for shard in shards.values()))
-            unscored = max(router.flows - sum(shard.flows for shard in shards.values()), 0)
+            unscored = max(router.flows - sum(shard.counters.flows for shard in shards.values()), 0)
             status = EngineStatus(
                 baseline=first.baseline_status,
                 counters=_total(shard.counters for shard in shards.values()),

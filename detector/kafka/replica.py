@@ -20,6 +20,7 @@ from detector.kafka.reader import Cursor
 from stream_features.errors import UserError
 
 _FETCH_BYTES = 2**20  # compressed, so some tens of thousands of flows
+_FLOWS_A_STEP = 20_000
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,6 @@ class Replica:
             if not replica.entries and replica.cursor.position >= saved.position:
                 raise UserError(f"the log of shard {number} in {context.topics.routed} has been altered")
             while replica.entries:
-                await replica.wait_for_baseline()
                 await replica.step()
         return replica
 
@@ -117,26 +117,35 @@ class Replica:
                     self.entries.append(Entry(whole[1], int(whole[0] or 0), record.offset + 1))
 
     @property
-    def can_step(self) -> bool:
-        return bool(self.entries) and (self.baseline.epoch == self.shard.epoch or self._upcoming.done())
+    def needs_baseline(self) -> bool:
+        return self.baseline.epoch != self.shard.epoch
 
-    async def wait_for_baseline(self) -> None:
-        if self.baseline.epoch != self.shard.epoch:
-            await asyncio.shield(self._upcoming)
+    @property
+    def can_step(self) -> bool:
+        """Without waiting for the log or for other shards."""
+        return bool(self.entries) and (not self.needs_baseline or self._upcoming.done())
+
+    async def update_baseline(self) -> None:
+        if self.needs_baseline:
+            self.baseline = await asyncio.shield(self._upcoming)
+            self._upcoming = self._baselines.after(self.number, self.baseline, self._settings)
 
     async def step(self) -> Step:
-        """Scores the next entries, up to the end of their epoch at most. Needs `can_step`."""
-        if self.baseline.epoch != self.shard.epoch:
-            self.baseline = self._upcoming.result()
-            self._upcoming = self._baselines.after(self.number, self.baseline, self._settings)
+        """Scores the next entries, up to the end of their epoch at most."""
+        await self.update_baseline()
         return await self._context.compute(self._score)
 
     def _score(self) -> Step:
-        entry = self.entries.popleft()
-        parcel = Parcel.decode(entry.payload)
-        outcome = self.shard.process(parcel, self.baseline)
-        self.position = entry.next_position
-        return Step(outcome, parcel.epoch, len(parcel.flows), entry.arrived)
+        arrived, flows = self.entries[0].arrived, 0
+        parcels: list[Parcel] = []
+        while self.entries and flows < _FLOWS_A_STEP and not (parcels and parcels[-1].closes):
+            parcel = Parcel.decode(self.entries[0].payload)
+            if parcels and parcel.commands:
+                break
+            parcels.append(parcel)
+            flows += len(parcel.flows)
+            self.position = self.entries.popleft().next_position
+        return Step(self.shard.process(Parcel.join(parcels), self.baseline), parcels[0].epoch, flows, arrived)
 
 
 async def _read_snapshot(context: Context, number: int, manifest: Manifest) -> io.BytesIO:

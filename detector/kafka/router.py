@@ -113,7 +113,7 @@ class RouterStage:
         await asyncio.sleep(pause)
         while self._too_far_ahead():
             _, shards = await self._shards.read()
-            self._scored = sum(shard.flows for shard in shards.values())
+            self._scored = sum(shard.counters.flows for shard in shards.values())
             if self._too_far_ahead():
                 await asyncio.sleep(0.1)
                 self._context.metrics.lag(None, await self._inputs.measure_backlog())

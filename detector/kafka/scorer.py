@@ -37,7 +37,6 @@ class Scorer:
         self._baselines = baselines
         self._number = number
         self._own = context.topics.checkpoint(number)
-        self._flows = 0
         self._replay_seconds = self._snapshot_seconds = 0.0
         self._snapshot_at = time.monotonic()
         self._reported_epoch = -1
@@ -67,7 +66,7 @@ class Scorer:
         with context.metrics.timed("restore"):
             if saved := shards.get(number):
                 began = time.monotonic()
-                self._manifest, self._flows = saved.snapshot, saved.flows
+                self._manifest = saved.snapshot
                 restored = await Replica.restore(context, self._baselines, number, saved)
                 self._replica = await restored.with_current_settings()
                 self._replay_seconds = time.monotonic() - began
@@ -78,9 +77,7 @@ class Scorer:
         if self._replica is not restored:
             await self._snapshot()
         await self._report()
-        log.info(
-            "shard restored" if saved else "shard created", extra={"shard": number, "flows": self._flows}
-        )
+        log.info("shard restored" if saved else "shard created", extra={"shard": number})
         return True
 
     async def _score_until(self, leaving: asyncio.Event) -> None:
@@ -91,8 +88,8 @@ class Scorer:
                     await self._snapshot()
                 if replica.can_step:
                     await self._score()
-                elif replica.entries:
-                    await unless(leaving, replica.wait_for_baseline())
+                elif replica.needs_baseline:
+                    await unless(leaving, replica.update_baseline())
                 else:
                     if not replica.cursor.backlog:
                         await unless(leaving, doorbell.wait([replica.cursor]))
@@ -108,7 +105,6 @@ class Scorer:
         self._replay_seconds += time.monotonic() - began
         await context.compute(self._pack, steps, outbox)
         metrics.latency("score", time.monotonic() - began)
-        self._flows += sum(step.flows for step in steps)
         with metrics.timed("commit"):
             await self._commit(outbox)
         for step in steps:
@@ -137,7 +133,6 @@ class Scorer:
         saved = ShardCheckpoint(
             snapshot=self._manifest,
             position=self._replica.position,
-            flows=self._flows,
             counters=self._replica.shard.counters(),
         )
         outbox.add(self._own, checkpoint.encode(saved))

@@ -1,4 +1,5 @@
 import subprocess
+import sys
 import time
 from datetime import datetime
 from itertools import islice
@@ -11,7 +12,7 @@ from detector.kafka.demo import office
 from detector.kafka.replay import at_speed
 from stream_features.flows import SECOND
 from tests.support.broker import RHOWATCH, Service, wait_until
-from tests.support.needs import sample
+from tests.support.needs import program, sample
 from tests.support.traffic import office_flows, records
 
 
@@ -99,3 +100,10 @@ def test_a_real_capture_scores_through_kafka_as_from_its_file(broker, tmp_path):
             f"{partitions} partitions: {events.height} events, {theirs.sum()} flagged, Jaccard {jaccard:.4f}"
         )
         assert events.select(columns).equals(expected) if partitions == 1 else jaccard >= 0.9
+
+
+def test_the_demo_without_docker_prints_its_incidents_and_ends():
+    program("java")
+    done = subprocess.run([sys.executable, "-m", "scripts.kafka_demo"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert " open " in done.stdout and " closed " in done.stdout and " flows, " in done.stdout
