@@ -1,5 +1,6 @@
 """What the benchmarks share: clocks, child processes, and the table of figures against targets."""
 
+import argparse
 import os
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from dataclasses import dataclass
 from rich.console import Console
 from rich.table import Table
 
-RHOWATCH = (sys.executable, "-c", "from detector.cli import main; main()")
+RHOWATCH = (sys.executable, "-m", "rhowatch")
 
 # Linux hands a process's peak memory down to what it starts, so a small process stands in between.
 _LAUNCHER = """
@@ -42,9 +43,8 @@ class Row:
 
     @property
     def met(self) -> bool:
-        too_low = self.at_least is not None and self.judged < self.at_least
-        too_high = self.at_most is not None and self.judged > self.at_most
-        return not (too_low or too_high)
+        high_enough = self.at_least is None or self.judged >= self.at_least
+        return high_enough and (self.at_most is None or self.judged <= self.at_most)
 
 
 @dataclass(frozen=True)
@@ -85,6 +85,15 @@ def run_process(
             raise RuntimeError(f"{' '.join(map(str, command))} failed:\n{done.stderr}")
         wall, cpu, peak = map(float, figures.read().split())
     return Usage(wall, cpu, peak / (2**20 if sys.platform == "darwin" else 2**10), done.stdout)
+
+
+def report(rows: Callable[[float], list[Row]], description: str | None) -> None:
+    """A benchmark's command line. Exits with 1 if a target is missed."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--scale", type=float, default=1.0, help="1 is full size; 0.01 is a smoke run")
+    measured = rows(parser.parse_args().scale)
+    print_rows(measured)
+    sys.exit(0 if all(row.met for row in measured) else 1)
 
 
 def print_rows(rows: Iterable[Row]) -> None:

@@ -1,0 +1,86 @@
+"""Awkward traffic against the usual, and growth from 100 flows to 50 million."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import polars as pl
+
+from benchmarks.measure import Row, report
+from benchmarks.traffic import HOUR, Usual, detect, ipv4, probes, strangers, usual, write_zeek
+from stream_features.flows import SECOND
+from stream_features.networks import parse_network
+
+COST = "CPU µs/flow"
+SIZES = (100, 10_000, 1_000_000, 10_000_000, 50_000_000)
+
+
+def rows(scale: float = 1.0) -> list[Row]:
+    traffic = usual(scale)
+    detect([traffic.learning, traffic.learned], "--home", traffic.home)  # compiles
+    return [*awkward(traffic, round(1_000_000 * scale)), *growth(traffic, scale)]
+
+
+def awkward(traffic: Usual, count: int) -> Iterator[Row]:
+    """Each cost is what the flows after the first hour add to the run."""
+    normal = None
+    with TemporaryDirectory() as folder:
+        for name, learning, learned in _shapes(traffic, count):
+            log, events = Path(folder) / "conn.log", Path(folder) / "events.parquet"
+            before, after = (
+                detect(write_zeek(parts, log), "--home", traffic.home, events=events).cpu
+                for parts in ([learning], [learning, learned])
+            )
+            cost = 1e6 * (after - before) / learned.height
+            flagged = pl.read_parquet(events)["anomaly"].tail(learned.height).sum() / learned.height
+            work = f"{name} ({flagged:.0%} flagged)"
+            yield Row(work, cost, COST, "usual", normal, at_most=3 if normal else None)
+            normal = normal or cost
+
+
+def _shapes(traffic: Usual, count: int) -> Iterator[tuple[str, pl.DataFrame, pl.DataFrame]]:
+    learning = traffic.learning
+    learned = pl.concat(traffic.laps(learning.height + count)).tail(count)
+    yield f"usual: {traffic.name}", learning, learned
+
+    numbers, begin = np.arange(count), learning["start"][-1]
+    home = int(parse_network(traffic.home).network_address)
+    in_ten_minutes = pl.Series(begin + numbers * 600 * SECOND // count)
+    busy = learned.with_columns(start=in_ten_minutes, host=pl.lit(ipv4(np.array([home + 77])).item()))
+    yield "one very busy host", learning, busy
+    yield f"{count:,} quiet hosts", learning, learned.with_columns(host=strangers(numbers))
+
+    groups = pl.col("host", "peer").str.replace(
+        r"^(\d+)\.(\d+)\.(\d+)\.(\d+)$", "fd00:db8:$1:$2:a1b2:c3d4:$3:$4"
+    )
+    yield "IPv6", learning.with_columns(groups), learned.with_columns(groups)
+
+    delays = np.random.default_rng(0).integers(0, 600 * SECOND, count)
+    yield "disorder of up to 10 min", learning, learned[np.argsort(learned["start"].to_numpy() + delays)]
+
+    sweeps = probes(in_ten_minutes.to_numpy(), ipv4(home + 1 + numbers % 200), strangers(numbers), 445)
+    yield "200 hosts sweeping", learning, sweeps
+
+    hosts = max(count // 360, 1)  # each asks one peer the same thing every 10 s
+    ticks = np.arange(hosts * 720)
+    clockwork = probes(
+        begin + ticks * HOUR // (hosts * 360), ipv4(home + 1 + ticks % hosts), "192.0.2.1", 443
+    )
+    yield "identical reference points", clockwork.head(hosts * 360), clockwork.tail(hosts * 360)
+
+
+def growth(traffic: Usual, scale: float) -> Iterator[Row]:
+    """Start-up is the run on 100 flows. Larger runs are set against the one on a million."""
+    sizes = [max(100, round(size * scale)) for size in SIZES]
+    runs = [detect(traffic.laps(size), "--home", traffic.home) for size in sizes]
+    for size, run in zip(sizes, runs, strict=True):
+        yield Row(f"{size:,} flows", run.cpu, f"CPU-s, {run.peak_mib:,.0f} MiB")
+    costs = [1e6 * (run.cpu - runs[0].cpu) / size for size, run in zip(sizes, runs, strict=True)]
+    yield Row(f"time at {sizes[-1]:,} flows", costs[-1], COST, f"at {sizes[2]:,}", costs[2], at_most=1.5)
+    peak, smaller = runs[-1].peak_mib, runs[-2].peak_mib
+    yield Row(f"memory at {sizes[-1]:,} flows", peak, "MiB", f"at {sizes[-2]:,}", smaller, at_most=1.25)
+
+
+if __name__ == "__main__":
+    report(rows, __doc__)
