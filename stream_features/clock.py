@@ -26,6 +26,7 @@ CLOCK = record(
     far_run="i8",
     behind_run="i8",
     behind_since="i8",
+    taken_back="i8",  # how far `now` was last turned back
     recent=("i8", _RECENT),
 )
 
@@ -51,7 +52,11 @@ def stamp(states: np.ndarray, starts: np.ndarray, clocks: np.ndarray, nows: np.n
         if state.seen <= _RECENT:
             state.now = median
         elif median >= state.now - TOLERANCE:
-            state.clock += min(max(median - state.now, 0), _LONGEST_GAP)
+            step = max(median - state.now, 0)
+            # A sensor that runs ahead may win the median again and again. Its lead counts only once.
+            if step >= state.taken_back:
+                step, state.taken_back = step - state.taken_back, 0
+            state.clock += min(step, _LONGEST_GAP)
             state.now = max(state.now, median)
             state.behind_run = 0
         else:
@@ -59,7 +64,7 @@ def stamp(states: np.ndarray, starts: np.ndarray, clocks: np.ndarray, nows: np.n
             state.behind_since = min(state.behind_since, median) if state.behind_run else median
             state.behind_run += 1
             if state.behind_run >= _BEHIND_RUN and median - state.behind_since >= TOLERANCE:
-                state.now, state.behind_run = median, 0
+                state.now, state.behind_run, state.taken_back = median, 0, state.now - median
         clocks[flow], nows[flow] = state.clock, state.now
 
 
