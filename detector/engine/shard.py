@@ -124,7 +124,7 @@ class Shard:
             case Verdict() if self._concerns(command):
                 changes = self._ledger.judge(command)
             case Undo():
-                changes = self._ledger.undo(command.target)
+                changes = self._ledger.undo(command.target, baseline.reference)
             case Rebase():
                 self._rebase(command)
         return changes + self._roll_up(baseline)

@@ -30,8 +30,12 @@ def incident_id(*parts: object) -> str:
 
 
 def is_recurrence(incident: Incident, reasons: list[Reason]) -> bool:
-    lead = reasons[0]
-    return any((r.view, r.proto, r.port) == (lead.view, lead.proto, lead.port) for r in incident.reasons)
+    return _behaviour(reasons[0]) in map(_behaviour, incident.reasons)
+
+
+def _behaviour(reason: Reason) -> tuple:
+    # Nearly every incident shows in the host's own window, so there the shape must match.
+    return (reason.kind,) if reason.view == "host" else (reason.proto, reason.port)
 
 
 def blank_incident(
@@ -87,8 +91,14 @@ def brought_up_to_date(
 def _extended(trail: list[TrailPoint], ends: list[TrailPoint]) -> list[TrailPoint]:
     for point in ends:
         if not trail or point.ts > trail[-1].ts:
-            trail = [*(trail if len(trail) < _MOST_TRAIL else trail[::2]), point]
+            trail = [*(trail if len(trail) < _MOST_TRAIL else _thinned(trail)), point]
     return trail
+
+
+def _thinned(trail: list[TrailPoint]) -> list[TrailPoint]:
+    """The first point, then the farther of each pair, so that the peak stays."""
+    pairs = (trail[first : first + 2] for first in range(1, len(trail), 2))
+    return [trail[0], *(max(pair, key=lambda point: point.distance) for pair in pairs)]
 
 
 def revise(case: Case, incident: Incident, announce: bool = False) -> Change:

@@ -38,7 +38,8 @@ EVIDENCE = record(
     last_seen="i8",
     flagged_at="i8",  # by the clock
     strong_at="i8",  # likewise
-    echo_until="i8",  # muted flows fill the host's own window until then
+    echo_until="i8",  # muted flows fill the host's own window until then...
+    echoes="i8",  # ...and each excuses one other flow there, so that a few cannot hide many
     flows="i8",
     opened_flows="i8",  # `flows` when it opened; 0 before
     noticed_flows="i8",
@@ -109,8 +110,11 @@ def gather(
         if score.rule:
             place = _entry(table, flow, rules[score.rule - 1].lane)
             if reach[row, 0] > gauge.epsilon and leading_level(points[row, 0], True) != BYTES:
+                echoes = table.rows[own].echoes if end < table.rows[own].echo_until else 0
+                table.rows[own].echoes = min(echoes + 1, int(features[row, 0].flows))
                 table.rows[own].echo_until = end + gauge.echo
-        elif end < table.rows[own].echo_until:
+        elif end < table.rows[own].echo_until and table.rows[own].echoes:
+            table.rows[own].echoes -= 1
             first_view = 1
         entry = table.rows[place]
 

@@ -134,7 +134,7 @@ class Ledger:
         changes = []
         for row, entry, case in self._open_entries():
             incident = self._current(case, entry, reference)
-            if incident.status == "open" and covers(rule, incident):
+            if incident.status == "open" and covers(rule, incident, int(entry["flows"])):
                 self._move(row, lane_of(rule.id))
                 changes.append(
                     cases.revise(case, replace(incident, status="suppressed", suppressed_by=rule.id))
@@ -145,21 +145,30 @@ class Ledger:
         self.orders.add(verdict)
         return self._follow_verdict(verdict.incident)
 
-    def undo(self, order_id: str) -> list[Change]:
+    def undo(self, order_id: str, reference: Reference) -> list[Change]:
         order = self.orders.withdraw(order_id)
         if isinstance(order, Verdict):
             return self._follow_verdict(order.incident)
         changes = []
-        for row, _, case in self._open_entries():
+        for row, entry, case in self._open_entries():
             if order and case.incident.suppressed_by == order_id:
-                status: Any = "open" if self._move(row, 0) else "closed"
-                changes.append(cases.revise(case, replace(case.incident, status=status, suppressed_by=None)))
+                changes.append(
+                    cases.revise(case, self._unmuted(row, entry, self._current(case, entry, reference)))
+                )
         for case in self._closed.values():
             if order and case.incident.suppressed_by == order_id:
                 changes.append(
                     cases.revise(case, replace(case.incident, status="closed", suppressed_by=None))
                 )
         return changes
+
+    def _unmuted(self, row: int, entry: np.void, incident: Incident) -> Incident:
+        """Without the rule that muted it. Another may still cover it."""
+        for rule in self.orders.suppressions:
+            if covers(rule, incident, int(entry["flows"])):
+                self._move(row, lane_of(rule.id))
+                return replace(incident, suppressed_by=rule.id)
+        return replace(incident, status="open" if self._move(row, 0) else "closed", suppressed_by=None)
 
     def _follow_verdict(self, incident_id: str) -> list[Change]:
         self._learner.obey(self.orders.rulings())

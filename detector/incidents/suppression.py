@@ -10,7 +10,7 @@ import numpy as np
 
 from detector.commands import Suppress
 from detector.incidents.explain import MINOR, telling
-from detector.incidents.record import Incident
+from detector.incidents.record import Count, Incident
 from detector.incidents.times import to_micros
 from detector.profiles.wording import KINDS
 from stream_features.kernels import inline, record
@@ -67,17 +67,26 @@ def matching_rule(rules: np.ndarray, flow: Any, level: int) -> int:
     return -1
 
 
-def covers(rule: Suppress, incident: Incident) -> bool:
-    """Whether the rule accounts for all of an incident, so that muting it hides nothing else."""
-    counted = sum(peer.flows for peer in incident.top_peers)
+def covers(rule: Suppress, incident: Incident, flows: int) -> bool:
+    """Whether the rule accounts for all of an incident, so that muting it hides nothing else.
+
+    `flows` is the number flagged since it last opened.
+    """
     return (
         is_in_force(rule, incident.last_seen)
         and _within(incident.host, rule.host)
         and all(
             rule.port in (None, r.port) and rule.reason in (None, r.kind) for r in telling(incident.reasons)
         )
-        and sum(p.flows for p in incident.top_peers if _within(p.name, rule.peer)) >= (1 - MINOR) * counted
+        and _flows_to(rule.peer, incident.top_peers, flows) >= (1 - MINOR) * flows
     )
+
+
+def _flows_to(network: str | None, top_peers: Sequence[Count], flows: int) -> int:
+    """Only a few peers are listed. The flows to the rest are taken to go where most of those few are."""
+    inside = [peer.flows for peer in top_peers if _within(peer.name, network)]
+    unlisted = flows - sum(peer.flows for peer in top_peers)
+    return sum(inside) + unlisted * (2 * len(inside) > len(top_peers))
 
 
 def is_in_force(rule: Suppress, moment: datetime) -> bool:

@@ -1,0 +1,203 @@
+"""The same flows and commands give the same results, however the engine is run."""
+
+import io
+from collections import defaultdict
+from functools import cache
+from itertools import pairwise
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from detector.commands import Rebase, Suppress, Undo, Verdict
+from detector.engine import Baseline, Engine, Parcel, Router, Shard, warm_up
+from detector.engine.events import SCHEMA
+from detector.study.simulator import in_end_order, simulate
+from stream_features.features import NAMES
+from stream_features.packing import Packer
+from tests.support.engine import (
+    HOST,
+    OTHER,
+    START,
+    addresses,
+    backup,
+    calm,
+    loaded,
+    made,
+    merged,
+    port_scan,
+    saved,
+    settings,
+    spread,
+    sweep,
+)
+from tests.support.windows import oracle
+
+both_profiles = pytest.mark.parametrize("profile", ["default", "paper"])
+
+
+def smallest(profile):
+    return settings(profile=profile, memory_mb=32, shards=4)
+
+
+@cache
+def log(profile):
+    """Flow batches and commands that reach every kind of state: disorder, strays, eviction, reopening."""
+    probes = made("probe", spread(40, 100, 900), addresses("203.0", np.arange(900) % 60), HOST, 23)
+    crowd = made("crowd", spread(72, 1, 42_000), addresses("100.64", range(42_000)), HOST, 80, 500, 500)
+    attacks = sweep(65), backup(70, OTHER, 3000), port_scan(80, "10.0.0.3"), sweep(140)
+    office = pl.concat(simulate(1, 6, START, 2.5))
+    flows = pl.concat(in_end_order([merged(calm(0, 150, each_minute=5), office, probes, crowd, *attacks)]))
+    strays = made("stray", [-3e7, 500, 4e7], HOST, OTHER, 22)
+    early, late = pl.concat([flows[:9000], strays, flows[9000:-12_000]]), flows[-12_000:]
+    engine = Engine(smallest(profile))
+    engine.process(early)
+    swept = next(incident for incident in engine.incidents() if incident.host == HOST)
+    return [
+        Suppress(id="mute", port=873),
+        early,
+        Verdict(id="verdict", verdict="threat", incident=swept.id, host=HOST, reasons=swept.reasons),
+        Undo(id="undo", target="mute"),
+        Rebase(id="freeze", action="freeze"),
+        late[:2000],
+        Rebase(id="import", action="import", exported=engine.export()),
+        late[2000:],
+    ]
+
+
+def cut(entries, seed, pieces):
+    rng = np.random.default_rng(seed)
+    for entry in entries:
+        if isinstance(entry, pl.DataFrame):
+            places = rng.integers(entry.height, size=pieces * entry.height // 60_000)
+            # Empty and one-flow batches too.
+            for first, end in pairwise(sorted([0, 0, 1, 5, *places, entry.height])):
+                yield entry[first:end]
+        else:
+            yield entry
+
+
+def run(entries, detection, threads=1, restarts=False):
+    engine, events, changes = Engine(detection, threads), [], []
+    for entry in entries:
+        if isinstance(entry, pl.DataFrame):
+            result = engine.process(entry)
+            events.append(result.events)
+            changes += result.changes
+        else:
+            changes += engine.apply(entry)
+        engine = loaded(saved(engine), detection) if restarts else engine
+    return pl.concat(events), changes, engine.incidents(), engine.status()
+
+
+@cache
+def plain(profile):
+    return run(log(profile), smallest(profile))
+
+
+def assert_same(got, expected):
+    assert_frame_equal(got[0], expected[0], check_exact=True)
+    assert got[1:] == expected[1:]
+
+
+@both_profiles
+def test_every_flow_is_an_event_in_input_order_or_is_rejected(profile):
+    events, changes, _, status = plain(profile)
+    ids = pl.concat(entry["id"] for entry in log(profile) if isinstance(entry, pl.DataFrame))
+    assert events["id"].equals(ids.filter(~ids.is_in(["stray:0", "stray:2"])))
+    assert events.schema == SCHEMA
+    assert events["anomaly"].equals((events["rho"] < status.baseline.min_pts).fill_null(False))
+    counters = status.counters
+    assert (counters.flows, counters.scored) == (events.height, events["rho"].count())
+    assert counters.flagged == events["anomaly"].sum()
+    # Without these, the comparisons below would prove little.
+    assert counters.evicted and counters.late and events["suppressed_by"].count()
+    assert {change.incident.status for change in changes} == {"open", "closed", "suppressed"}
+
+
+@both_profiles
+def test_batch_cuts_change_nothing(profile):
+    assert_same(run(cut(log(profile), 0, 150), smallest(profile)), plain(profile))
+
+
+@both_profiles
+def test_threads_change_nothing(profile):
+    assert_same(run(log(profile), smallest(profile), threads=3), plain(profile))
+
+
+@both_profiles
+@pytest.mark.parametrize("pieces", [25, pytest.param(1500, marks=pytest.mark.long)])
+def test_a_restart_at_any_cut_changes_nothing(profile, pieces):
+    assert_same(run(cut(log(profile), 1, pieces), smallest(profile), restarts=True), plain(profile))
+
+
+@both_profiles
+def test_shards_that_read_their_logs_apart_equal_the_engine(profile):
+    detection, logs = smallest(profile), defaultdict(lambda: defaultdict(list))
+    router = Router(detection)
+    for entry in cut(log(profile), 2, 20):
+        routed = router.route(entry) if isinstance(entry, pl.DataFrame) else router.command(entry)
+        router = Router.restore(router.state(), detection)
+        for number, parcel in routed.parcels():
+            logs[parcel.epoch][number].append(Parcel.decode(parcel.encode()))
+
+    shards = [Shard(detection, number) for number in range(detection.shards)]
+    baselines, shares, outcomes = [Baseline.initial(detection)] * len(shards), [], []
+    for epoch in sorted(logs):
+        ended = []
+        for number, parcels in sorted(logs[epoch].items()):
+            if not any(parcel.commands for parcel in parcels[1:]):
+                parcels = [Parcel.join(parcels)]
+            outcomes += [shards[number].process(parcel, baselines[number]) for parcel in parcels]
+            ended.append(outcomes[-1].share)
+            # Only one shard restarts, so that its baseline is checked against the others'.
+            baselines[number] = baselines[number].advance(shares) if ended[-1] else baselines[number]
+            if number == epoch % len(shards):
+                file = io.BytesIO()
+                shards[number].save(file, baselines[number])
+                shards[number], baselines[number] = Shard.load(io.BytesIO(file.getvalue()), detection, number)
+        shares = ended
+
+    events, changes, incidents, _ = plain(profile)
+    got = pl.concat(outcome.events for outcome in outcomes)
+    assert_frame_equal(got.sort("id"), events.sort("id"), check_exact=True)
+    assert by_incident(change for outcome in outcomes for change in outcome.changes) == by_incident(changes)
+    assert [i for shard in shards for i in shard.incidents(baselines[0])] == incidents
+
+
+def by_incident(changes):
+    stories = defaultdict(list)
+    for change in changes:
+        stories[change.incident.id].append(change)
+    return stories
+
+
+def test_a_shard_refuses_a_parcel_of_another_epoch():
+    with pytest.raises(ValueError, match="epoch 0 got parcel 1"):
+        Shard(settings(), 0).process(Parcel(1), Baseline.initial(settings()))
+
+
+def test_events_show_the_features_of_the_view_that_they_name():
+    flows = merged(calm(0, 62), sweep(60, count=400))
+    events = Engine(settings()).process(flows).events[-300:]
+    zeros = np.zeros(flows.height, np.int64)
+    expected = oracle(Packer([]).pack(flows, zeros, zeros), first=flows.height - 300)
+    views = (events["view"] == "service").to_numpy().astype(int)
+    assert set(views) == {0, 1}
+    assert events["window"].to_list() == [(60, 600)[view] for view in views]
+    np.testing.assert_allclose(events.select(NAMES), expected[range(300), views], rtol=1e-5, atol=2e-6)
+
+
+def test_flows_with_nothing_but_a_time_and_addresses_are_scored():
+    bare = pl.exclude("id", "start", "^(host|peer)(_hi|_lo)?$")
+    flows = merged(calm(0, 65), sweep(60, count=5000)).with_columns(pl.when(False).then(bare))
+    engine = Engine(settings())
+    assert engine.process(flows).events["rho"][-1] is not None
+    assert [incident.host for incident in engine.incidents()] == [HOST]
+
+
+def test_warming_up_reports_its_progress():
+    calls = []
+    warm_up(lambda done, total: calls.append(done / total))
+    assert calls == sorted(calls) and (calls[0], calls[-1]) == (0, 1)

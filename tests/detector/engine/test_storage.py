@@ -1,0 +1,91 @@
+import io
+
+import numpy as np
+import pytest
+
+from detector.engine import Baseline, Engine, Parcel, Router, Shard, StateError, storage
+from tests.support.engine import (
+    HOST,
+    Watch,
+    addresses,
+    learned_state,
+    loaded,
+    made,
+    saved,
+    settings,
+    spread,
+    sweep,
+)
+
+
+def test_a_state_with_any_bit_flipped_is_refused():
+    state = learned_state()
+    rng = np.random.default_rng(0)
+    for place in [*range(40), *rng.integers(len(state), size=100), len(state) - 1]:
+        damaged = bytearray(state)
+        damaged[place] ^= 1 << int(rng.integers(8))
+        with pytest.raises(StateError):
+            loaded(damaged)
+
+
+@pytest.mark.parametrize("kept", [0, 0.0001, 0.1, 0.5, 0.9, 0.99999])
+def test_a_state_that_is_cut_short_is_refused(kept):
+    with pytest.raises(StateError, match="cut short"):
+        loaded(learned_state()[: int(kept * len(learned_state()))])
+
+
+def test_another_kind_of_file_is_refused():
+    for content in (Watch().engine.export(), b"ts,host,peer\n" * 10):
+        with pytest.raises(StateError, match="not a rhowatch engine file"):
+            loaded(content)
+
+
+def test_what_a_newer_version_wrote_is_refused(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(storage, "VERSION", storage.VERSION + 1)
+        state = saved(Engine(settings()))
+    with pytest.raises(StateError, match="newer rhowatch"):
+        loaded(state)
+    with pytest.raises(StateError, match="newer rhowatch"):
+        Parcel.decode(bytes([storage.VERSION + 1]) + Parcel(0).encode()[1:])
+
+
+@pytest.mark.parametrize("change", [{"shards": 2}, {"shards": 4}, {"window": 30}, {"profile": "paper"}])
+def test_a_state_made_with_other_settings_is_refused_and_the_setting_named(change):
+    shard = io.BytesIO()
+    Shard(settings(), 0).save(shard, Baseline.initial(settings()))
+    for load in (
+        lambda detection: loaded(learned_state(), detection),
+        lambda detection: Router.restore(Router(settings()).state(), detection),
+        lambda detection: Shard.load(io.BytesIO(shard.getvalue()), detection, 0),
+    ):
+        with pytest.raises(StateError, match=f"detection.{next(iter(change))} = "):
+            load(settings(**change))
+
+
+def test_one_shards_snapshot_is_not_taken_for_anothers():
+    file = io.BytesIO()
+    Shard(settings(), 0).save(file, Baseline.initial(settings()))
+    with pytest.raises(StateError, match="shard 0 stands where 1 belongs"):
+        Shard.load(io.BytesIO(file.getvalue()), settings(), 1)
+
+
+@pytest.mark.parametrize("memory_mb", [32, 256])
+def test_memory_may_change_while_the_state_fits(memory_mb):
+    assert Watch(memory_mb=memory_mb).run(65, sweep(61)).equals(Watch().run(65, sweep(61)))
+
+
+def test_a_state_too_large_for_the_memory_says_so():
+    watch = Watch()
+    watch.run(61, made("crowd", spread(60, 1, 60_000), addresses("100.64", range(60_000)), HOST, 80))
+    with pytest.raises(StateError, match="memory_mb"):
+        loaded(saved(watch.engine), settings(memory_mb=32))
+
+
+@pytest.mark.parametrize("size", [0, 1, 2**20 - 1, 2**20, 2**20 + 1, 2**21])
+def test_arrays_of_any_size_come_back(size):
+    file, arrays = io.BytesIO(), np.random.default_rng(0).integers(256, size=(2, size), dtype=np.uint8)
+    storage.Writer(file, "test").arrays(arrays)
+    restored = np.zeros_like(arrays)
+    storage.Reader(io.BytesIO(file.getvalue()), "test").arrays(restored)
+    assert np.array_equal(restored, arrays)
