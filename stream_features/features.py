@@ -17,7 +17,7 @@ from stream_features.clock import TOLERANCE
 from stream_features.eviction import is_full, tidy
 from stream_features.flows import SECOND
 from stream_features.kernels import inline, inner, kernel, mix, record
-from stream_features.services import ALL_SERVICES
+from stream_features.services import ALL_SERVICES, INSIDE
 from stream_features.table import find, insert, new_table, row_bytes, size, stored_parts
 from stream_features.window import (
     FIXED_POINT,
@@ -165,7 +165,7 @@ def _add(store: Store, host_row: int, start: int, peer: Any, service: Any, out: 
             if window.count >= most or (host.held >= 4 * most and window.count >= most // 16):
                 drop_oldest(store, row)
                 window.truncated = True
-            enter(store, row, start, peer, service)
+            enter(store, row, start, peer, np.uint32(service % INSIDE))
         _describe(store, window, host.latest, out[view])
         out[view].late = late
 

@@ -9,7 +9,7 @@ import polars as pl
 
 from stream_features.kernels import inline, kernel, mix, record
 from stream_features.networks import PRIVATE, network_bits
-from stream_features.services import service_code
+from stream_features.services import INSIDE, service_code
 
 FLOW = record(
     start="i8",
@@ -100,8 +100,8 @@ def _complete(packed: np.ndarray, optional: np.ndarray, home: np.ndarray) -> Non
         proto, port, sent, received = optional[0, row], optional[1, row], optional[2, row], optional[3, row]
         flow.host = host_key(flow.host_hi, flow.host_lo, optional[6, row])
         flow.peer = mix(flow.peer_hi, flow.peer_lo)
-        flow.service = service_code(proto, port)
         flow.log_bytes = math.log(1.0 + sent) if sent >= 0 else -1.0
         flow.home = _is_home(home, optional[4, row], flow.host_hi, flow.host_lo)
         flow.peer_home = _is_home(home, optional[5, row], flow.peer_hi, flow.peer_lo)
+        flow.service = service_code(proto, port) | INSIDE * flow.peer_home
         flow.unanswered = received == 0 or (received < 0 and 0 <= sent <= _BARE_PACKETS)

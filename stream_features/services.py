@@ -1,9 +1,13 @@
-"""A service, (protocol, destination port), as one number."""
+"""A service, (protocol, destination port), as one number.
+
+A service's window is kept apart for home peers, so that browsing does not hide a sweep of the intranet.
+"""
 
 from stream_features.formats.protocols import PROTOCOL_NAMES
 from stream_features.kernels import inline
 
 ALL_SERVICES = 0xFFFFFFFF  # what a host's own window is keyed by
+INSIDE = 1 << 26  # set where the peer is a home host
 _PORT_BITS = 17
 _NUMBERS = {name: number for number, name in PROTOCOL_NAMES.items()}
 
@@ -24,13 +28,13 @@ def protocol_name(number: int) -> str:
 
 
 def split_service(service: int) -> tuple[str | None, int | None]:
-    proto, port = (service >> _PORT_BITS) - 1, port_of(service)
+    proto, port = (service % INSIDE >> _PORT_BITS) - 1, port_of(service)
     return (protocol_name(proto) if proto >= 0 else None, port if port >= 0 else None)
 
 
-def join_service(proto: str | None, port: int | None) -> int:
+def join_service(proto: str | None, port: int | None, inside: bool = False) -> int:
     number = -1 if proto is None else _NUMBERS[proto] if proto in _NUMBERS else int(proto)
-    return service_code(number, -1 if port is None else port)
+    return service_code(number, -1 if port is None else port) | INSIDE * inside
 
 
 def service_text(service: int) -> str:

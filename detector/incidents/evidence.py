@@ -11,6 +11,7 @@ from detector.profiles.wording import leading_level
 from stream_features.features import window_service
 from stream_features.flows import SECOND
 from stream_features.kernels import inline, inner, kernel, mix, record
+from stream_features.services import INSIDE
 from stream_features.table import Table, find, insert, remove, room
 
 STRANDS = 6  # a strand is one window's part in the evidence
@@ -173,7 +174,7 @@ def _note(entry: Any, flow: Any, score: Any, point: np.ndarray) -> None:
     entry.first_seen = min(entry.first_seen, flow.start) if entry.flows else flow.start
     entry.last_seen = max(entry.last_seen, flow.start)
     _count(entry.peer_items, entry.peer_counts, flow.peer_hi, flow.peer_lo)
-    _count(entry.service_items, entry.service_counts, np.uint64(0), np.uint64(flow.service))
+    _count(entry.service_items, entry.service_counts, np.uint64(0), np.uint64(flow.service % INSIDE))
     for end in range(min(entry.flows, 1), 2):
         entry.trail_time[end], entry.trail_view[end] = flow.start, score.view_number
         entry.trail_rho[end], entry.trail_distance[end] = score.rho, score.distance

@@ -58,6 +58,7 @@ def _reason(entry: np.void, strand: int, share: float, learner: Learner, referen
         window=window,
         proto=proto,
         port=port,
+        inside=bool(view and inside),
         share=round(share, 3),
         levels=levels.tolist(),
         measures=[

@@ -40,7 +40,9 @@ class Orders:
         return [
             Ruling(
                 key_of_host(verdict.host, verdict.site),
-                ALL_SERVICES if reason.view == "host" else join_service(reason.proto, reason.port),
+                ALL_SERVICES
+                if reason.view == "host"
+                else join_service(reason.proto, reason.port, reason.inside),
                 reason.levels if verdict.verdict == "expected" else None,
             )
             for verdict in self.verdicts.values()

@@ -31,6 +31,7 @@ class Reason(Struct, kw_only=True):
     window: float  # seconds
     proto: str | None  # null in the host view
     port: int | None
+    inside: bool = False  # the service's peers are home hosts
     share: float  # of the incident's evidence, 0 to 1
     measures: list[Measure]
     levels: list[float] = []  # the same peaks on the engine's own scale, for a verdict to learn from

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from detector.profiles.levels import from_plain
+from detector.profiles.levels import MOST_REGULAR, REGULARITY, from_plain
 from stream_features.kernels import inline, record
 from stream_features.services import ALL_SERVICES, join_service
 
@@ -19,16 +19,25 @@ _QUANTILE = 0.9
 # that has shown only its night, still has sensible ones. A host's window is taken as 1 minute long, and
 # a service's as 10.
 _BROWSING = from_plain(flows=600, bits=6, regularity=1, peers=120, sent=5e6)
-_LOOKUPS = from_plain(flows=600, bits=2, regularity=1, peers=8, sent=1e5)
+_INTRANET = from_plain(flows=600, bits=3, regularity=1, peers=12, sent=5e6)
+_LOOKUPS = from_plain(flows=350, bits=2, regularity=1, peers=8, sent=1e5)
 _REMOTE_ACCESS = from_plain(flows=30, bits=1.5, regularity=1, peers=3, sent=5e6)
+_WEB = ((None, None), ("udp", 443), *(("tcp", port) for port in (80, 443, 3128, 8080)))
+_REMOTE = tuple(("tcp", port) for port in (22, 23, 135, 139, 445, 3389, 5900, 5985, 5986))
 _BUILT_IN = {
-    ALL_SERVICES: from_plain(flows=200, bits=3, regularity=1, peers=50, sent=5e6),
+    # Whether a host as a whole is regular says only that one timer is all that runs on it.
+    ALL_SERVICES: from_plain(flows=200, bits=3, regularity=MOST_REGULAR, peers=50, sent=5e6),
     _RARE: from_plain(flows=30, bits=3, regularity=1, peers=8, sent=5e6),
-    join_service(None, None): _BROWSING,
-    join_service("udp", 443): _BROWSING,
-    join_service("udp", 53): _LOOKUPS,
-    **{join_service("tcp", port): _BROWSING for port in (80, 443, 3128, 8080)},
-    **{join_service("tcp", port): _REMOTE_ACCESS for port in (22, 23, 135, 139, 445, 3389, 5900, 5985, 5986)},
+    **{
+        join_service(proto, port, inside): ceiling
+        for inside in (False, True)
+        for services, ceiling in (
+            (_WEB, _INTRANET if inside else _BROWSING),
+            ([("udp", 53)], _LOOKUPS),
+            (_REMOTE, _REMOTE_ACCESS),
+        )
+        for proto, port in services
+    },
 }
 
 
@@ -47,6 +56,8 @@ def cohort_ceilings(census: np.ndarray) -> np.ndarray:
     cohorts = np.zeros(len(ceilings), COHORT)
     cohorts["key"] = sorted(ceilings)
     cohorts["ceiling"] = [ceilings[key] for key in sorted(ceilings)]
+    # Uptime checks and crawlers come from outside on timers, and are no news.
+    cohorts["ceiling"][cohorts["key"] >> 32 == 0, REGULARITY] = MOST_REGULAR
     return cohorts
 
 

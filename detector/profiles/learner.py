@@ -19,6 +19,7 @@ from detector.profiles.habits import (
 )
 from detector.profiles.levels import FLOWS, levels_of
 from detector.profiles.offers import OFFER, offer, release_offers
+from detector.profiles.swarm import SWARM, is_in_swarm
 from stream_features.features import window_key, window_service
 from stream_features.kernels import kernel
 from stream_features.table import (
@@ -159,8 +160,9 @@ def _place(
             habit_row = habit_for(habits, key, flow, service, deserved)
             habit = habits.rows[habit_row]
             ruling = rulings.rows[find(rulings, key) if above else 0]
+            swarm = above and is_in_swarm(features[row], flow, view)
             for axis in range(5):
-                ceiling = max(cohort[axis], habit.habit[axis], ruling.levels[axis])
+                ceiling = max(cohort[axis], habit.habit[axis], ruling.levels[axis], SWARM[axis] * swarm)
                 points[row, view, axis] = snap(levels[axis] - ceiling)
             if habit_row and learns:
                 habit.seen = flow.clock

@@ -22,7 +22,7 @@ INSIDE_DISCOUNT = 1000.0
 
 _BITS = 2.0
 _LOG_BYTES = 1.5
-_MOST_REGULAR = 3.0
+MOST_REGULAR = 3.0
 _FEWEST_REGULAR = 9.5
 
 
@@ -30,7 +30,7 @@ _FEWEST_REGULAR = 9.5
 def levels_of(features: Any, flow: Any) -> tuple[float, float, float, float, float]:
     regularity = 0.0
     if features.flows > _FEWEST_REGULAR and features.gap_variance < features.mean_gap**2:
-        regularity = min(-0.5 * _log(features.gap_variance / features.mean_gap**2), _MOST_REGULAR)
+        regularity = min(-0.5 * _log(features.gap_variance / features.mean_gap**2), MOST_REGULAR)
     log_bytes = flow.log_bytes - (math.log(INSIDE_DISCOUNT) if flow.peer_home else 0.0)
     return (
         _log(max(features.flows, 1)),

@@ -6,6 +6,7 @@ import numpy as np
 
 from detector.profiles.cohorts import cohort_of
 from detector.profiles.levels import REGULARITY, to_plain
+from detector.profiles.swarm import SWARM, has_swarm_shape
 from detector.profiles.wording import leading_level, sentence
 from detector.status import ReviewEntry
 from stream_features.networks import address_text
@@ -21,6 +22,10 @@ def review_list(census: np.ndarray, cohorts: np.ndarray, lengths: Sequence[float
     services, members = np.unique(census["service"], return_inverse=True)
     ceilings = cohorts["ceiling"][[cohort_of(cohorts, service, True) for service in services]][members]
     excess = np.maximum(census["habit"] - ceilings, 0)
+    for row in np.flatnonzero((census["service"] == ALL_SERVICES) & excess.any(axis=1)):
+        _, bits, _, peers, _ = to_plain(census["habit"][row])
+        if has_swarm_shape(bits, peers):
+            excess[row] = np.maximum(census["habit"][row] - np.maximum(ceilings[row], SWARM), 0)
     excess[:, REGULARITY] = 0  # every network has its pollers
     scores = np.linalg.norm(excess, axis=1)
     entries: dict[str, ReviewEntry] = {}

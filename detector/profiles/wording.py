@@ -7,7 +7,7 @@ import numpy as np
 
 from detector.profiles.levels import BYTES, ENTROPY, FLOWS, PEERS, REGULARITY
 from stream_features.kernels import inline
-from stream_features.services import ALL_SERVICES, service_text
+from stream_features.services import ALL_SERVICES, INSIDE, service_text
 
 KINDS: tuple[Any, ...] = ("burst", "port_scan", "regular", "sweep", "upload")  # by the level that marks each
 
@@ -37,7 +37,8 @@ def sentence(
     name = "" if service == ALL_SERVICES else service_text(service)
     on = f" on {name}" if name else ""
     during = f"in {window / 60:g} min" if window % 60 == 0 else f"in {window:g} s"
-    flows, peers = _counted(value[FLOWS], "flow"), _counted(value[PEERS], "host")
+    side = "" if service == ALL_SERVICES or service & INSIDE else "outside "
+    flows, peers = _counted(value[FLOWS], "flow"), _counted(value[PEERS], f"{side}host")
     if level == REGULARITY:
         did, verb, spell = f"opened {flows}{on} {during} at intervals that varied by", "varies by", _variation
         did = f"{did} {spell(value[level])}"
