@@ -14,10 +14,12 @@ from detector.kafka.context import Context
 from detector.kafka.pieces import Joiner
 from detector.kafka.reader import Cursor, Doorbell
 from detector.kafka.writer import Outbox
+from detector.status import BaselineStatus
 
 log = logging.getLogger(__name__)
 
 _COMPLAIN_AFTER = 120  # seconds
+_REPORT_EVERY = 1
 
 
 class Baselines:
@@ -31,6 +33,7 @@ class Baselines:
         self._first_offsets: dict[int, int] = {}  # by epoch
         self._arrived = asyncio.Condition()
         self._builds: dict[tuple[int, bytes], asyncio.Task[Baseline]] = {}
+        self._newest: Baseline | None = None  # that a shard has reached
 
     def offer(self, outbox: Outbox, shard: int, epoch: int, share: bytes) -> None:
         outbox.add_pieces(self._partition, f"{epoch}/{shard}", share)
@@ -38,6 +41,8 @@ class Baselines:
     def after(self, shard: int, baseline: Baseline, settings: bytes) -> asyncio.Task[Baseline]:
         """The next baseline, which is built as soon as it can be. `settings` are those in `baseline`."""
         self._reached[shard] = baseline.epoch
+        if baseline.epoch == max(self._reached.values()):
+            self._newest = baseline
         oldest = min(self._reached.values())
         for epoch in [epoch for epoch in self._shares if epoch < oldest - 1]:
             del self._shares[epoch]
@@ -62,6 +67,16 @@ class Baselines:
         finally:
             for build in self._builds.values():
                 build.cancel()
+
+    async def status(self) -> BaselineStatus | None:
+        return await self._context.compute(self._newest.status) if self._newest else None
+
+    async def report(self) -> None:
+        """Keeps the metrics current. A status costs milliseconds, and a backlog has many epochs a second."""
+        while True:
+            if status := await self.status():
+                self._context.metrics.baseline(status)
+            await asyncio.sleep(_REPORT_EVERY)
 
     async def trim(self, oldest: int) -> None:
         """Deletes the shares that no baseline of epoch `oldest` or later needs."""

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
-from operator import attrgetter
 
 import numpy as np
 import polars as pl
@@ -47,24 +46,22 @@ class Queue:
         free = _BYTES // parts - int(self.rows["size"].sum())
         if room <= 0 or free <= 0:
             return False
-        records, values = [], []
+        offsets, times, values, size = [], [], [], 0
         for batch in self.cursor.batches():
-            unpacked = list(map(attrgetter("value"), batch))
-            records += batch
-            values += unpacked
-            free -= sum(map(len, filter(None, unpacked)))
-            if len(records) >= room or free <= 0:
+            offsets += [record.offset for record in batch]
+            times += [record.timestamp for record in batch]
+            values += (unpacked := [record.value for record in batch])
+            size += sum(map(len, filter(None, unpacked)))
+            if len(values) >= room or size >= free:
                 break
-        if records:
-            rows = np.empty(len(records), _QUEUED)
-            rows["offset"] = np.fromiter(map(attrgetter("offset"), records), np.int64, len(rows))
-            rows["time"] = np.fromiter(map(attrgetter("timestamp"), records), np.int64, len(rows))
-            rows["size"] = (_BYTES // parts - free - self.rows["size"].sum()) // len(rows)  # on average
+        if values:
+            rows = np.empty(len(values), _QUEUED)
+            rows["offset"], rows["time"], rows["size"] = offsets, times, size // len(rows)  # on average
             self.rows = np.concatenate([self.rows, rows])
             self.values = np.concatenate([self.values, np.fromiter(values, object, len(rows))])
             # No message waits behind a later one of its own partition whose timestamp is wrong.
             self.rows["time"] = np.minimum.accumulate(self.rows["time"][::-1])[::-1]
-        return len(records) < room and free > 0
+        return len(values) < room and size < free
 
     def take(self, horizon: float) -> tuple[np.ndarray, np.ndarray]:
         cut = int(np.searchsorted(self.rows["time"], horizon, side="right"))

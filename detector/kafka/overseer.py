@@ -11,16 +11,15 @@ from aiokafka import TopicPartition
 from detector.kafka.baselines import Baselines
 from detector.kafka.checkpoint import Checkpoints, RouterCheckpoint
 from detector.kafka.context import Context
-from detector.kafka.scorer import Scorer
 from detector.kafka.writer import Outbox, open_producer
 from detector.status import Counters, EngineStatus
 
-_EVERY = 2  # seconds
+_EVERY = 1  # seconds
 _HEARTBEAT = 10  # an unchanged status is repeated, so that readers can tell idle from dead
 _KEPT = 30  # statuses
 
 
-async def oversee(context: Context, baselines: Baselines, first: Scorer) -> None:
+async def oversee(context: Context, baselines: Baselines) -> None:
     """Publishes the service's status, and trims the shares."""
     reader, shard_count = context.reader, context.settings.detection.shards
     checkpoints = Checkpoints(reader, context.topics, [None, *range(shard_count)])
@@ -29,13 +28,14 @@ async def oversee(context: Context, baselines: Baselines, first: Scorer) -> None
     async with open_producer(context.settings.kafka) as producer:
         while True:
             router, shards = await checkpoints.read()
-            if not (router and len(shards) == shard_count and first.baseline_status):
+            baseline = await baselines.status()
+            if not (router and len(shards) == shard_count and baseline):
                 await asyncio.sleep(0.5)
                 continue
             await baselines.trim(min(shard.snapshot.epoch for shard in shards.values()))
             unscored = max(router.flows - sum(shard.counters.flows for shard in shards.values()), 0)
             status = EngineStatus(
-                baseline=first.baseline_status,
+                baseline=baseline,
                 counters=_total(shard.counters for shard in shards.values()),
                 skipped=router.skipped,
                 rejected=router.rejected,

@@ -84,11 +84,12 @@ class Replica:
         snapshot.close()
         replica = cls(context, baselines, number, detection, state, saved.snapshot.position)
         while replica.position < saved.position:
-            await replica.fetch(until=saved.position)
-            if not replica.entries and replica.cursor.position >= saved.position:
+            if replica.entries and replica.entries[0].next_position <= saved.position:
+                await replica.step(until=saved.position)
+            elif replica.cursor.position < saved.position:
+                await replica.fetch()
+            else:
                 raise UserError(f"the log of shard {number} in {context.topics.routed} has been altered")
-            while replica.entries:
-                await replica.step()
         return replica
 
     async def with_current_settings(self) -> Self:
@@ -109,9 +110,9 @@ class Replica:
         file.seek(0)
         return file
 
-    async def fetch(self, until: float = float("inf")) -> None:
+    async def fetch(self) -> None:
         await self._context.reader.fetch([self.cursor], _FETCH_BYTES)
-        for batch in self.cursor.batches(until):
+        for batch in self.cursor.batches():
             for record in batch:
                 if whole := self._joiner.add(record.key, record.value):
                     self.entries.append(Entry(whole[1], int(whole[0] or 0), record.offset + 1))
@@ -130,21 +131,23 @@ class Replica:
             self.baseline = await asyncio.shield(self._upcoming)
             self._upcoming = self._baselines.after(self.number, self.baseline, self._settings)
 
-    async def step(self) -> Step:
-        """Scores the next entries, up to the end of their epoch at most."""
+    async def step(self, until: float = float("inf")) -> Step:
+        """Scores the next entries, up to the end of their epoch or the position `until` at most."""
         await self.update_baseline()
-        return await self._context.compute(self._score)
+        return await self._context.compute(self._score, until)
 
-    def _score(self) -> Step:
+    def _score(self, until: float) -> Step:
         arrived, flows = self.entries[0].arrived, 0
         parcels: list[Parcel] = []
-        while self.entries and flows < _FLOWS_A_STEP and not (parcels and parcels[-1].closes):
+        while self.entries and self.position < until and flows < _FLOWS_A_STEP:
             parcel = Parcel.decode(self.entries[0].payload)
             if parcels and parcel.commands:
                 break
             parcels.append(parcel)
             flows += len(parcel.flows)
             self.position = self.entries.popleft().next_position
+            if parcel.closes:
+                break
         return Step(self.shard.process(Parcel.join(parcels), self.baseline), parcels[0].epoch, flows, arrived)
 
 

@@ -20,7 +20,6 @@ from detector.kafka.context import Context, unless
 from detector.kafka.reader import Doorbell
 from detector.kafka.replica import Replica, Step
 from detector.kafka.writer import Outbox, Writer
-from detector.status import BaselineStatus
 
 log = logging.getLogger(__name__)
 
@@ -39,8 +38,6 @@ class Scorer:
         self._own = context.topics.checkpoint(number)
         self._replay_seconds = self._snapshot_seconds = 0.0
         self._snapshot_at = time.monotonic()
-        self._reported_epoch = -1
-        self.baseline_status: BaselineStatus | None = None
 
     async def run(self, leaving: asyncio.Event, ready: Callable[[], None]) -> None:
         """Holds the shard until `leaving` is set, and leaves a snapshot of it."""
@@ -76,7 +73,8 @@ class Scorer:
         # The log after a snapshot is always scored under the snapshot's settings.
         if self._replica is not restored:
             await self._snapshot()
-        await self._report()
+        self._report_lag()
+        context.metrics.shard(number, self._replica.shard.counters())
         log.info("shard restored" if saved else "shard created", extra={"shard": number})
         return True
 
@@ -84,7 +82,8 @@ class Scorer:
         replica = self._replica
         with closing(Doorbell(self._context.reader)) as doorbell:
             while not leaving.is_set():
-                if self._snapshot_due():
+                # Shards come due together, and those whose turn it is not yet go on scoring.
+                if self._snapshot_due() and not self._context.snapshot_turn.locked():
                     await self._snapshot()
                 if replica.can_step:
                     await self._score()
@@ -94,7 +93,7 @@ class Scorer:
                     if not replica.cursor.backlog:
                         await unless(leaving, doorbell.wait([replica.cursor]))
                     await replica.fetch()
-                await self._report()
+                self._report_lag()
 
     async def _score(self) -> None:
         context, replica, metrics = self._context, self._replica, self._context.metrics
@@ -181,11 +180,5 @@ class Scorer:
         # 4. Only now may the old snapshot and the log before the new one go.
         await context.reader.trim({**superseded, replica.cursor.partition: manifest.position})
 
-    async def _report(self) -> None:
-        context, replica = self._context, self._replica
-        context.metrics.lag(self._number, len(replica.entries) + replica.cursor.backlog)
-        if self._reported_epoch != replica.baseline.epoch:
-            self._reported_epoch = replica.baseline.epoch
-            self.baseline_status = await context.compute(replica.baseline.status)
-            context.metrics.baseline(self.baseline_status)
-            context.metrics.shard(self._number, replica.shard.counters())
+    def _report_lag(self) -> None:
+        self._context.metrics.lag(self._number, len(self._replica.entries) + self._replica.cursor.backlog)

@@ -1,6 +1,7 @@
 """A worker: joins the group, holds the roles that it is dealt, and starts over after any failure."""
 
 import asyncio
+import gc
 import logging
 import os
 import random
@@ -81,6 +82,9 @@ class Worker:
             if not self._warm:  # before joining: the others must not wait for our compiler
                 await context.compute(formats.warm_up)
                 await context.compute(engine.warm_up)
+                # Records come in such numbers that the collector would keep walking the compiler's objects.
+                gc.freeze()
+                gc.set_threshold(50_000)
                 self._warm = True
                 self._delivery = asyncio.create_task(self._keep_delivering())
             async with Membership.join(settings.kafka) as membership, asyncio.TaskGroup() as tasks:
@@ -97,9 +101,9 @@ class Worker:
         scorers = {number: Scorer(context, baselines, number) for number in roles.shards}
         try:
             async with asyncio.TaskGroup() as helpers:
-                chores = [helpers.create_task(baselines.follow())] if scorers else []
-                if 0 in scorers:
-                    chores.append(helpers.create_task(oversee(context, baselines, scorers[0])))
+                duties = [baselines.follow(), baselines.report()] if scorers else []
+                duties += [oversee(context, baselines)] if 0 in scorers else []
+                chores = [helpers.create_task(duty) for duty in duties]
                 async with asyncio.TaskGroup() as holders:
                     if roles.router:
                         holders.create_task(route(context, roles.leaving, partial(unrestored.discard, None)))

@@ -79,6 +79,8 @@ class Chaos:
     def freeze(self):
         worker = self._pick()
         worker.process.send_signal(signal.SIGSTOP)
+        if not self._workers:
+            self._add()
         self._settle()  # the group has evicted it, and the others have its roles
         worker.process.send_signal(signal.SIGCONT)
         self._workers.append(worker)
