@@ -15,14 +15,14 @@ import subprocess
 import sys
 import tempfile
 import time
-import urllib.request
 import uuid
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
 
-REPOSITORY = os.environ.get("MAVEN_REPOSITORY", "https://repo.maven.apache.org/maven2")
+from jgo.maven import MavenContext
+
 JARS = Path(__file__).with_name("kafka_jars.txt")
 CACHE = Path(__file__).resolve().parents[1] / ".cache" / "kafka"
 
@@ -59,21 +59,23 @@ def fetch_jars() -> list[Path]:
 
 
 def _fetch(coordinates: str, sha256: str) -> Path:
+    """Several processes may fetch at once: each works in its own folder, and renames a jar into place."""
     group, artifact, version = coordinates.split(":")
     jar = CACHE / f"{artifact}-{version}.jar"
     if jar.exists():
         return jar
-    url = f"{REPOSITORY.rstrip('/')}/{group.replace('.', '/')}/{artifact}/{version}/{jar.name}"
-    try:
-        with urllib.request.urlopen(url, timeout=60) as response:
-            content = response.read()
-    except OSError as error:
-        raise BrokerError(f"cannot fetch {url}: {error}; MAVEN_REPOSITORY names a mirror") from None
-    if hashlib.sha256(content).hexdigest() != sha256:
-        raise BrokerError(f"{url} does not have the checksum in {JARS.name}")
-    partial = jar.with_suffix(f".{os.getpid()}")
-    partial.write_bytes(content)
-    return partial.replace(jar)
+    mirrors = {"mirror": url.rstrip("/")} if (url := os.environ.get("MAVEN_REPOSITORY")) else None
+    with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+        maven = MavenContext(repo_cache=Path(folder), remote_repos=mirrors, timeout=60)
+        try:
+            fetched = maven.project(group, artifact).at_version(version).artifact().resolve()
+        except (OSError, RuntimeError) as error:
+            raise BrokerError(
+                f"cannot fetch {coordinates}: {error}; MAVEN_REPOSITORY names a mirror"
+            ) from None
+        if hashlib.sha256(fetched.read_bytes()).hexdigest() != sha256:
+            raise BrokerError(f"{coordinates} does not have the checksum in {JARS.name}")
+        return fetched.replace(jar)
 
 
 def free_port() -> int:
