@@ -11,7 +11,7 @@ from detector.config.section import Section
 class ConsoleSettings(Section):
     bind: Annotated[
         IPvAnyAddress, BeforeValidator(lambda address: "127.0.0.1" if address == "localhost" else address)
-    ] = Field("127.0.0.1", validate_default=True)  # type: ignore[assignment]
+    ] = Field("127.0.0.1", validate_default=True)
     """The address to listen on. Any but loopback needs a token."""
     port: int = Field(8470, ge=0, le=65535)
     """0 takes a free one."""

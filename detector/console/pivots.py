@@ -3,10 +3,11 @@
 import math
 from datetime import UTC, datetime
 
-from detector.incidents.record import Incident
+from detector.incidents.record import Incident, Reason
 from stream_features.networks import parse_network
 
 WIRESHARK_PROTOCOLS = ("tcp", "udp", "sctp")
+LEAST_SHARE = 0.05  # of the evidence
 
 
 def pivots(incident: Incident) -> dict[str, str]:
@@ -42,6 +43,10 @@ def is_roll_up(incident: Incident) -> bool:
     return any(reason.kind == "background_scan" for reason in incident.reasons)
 
 
+def main_reasons(incident: Incident) -> list[Reason]:
+    return [reason for reason in incident.reasons if reason.share >= LEAST_SHARE] or incident.reasons
+
+
 def narrowest_rule(incident: Incident) -> dict[str, str | int]:
     """The fields of a suppression that covers the incident and little else."""
     if is_roll_up(incident):
@@ -52,8 +57,9 @@ def narrowest_rule(incident: Incident) -> dict[str, str | int]:
 
 def _service(incident: Incident) -> tuple[str, int] | None:
     """The one service that the incident is about, if there is one."""
-    services = {(reason.proto, reason.port) for reason in incident.reasons if reason.view != "host"}
-    if len(services) != 1 or any(reason.kind == "port_scan" for reason in incident.reasons):
+    reasons = main_reasons(incident)
+    services = {(reason.proto, reason.port) for reason in reasons if reason.view != "host"}
+    if len(services) != 1 or any(reason.kind == "port_scan" for reason in reasons):
         return None
     proto, port = services.pop()
     return (proto, port) if proto in WIRESHARK_PROTOCOLS and port is not None else None

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import os
 import socket
 from collections.abc import AsyncIterator
@@ -25,6 +26,8 @@ DATABASE = "rhowatch-console.sqlite"
 LARGEST_BODY = 64 * 1024
 STATUS_CODES = {NotFound: 404, NotSent: 503}
 
+log = logging.getLogger(__name__)
+
 
 def build_app(settings: Settings, state: Path | None) -> web.Application:
     guard = Guard(settings.console)
@@ -44,6 +47,9 @@ def build_app(settings: Settings, state: Path | None) -> web.Application:
             return _refusal(request, error.status, (error.text or "").removeprefix(f"{error.status}: "))
         except UserError as error:
             return _refusal(request, STATUS_CODES.get(type(error), 400), str(error))
+        except Exception:
+            log.exception("%s %r failed", request.method, request.path)
+            return _refusal(request, 500, "the console failed on this request, and its log says why")
 
     async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
         response.headers.update(HEADERS)

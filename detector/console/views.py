@@ -6,7 +6,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from detector.console import charts, units, wording
-from detector.console.pivots import is_roll_up, narrowest_rule, pivots
+from detector.console.pivots import is_roll_up, main_reasons, narrowest_rule, pivots
 from detector.console.search import SEVERITIES
 
 STATIC = Path(__file__).with_name("static")
@@ -23,12 +23,17 @@ _environment.filters.update(
     (function.__name__, function)
     for function in (
         *(units.amount, units.moment, units.number, units.percent, units.size, units.span),
-        *(charts.bar_lengths, charts.density_chart, charts.map_chart),
-        *(wording.action, wording.kind, wording.scope, pivots, is_roll_up, narrowest_rule),
+        *(charts.bar_lengths, charts.density_chart, charts.distance_chart, charts.map_chart, charts.map_view),
+        *(wording.action, wording.cause, wording.deed, wording.kind, wording.scope),
+        *(pivots, is_roll_up, main_reasons, narrowest_rule),
     )
 )
 _environment.globals.update(
-    FEATURES=charts.FEATURE_NAMES, KINDS=wording.KINDS, VERDICTS=wording.VERDICTS, SEVERITIES=SEVERITIES
+    FEATURES=charts.FEATURE_NAMES,
+    KINDS=wording.KINDS,
+    VERDICTS=wording.VERDICTS,
+    SEVERITIES=SEVERITIES,
+    Timeline=charts.Timeline,
 )
 
 

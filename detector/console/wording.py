@@ -20,6 +20,19 @@ def kind(name: str) -> str:
     return KINDS[name]
 
 
+def deed(text: str, host: str = "") -> str:
+    """What a host did, for a row that already names it."""
+    text = text.removeprefix(f"{host} ")
+    return text[:1].upper() + text[1:]
+
+
+def cause(reason: str) -> str:
+    """Why records were skipped or rejected."""
+    from stream_features.formats import explain  # loads the readers, which few pages need
+
+    return deed(explain(reason))
+
+
 def scope(rule: Suppress | SuppressionRule) -> str:
     fields = {"host": _short(rule.host), "peer": _short(rule.peer), "port": rule.port, "reason": rule.reason}
     return ", ".join(f"{name} {value}" for name, value in fields.items() if value is not None)

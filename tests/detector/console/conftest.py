@@ -38,7 +38,7 @@ def start_console(tmp_path):
 
 
 # Not for the session: while Playwright is up, its event loop keeps asyncio.run from working in this thread.
-@pytest.fixture
+@pytest.fixture(scope="module")
 def browser():
     from playwright.sync_api import expect, sync_playwright
 
@@ -55,4 +55,5 @@ def page(browser):
     page.on("pageerror", lambda error: faults.append(str(error)))
     page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
     yield page
+    page.context.close()
     assert not faults

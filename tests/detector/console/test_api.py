@@ -1,11 +1,14 @@
 import re
+import sqlite3
 import subprocess
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
 
 from detector.commands import Verdict
+from detector.console.server import DATABASE
 from tests.detector.console.examples import incident, reason
 from tests.detector.console.running import SMALL, new_state, rhowatch
 from tests.support.broker import wait_until
@@ -96,6 +99,15 @@ def test_a_broken_source_is_reported_and_recovers(console, state):
     assert states(console) == []
     (state.path / "aside").rename(database)
     wait_until(lambda: console.get("/healthz").status == 200, "recovery")
+
+
+def test_a_fault_of_its_own_is_answered_like_any_error(console, state):
+    wait_until(lambda: console.get("/api/v1/status").json["engine"], "all of the folder to be read")
+    with closing(sqlite3.connect(state.path / DATABASE, timeout=60)) as database, database:
+        database.execute("UPDATE records SET record = x'00'")
+    answer = console.get("/api/v1/incidents/a1")
+    assert answer.status == 500 and "its log says why" in answer.json["error"]
+    assert "This page cannot be shown" in console.get("/").text
 
 
 def test_a_taken_port_or_a_wrong_folder_gets_one_line(console, state, tmp_path):

@@ -22,7 +22,7 @@ def test_the_report_works_offline_and_keeps_markup_as_text(tmp_path, page):
     page.get_by_role("searchbox").fill("")
     page.locator(".what:visible").click()
     expect(page.locator(".summary:visible")).to_have_text(MARKUP)
-    expect(page.locator(".chart:visible")).to_have_count(2)
+    expect(page.locator(".chart:visible")).to_have_count(3)
     page.keyboard.press("u")
     expect(page.get_by_role("searchbox")).to_be_visible()
     assert page.evaluate("window.ran") is None and page.locator("body img, body script").count() == 0
