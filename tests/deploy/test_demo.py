@@ -7,6 +7,7 @@ import urllib.request
 from datetime import UTC, datetime
 
 import polars as pl
+import pytest
 
 from detector.study.simulator import simulate
 from stream_features.formats import write_records
@@ -84,6 +85,7 @@ def check_rules_name_real_metrics(stack):
     assert [selector for selector in selectors if not stack.query(selector)] == []
 
 
+@pytest.mark.long  # a second broker and two more workers
 def test_one_variable_replays_a_capture_in_place_of_the_office(tmp_path):
     flows = pl.concat(simulate(1, 20, datetime(2026, 3, 2, 10, tzinfo=UTC), 0.1))
     capture = tmp_path / "my flows.json.gz"

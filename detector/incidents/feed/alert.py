@@ -1,7 +1,6 @@
 """What every form of the feed says alike. An alert is one opening of an incident."""
 
 from datetime import datetime
-from ipaddress import ip_address
 from typing import Any
 
 import msgspec
@@ -50,12 +49,3 @@ def details(incident: Incident) -> dict[str, Any]:
     record: dict[str, Any] = msgspec.to_builtins(incident)
     del record["trail"]
     return record
-
-
-def is_address(host: str) -> bool:
-    """False for an incident that stands for many hosts, which a SIEM's address field would refuse."""
-    try:
-        ip_address(host)
-    except ValueError:
-        return False
-    return True

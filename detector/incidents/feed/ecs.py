@@ -12,8 +12,8 @@ SEVERITIES = {"low": 21, "medium": 47, "high": 73, "critical": 99}
 def to_ecs(incident: Incident) -> dict[str, Any]:
     is_open = incident.status == "open"
     lead = incident.reasons[0] if incident.reasons else None
+    name = incident.asset and incident.asset.name
     peers = [peer.name for peer in incident.top_peers]
-    hosts = [incident.host] if alert.is_address(incident.host) else []
     return {
         "@timestamp": alert.changed_at(incident),
         "ecs": {"version": VERSION},
@@ -35,11 +35,11 @@ def to_ecs(incident: Incident) -> dict[str, Any]:
         },
         "observer": {"product": "rhowatch", "type": "ids"},
         "rule": {"id": alert.kind(incident), "name": alert.title(incident), "ruleset": "rhowatch"},
-        "source": {"address": incident.host, "ip": hosts[0] if hosts else None},
+        "source": {"address": incident.host, "ip": incident.host},
         "destination": {"ip": peers[0] if len(peers) == 1 else None, "port": lead and lead.port},
         "network": {"transport": lead and lead.proto, "name": incident.site},
-        "host": {"ip": hosts, "name": incident.asset and incident.asset.name} if incident.home else None,
-        "related": {"ip": list(dict.fromkeys(hosts + peers))},
+        "host": {"ip": [incident.host], "name": name} if incident.home else None,
+        "related": {"ip": list(dict.fromkeys([incident.host, *peers]))},
         "threat": _threat(incident),
         "rhowatch": {"alert_id": alert.alert_id(incident), **alert.details(incident)},
     }

@@ -15,7 +15,7 @@ _STATUSES = {"New": 1, "In Progress": 2, "Suppressed": 3, "Resolved": 4}
 
 def to_ocsf(incident: Incident) -> dict[str, Any]:
     activity, status = _stage(incident)
-    host = {"ip" if alert.is_address(incident.host) else "name": incident.host, "zone": incident.site}
+    host = {"ip": incident.host, "zone": incident.site}
     addresses = dict.fromkeys([incident.host, *(peer.name for peer in incident.top_peers)])
     return {
         "category_uid": 2,
@@ -52,9 +52,7 @@ def to_ocsf(incident: Incident) -> dict[str, Any]:
         },
         "resources": [{"uid": incident.host, "name": incident.asset and incident.asset.name, "type": "host"}],
         "observables": [
-            {"name": "ip", "type_id": 2, "type": "IP Address", "value": address}
-            for address in addresses
-            if alert.is_address(address)
+            {"name": "ip", "type_id": 2, "type": "IP Address", "value": address} for address in addresses
         ],
         "evidences": [_evidence(host, flow) for flow in incident.samples],
         "unmapped": alert.details(incident),

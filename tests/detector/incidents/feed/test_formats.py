@@ -30,7 +30,6 @@ SHAPES = {
         "samples": [SampleFlow(id="1", ts=NOW, peer="::1")],
         "top_peers": [Count(name="::1", flows=1)],
     },
-    "many hosts": {"host": "outside", "home": False},
 }
 
 
