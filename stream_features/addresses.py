@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numba import njit
 
+from stream_features.kernels import inline, inner, kernel
 from stream_features.networks import IPV4_MAPPED
+from stream_features.prefetch import look_ahead
 
 _COLON, _DOT, _ZERO = b":.0"
 _HEX_DIGITS = np.frombuffer(b"0123456789abcdef", np.uint8)
@@ -33,16 +34,16 @@ def spell_addresses(bits: np.ndarray) -> pa.Array:
     return pa.LargeStringArray.from_buffers(len(bits), pa.py_buffer(offsets), pa.py_buffer(used))
 
 
-@njit(cache=True, nogil=True)
+@inline
 def _ipv4(text: np.ndarray, begin: int, end: int) -> int:
     """Dotted decimal as a number, or -1. A leading zero is padding, never octal."""
     address = octet = digits = dots = 0
     for at in range(begin, end):
-        digit = text[at] - _ZERO
+        digit = _int64(text[np.uint64(at)]) - _ZERO
         if 0 <= digit <= 9 and digits < 3:
             octet = octet * 10 + digit
             digits += 1
-        elif text[at] == _DOT and digits and octet < 256 and dots < 3:
+        elif digit == _DOT - _ZERO and digits and octet < 256 and dots < 3:
             address = address << 8 | octet
             octet = digits = 0
             dots += 1
@@ -51,7 +52,7 @@ def _ipv4(text: np.ndarray, begin: int, end: int) -> int:
     return address << 8 | octet if dots == 3 and digits and octet < 256 else -1
 
 
-@njit(cache=True, nogil=True)
+@inner
 def _ipv6(text: np.ndarray, at: int, end: int, groups: np.ndarray) -> bool:
     """Fill the eight 16-bit `groups`. Brackets and a %zone are dropped."""
     if text[at] == 91 and text[end - 1] == 93:
@@ -93,7 +94,7 @@ def _ipv6(text: np.ndarray, at: int, end: int, groups: np.ndarray) -> bool:
     return True
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _parse(
     text: np.ndarray,
     begins: np.ndarray,
@@ -103,6 +104,7 @@ def _parse(
     valid: np.ndarray,
 ) -> None:
     for row in range(len(begins)):
+        look_ahead(text, begins, row)
         begin, end = _int64(begins[row]), _int64(ends[row])
         address = _ipv4(text, begin, end)
         if address >= 0:
@@ -114,7 +116,7 @@ def _parse(
             valid[row] = True
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _spell(bits: np.ndarray, groups: np.ndarray, text: np.ndarray, offsets: np.ndarray) -> None:
     at = 0
     for row in range(len(bits)):

@@ -9,15 +9,17 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numba import njit
 
 from stream_features.formats.numbers import ABSENT, COUNT, INVALID, parse_numbers
-from stream_features.formats.spans import Spans
+from stream_features.formats.spans import Spans, int64
+from stream_features.kernels import kernel
+from stream_features.prefetch import look_ahead
 
 OTHER = "other"  # stands for every field that the format does not read
 UNSET = frozenset({"", "-", "(empty)", "na", "n/a", "#n/a", "null", "none", "\\n", "<na>"})
 
 _QUOTE, _BACKSLASH, _SLASH = b'"\\/'
+_NOT_PLAIN = np.isin(np.arange(256), [_QUOTE, _BACKSLASH, *range(128, 256)])
 
 
 @dataclass
@@ -121,7 +123,7 @@ def _lower(word: str) -> str:
     return "" if lowered in UNSET else lowered
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _intern(
     text: np.ndarray,
     begins: np.ndarray,
@@ -133,6 +135,7 @@ def _intern(
     """Number the different cells, note the first row of each, and return how many there are."""
     count, mask = 0, len(table) - 1
     for row in range(len(begins)):
+        look_ahead(text, begins, row)
         begin, size, code = begins[row], ends[row] - begins[row], np.uint64(0)
         for at in range(begin, begin + size):
             code = (code ^ np.uint64(text[np.uint64(at)])) * np.uint64(0x9E3779B97F4A7C15)
@@ -153,7 +156,7 @@ def _intern(
     return count
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _gather(
     text: np.ndarray,
     begins: np.ndarray,
@@ -166,9 +169,10 @@ def _gather(
     """Copy the cells end to end. One that is not plain ASCII is marked odd and left out."""
     size = 0
     for row in range(len(begins)):
-        for at in range(begins[row], ends[row]):
-            letter = text[np.uint64(at)]
-            if letter > 127 or letter in (_QUOTE, _BACKSLASH):
+        look_ahead(text, begins, row)
+        for at in range(int64(begins[row]), int64(ends[row])):
+            letter = int64(text[np.uint64(at)])
+            if _NOT_PLAIN[np.uint64(letter)]:
                 # Some writers escape the slashes of every community id.
                 if is_json and letter == _BACKSLASH and text[at + 1] == _SLASH:
                     continue

@@ -1,9 +1,10 @@
 """Decimal text to integers, exactly: no float stands between a timestamp and its microseconds."""
 
 import numpy as np
-from numba import njit
 
 from stream_features.formats.spans import Spans, int64
+from stream_features.kernels import kernel
+from stream_features.prefetch import look_ahead
 
 # In place of a value. No field that we read may be negative.
 ABSENT, INVALID = -1, -2
@@ -23,15 +24,27 @@ def parse_numbers(cells: Spans, scale: int, decimal_mark: str = ".") -> np.ndarr
     return values
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _parse(
     text: np.ndarray, begins: np.ndarray, ends: np.ndarray, scale: int, mark: int, values: np.ndarray
 ) -> None:
     for row in range(len(begins)):
+        look_ahead(text, begins, row)
         at, end = int64(begins[row]), int64(ends[row])
         values[row] = ABSENT if at == end else INVALID
         mantissa = exponent = digits = 0
         group, fraction = -1, False
+        # Nearly every number is plain digits with at most one mark, and needs none of the checks below.
+        plain_end = min(end, at + 17)
+        while at < plain_end:
+            digit = int64(text[np.uint64(at)]) - _ZERO
+            if np.uint64(digit) <= 9:
+                mantissa, digits, exponent = mantissa * 10 + digit, digits + 1, exponent - fraction
+            elif digit == mark - _ZERO and not fraction:
+                fraction = True
+            else:
+                break
+            at += 1
         while at < end:
             letter = int64(text[np.uint64(at)])
             if _ZERO <= letter <= _ZERO + 9:
@@ -73,9 +86,9 @@ def _parse(
             exponent += sign * power
 
         if scale == EPOCH:
-            size = 1
-            while size < 19 and mantissa >= _POWERS[size]:
-                size += 1
+            size = min(digits, 18)
+            while size > 1 and mantissa < _POWERS[size - 1]:  # leading zeros
+                size -= 1
             size += exponent
             exponent += 6 if size <= 11 else 3 if size <= 14 else 0 if size <= 17 else -3
         elif scale != COUNT:

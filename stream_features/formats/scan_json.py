@@ -8,11 +8,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from stream_features.formats.limits import MAX_NESTING
 from stream_features.formats.spans import PADDING, UNRANKED, Spans, int64
+from stream_features.kernels import inline, kernel
 
 WHOLE, MALFORMED, TOO_DEEP, SEVERAL = range(4)
 ANY_KEY = "*"  # at the top of a record, stands for every key that is not otherwise known
@@ -94,7 +94,7 @@ def _words(data: bytes) -> np.ndarray:
     return np.ndarray((len(data) - 7,), np.uint64, data, strides=(1,))
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _hash(words: np.ndarray, begin: int, end: int, parent: int) -> np.uint64:
     code = np.uint64(parent << 32 | end - begin) * _MIXER
     while end - begin > 8:
@@ -104,7 +104,7 @@ def _hash(words: np.ndarray, begin: int, end: int, parent: int) -> np.uint64:
     return (code ^ words[np.uint64(begin)] & _MASKS[end - begin]) * _MIXER
 
 
-@njit(cache=True, nogil=True)
+@inline
 def _closing_quote(words: np.ndarray, at: int, end: int) -> int:
     """Where the string whose content starts at `at` ends; `end` or more if it does not."""
     while at < end:
@@ -124,14 +124,14 @@ def _closing_quote(words: np.ndarray, at: int, end: int) -> int:
     return at
 
 
-@njit(cache=True, nogil=True)
+@inline
 def _skip_space(text: np.ndarray, at: int, end: int) -> int:
     while text[np.uint64(at)] <= 32 and at < end and text[np.uint64(at)] >= 9:
         at += 1
     return at
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _scan(
     text: np.ndarray,
     words: np.ndarray,
@@ -231,7 +231,7 @@ def _scan(
         states[row], marks[row] = state, mark
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _split(text: np.ndarray, at: int, end: int, begins: np.ndarray, ends: np.ndarray) -> tuple[int, bool]:
     count = depth = previous = indent = margin = 0
     stray = quoted = escaped = False

@@ -1,9 +1,9 @@
 """Finds the wanted cells of delimited rows. A row is one line, so a stray quote costs no other."""
 
 import numpy as np
-from numba import njit
 
 from stream_features.formats.spans import UNRANKED, Spans, int64
+from stream_features.kernels import kernel
 
 _SPACE, _QUOTE, _DASH = b' "-'
 
@@ -20,7 +20,7 @@ def scan_rows(rows: Spans, separator: str, targets: np.ndarray, slots: int) -> t
     return cells, widths, filled
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _scan(
     text: np.ndarray,
     begins: np.ndarray,

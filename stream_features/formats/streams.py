@@ -6,7 +6,6 @@ import gzip
 import io
 import lzma
 import select
-import sys
 import time
 import zlib
 from collections.abc import Callable, Generator, Iterator
@@ -67,10 +66,9 @@ class Stream:
         """A short first block and then full ones, or what a slow pipe has sent so far."""
         with ExitStack() as stack:
             try:
-                file: Any = (
-                    sys.stdin.buffer if str(self.path) == "-" else stack.enter_context(self.path.open("rb"))
-                )
-                file = file if hasattr(file, "peek") else io.BufferedReader(file)
+                # Not sys.stdin's own buffer: Python aborts at exit if a thread still waits on that.
+                piped = str(self.path) == "-"
+                file: Any = stack.enter_context(open(0 if piped else self.path, "rb", closefd=not piped))
                 magic = file.peek(8)
             except OSError as error:
                 raise Unreadable(f"cannot be opened: {error.strerror}") from None

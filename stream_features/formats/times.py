@@ -2,12 +2,13 @@
 
 import numpy as np
 import polars as pl
-from numba import njit
 
 from stream_features.flows import SECOND
 from stream_features.formats.limits import EARLIEST, LATEST
 from stream_features.formats.numbers import parse_numbers
 from stream_features.formats.spans import Spans, int64
+from stream_features.kernels import inline, kernel
+from stream_features.prefetch import look_ahead
 
 # What a spelling shows.
 READ = 1
@@ -71,7 +72,7 @@ def from_wall_clock(values: np.ndarray, timezone: str) -> tuple[np.ndarray, bool
     return times.to_physical().fill_null(-1).to_numpy(), unsure > times.null_count()
 
 
-@njit(cache=True, nogil=True)
+@inline
 def _digits(text: np.ndarray, at: int, end: int) -> tuple[int, int]:
     """The number made of the first nine digits from `at`, and how many digits there are."""
     value = count = 0
@@ -82,7 +83,7 @@ def _digits(text: np.ndarray, at: int, end: int) -> tuple[int, int]:
     return value, count
 
 
-@njit(cache=True, nogil=True)
+@inline
 def _days(year: int, month: int, day: int) -> int:
     """Days since 1970, or a number below -10 ** 6 for a date that does not exist."""
     if not 1 <= month <= 12:
@@ -95,7 +96,7 @@ def _days(year: int, month: int, day: int) -> int:
     return days + _MONTH_STARTS[month - 1] + (leap and month > 2) + day - 1
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _parse(
     text: np.ndarray,
     begins: np.ndarray,
@@ -109,6 +110,7 @@ def _parse(
 ) -> None:
     """`parts` takes the numbers of the date, in the order written."""
     for row in range(len(begins)):
+        look_ahead(text, begins, row)
         at, end = int64(begins[row]), int64(ends[row])
         count = month = clock = offset = joint = half = 0
         hour, shown, good, year_first = -1, NO_ZONE, True, False

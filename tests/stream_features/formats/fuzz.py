@@ -5,6 +5,7 @@ python -m tests.stream_features.formats.fuzz -max_total_time=600
 """
 
 import os
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -21,7 +22,8 @@ def main():
 
     # Numba cannot compile instrumented functions, so modules with kernels are left as they are.
     root = Path(__file__).parents[3]
-    kernels = [path for path in root.glob("stream_features/**/*.py") if "@njit" in path.read_text()]
+    sources = root.glob("stream_features/**/*.py")
+    kernels = [path for path in sources if re.search("(?m)^@(kernel|inline)", path.read_text())]
     left = [".".join(path.relative_to(root).with_suffix("").parts) for path in kernels]
     with atheris.instrument_imports(include=["stream_features"], exclude=left):
         from tests.stream_features.formats.invariants import OPTIONS, check_file, check_messages, seeds

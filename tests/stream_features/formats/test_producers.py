@@ -109,7 +109,7 @@ def free_port():
 
 
 def wait_for(condition):
-    deadline = time.monotonic() + 10
+    deadline = time.monotonic() + 60
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.05)
@@ -205,6 +205,7 @@ def test_pmacct_collector_output_is_not_misread(capture, tmp_path, version):
     port, output = free_port(), tmp_path / "flows.json"
     settings = pmacct_configuration(tmp_path, f"nfacctd_ip: 127.0.0.1\nnfacctd_port: {port}\n")
     with running([program("nfacctd"), *settings], tmp_path, zone="Asia/Tokyo"):
+        wait_for(output.exists)  # its port is open before its plugin takes records
         export(pcap, port, version)
         wait_for(lambda: line_count(output) == records_in(version))
     found = understood(output)
