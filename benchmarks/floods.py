@@ -14,6 +14,7 @@ from benchmarks.traffic import COLUMNS, MORNING, detect, probes, strangers
 from detector.files.state import StateFolder
 from detector.status import Counters
 from detector.study.simulator import HOME, Attack, Office, simulate
+from stream_features.eviction import ESTABLISHED
 from stream_features.flows import SECOND
 
 FEATURES = ("rate", "entropy", "gap_variance", "endpoints", "z")
@@ -42,7 +43,7 @@ class Trial:
     raised: set[str]  # hosts with an incident
 
     def changed_features(self, calm: "Trial") -> float:
-        """The share of the office's events whose features differ from a calm run's, where both name one view.
+        """The share of established hosts' events whose features differ from a calm run's in the same view.
 
         `z` and the windows rest on the host's history, so they change if the host loses its state.
         """
@@ -60,6 +61,8 @@ class Scene:
         self.attacker = Office(0, hosts).workstations[0]
         attack = Attack("sweep", self.attacker, BEGIN + timedelta(seconds=SECONDS / 2))
         self._office = pl.concat(simulate(0, hosts, MORNING, hours=1.5, attacks=[attack])).select(COLUMNS)
+        before = self._office.filter(pl.col("start") < BEGIN.timestamp() * SECOND)
+        self._established = before["host"].value_counts().filter(pl.col("count") >= ESTABLISHED)["host"]
 
     def run(self, flood: Flood = spoofed, flows: int = 0) -> Trial:
         return self.trial(self._flooded(flood, flows))
@@ -74,7 +77,7 @@ class Scene:
                 events=events if keep_events else None,
                 env={"RHOWATCH_DETECTION__MEMORY_MB": str(self.memory_mb)},
             )
-            of_office = pl.col("host").is_in(self._office["host"].unique().implode())
+            of_office = pl.col("host").is_in(self._established.implode())
             kept = pl.scan_parquet(events).filter(of_office).collect() if keep_events else pl.DataFrame()
             status = state.status()
             assert status

@@ -80,7 +80,7 @@ def probes(start: np.ndarray, host: pl.Series | str, peer: pl.Series | str, port
 
 
 def as_zeek(flows: pl.DataFrame) -> pl.DataFrame:
-    """The columns of a conn.log, those that we do not read included, so that its lines have their real size."""
+    """The columns of a conn.log, unread ones included, so that its lines have their real size."""
     sent, received = pl.col("bytes_sent").fill_null(0), pl.col("bytes_received").fill_null(0)
     columns = {
         "ts": pl.col("start") / SECOND,

@@ -1,6 +1,5 @@
 """`rhowatch detect` and `rhowatch demo`."""
 
-import signal
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
+from detector.cli import process
 from detector.cli.options import Config, Format, Home, Paths, Profile, Sensitivity, Timezone, Window
 
 if TYPE_CHECKING:
@@ -41,6 +41,7 @@ def detect(
     config: Config = None,
 ) -> None:
     """Score flow logs and list the incidents in them."""
+    process.prepare()
     from detector.config import load_settings
 
     settings = load_settings(
@@ -53,10 +54,10 @@ def detect(
     from detector.files.run import Outputs, detect_files
 
     outputs = Outputs(events, incidents, rejected, report)
-    _clean_up_when_terminated()
-    done = detect_files(
-        paths, settings, outputs, state=state, dry_run=dry_run, config=config, display=progress_bar
-    )
+    with progress_bar(outputs.on_terminal) as start:
+        done = detect_files(
+            paths, settings, outputs, state=state, dry_run=dry_run, config=config, start=start
+        )
     if state and dry_run:
         done.account.notes.append(f"This was a dry run: the state in {state} is unchanged.")
     _print_run(done, outputs)
@@ -67,24 +68,21 @@ def demo(
     report: Report = Path("rhowatch-report.html"), events: Events = None, incidents: Incidents = None
 ) -> None:
     """Find the attacks in a simulated office, and write a report."""
+    process.prepare()
     from detector.files.demo import run_demo
     from detector.files.progress import progress_bar
     from detector.files.run import Outputs
 
     outputs = Outputs(events=events, incidents=incidents, report=report)
-    _clean_up_when_terminated()
-    _print_run(run_demo(outputs, progress_bar), outputs)
-
-
-def _clean_up_when_terminated() -> None:
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    with progress_bar(outputs.on_terminal) as start:
+        done = run_demo(outputs, start)
+    _print_run(done, outputs)
 
 
 def _print_run(done: "Run", outputs: "Outputs") -> None:
     from detector.files import summary
-    from detector.files.outputs import is_stdout
 
-    out = summary.Printer(sys.stderr if any(map(is_stdout, outputs.given().values())) else sys.stdout)
+    out = summary.Printer(sys.stderr if outputs.on_stdout else sys.stdout)
     summary.print_account(out, done.account)
     summary.print_learning(out, done.status.baseline)
     summary.print_review(out, done.status.baseline)

@@ -2,6 +2,7 @@
 
 import typer
 
+from detector.cli import process
 from detector.cli.options import Config, Format, Paths, Timezone
 
 app = typer.Typer()
@@ -10,6 +11,7 @@ app = typer.Typer()
 @app.command()
 def inspect(paths: Paths, format: Format = None, timezone: Timezone = None, config: Config = None) -> None:
     """Show the input's format, mapping, time span, top hosts and first flows, and what is skipped."""
+    process.prepare()
     from detector.config import load_settings
     from stream_features.formats import find_inputs, read_flows
     from stream_features.formats.overview import Overview

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 from typer import Argument, Option
 
+from detector.cli import process
 from detector.cli.options import Brokers, Config
 from stream_features.errors import UserError
 
@@ -60,9 +61,9 @@ def import_(
     yes: Yes = False,
 ) -> None:
     """Replace what was learned with an export, to start warm."""
+    baseline = _baseline(state, brokers, config)
     from detector.engine import describe_export
 
-    baseline = _baseline(state, brokers, config)
     exported = file.read_bytes()
     try:
         describe_export(exported)
@@ -95,6 +96,7 @@ def reset(state: State = None, brokers: Brokers = None, config: Config = None, y
 def _baseline(
     state: Path | None, brokers: str | None, config: Path | None
 ) -> "FolderBaseline | KafkaBaseline":
+    process.prepare()
     from detector.config import load_settings
     from detector.files.baseline import FolderBaseline, KafkaBaseline
 

@@ -2,15 +2,16 @@
 
 from detector.config import load_settings
 from detector.engine import Engine
-from detector.files.run import Display, Outputs, Run, run
+from detector.files.progress import Start
+from detector.files.run import Outputs, Run, run
 from detector.files.scoring import Scoring, cores
 from detector.study.simulator import HOME, demo_traffic
 from stream_features.formats import Decoded
 
 
-def run_demo(outputs: Outputs, display: Display) -> Run:
+def run_demo(outputs: Outputs, start: Start) -> Run:
     outputs.check(inputs=[])
     settings = load_settings(detection={"home": list(HOME)})
     batches = (Decoded(flows) for flows in demo_traffic())
     scoring = Scoring(Engine(settings.detection, cores()))
-    return run(batches, scoring, settings, outputs, "A simulated office", display(None))
+    return run(batches, scoring, settings, outputs, "A simulated office", start(None))

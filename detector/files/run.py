@@ -1,7 +1,8 @@
 """One run: inputs are read, scored and written at the same time, then outputs and state are committed."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 
@@ -9,17 +10,15 @@ import polars as pl
 
 from detector.config import Settings
 from detector.engine import Engine, events
-from detector.files.outputs import STANDARD, Draft, check_outputs, is_stream
+from detector.files.outputs import STANDARD, Draft, check_outputs, is_stdout, is_stream
 from detector.files.overlap import ahead
-from detector.files.progress import Advance, silent
+from detector.files.progress import Advance, Start, silent
 from detector.files.scoring import REJECTED, Account, Scored, Scoring, cores
 from detector.files.seen import ALREADY_PROCESSED, Seen
 from detector.files.tables import JSON_SUFFIXES, check_suffix, open_table
 from detector.incidents.record import Incident
 from detector.status import EngineStatus
 from stream_features.formats import Decoded, Input, find_inputs, read_flows
-
-Display = Callable[[int | None], AbstractContextManager[Advance]]
 
 _SUFFIXES = {
     "events": (*JSON_SUFFIXES, ".parquet"),
@@ -40,6 +39,15 @@ class Outputs:
 
     def given(self) -> dict[str, Path]:
         return {part.name: path for part in fields(self) if (path := getattr(self, part.name))}
+
+    @property
+    def on_stdout(self) -> bool:
+        return any(map(is_stdout, self.given().values()))
+
+    @property
+    def on_terminal(self) -> bool:
+        """A progress bar would then be drawn over the records."""
+        return self.on_stdout and sys.stdout.isatty()
 
     def check(self, inputs: Iterable[Path], state: Path | None = None) -> None:
         check_outputs({f"--{name}": path for name, path in self.given().items()}, inputs, state)
@@ -63,7 +71,7 @@ def detect_files(
     state: Path | None = None,
     dry_run: bool = False,
     config: Path | None = None,
-    display: Display = silent,
+    start: Start = silent,
 ) -> Run:
     options = settings.input.options()
     inputs = find_inputs(paths, options)
@@ -72,7 +80,7 @@ def detect_files(
     title = ", ".join("standard input" if path == STANDARD else path.absolute().name for path in paths)
     if state is None:
         scoring = Scoring(Engine(settings.detection, cores()))
-        return run(read_flows(inputs, options), scoring, settings, outputs, title, display(_size(inputs)))
+        return run(read_flows(inputs, options), scoring, settings, outputs, title, start(_size(inputs)))
 
     from detector.files.state import StateFolder
 
@@ -85,7 +93,7 @@ def detect_files(
         scoring.account.notes += session.notes()
         scoring.account.unchanged_files = len(inputs) - len(unread)
         # Outputs first: a run that dies between the two is repeated, and writes the same outputs again.
-        done = run(batches, scoring, settings, outputs, title, display(_size(unread)))
+        done = run(batches, scoring, settings, outputs, title, start(_size(unread)))
         if not dry_run:
             skipped = {why: n for why, n in done.account.skipped.items() if why != ALREADY_PROCESSED}
             folder.commit(session, done.incidents, seen.marks, skipped, done.account.rejected)
@@ -98,7 +106,7 @@ def run(
     settings: Settings,
     outputs: Outputs,
     title: str,
-    progress: AbstractContextManager[Advance],
+    advance: Advance,
 ) -> Run:
     account = scoring.account
     with ExitStack() as files:
@@ -111,7 +119,6 @@ def run(
         }
         with (
             ahead(batches, patience=2) as read,
-            progress as advance,
             ahead(_score(read, scoring, advance), patience=2) as scored,
         ):
             for batch in scored:

@@ -51,8 +51,9 @@ def print_account(out: Printer, account: Account) -> None:
         )
         out.line(f"Read {_count(account.records, 'record')}{span}", "bold")
         learning = account.events - account.scored
-        events = f"events: {account.scored:,} scored, {account.flagged:,} of them flagged; {learning:,} while learning"
-        rows = [(account.events, events)]
+        parts = [f"{account.scored:,} scored, {account.flagged:,} of them flagged"] if account.scored else []
+        parts += [f"{learning:,} while learning"] if learning else []
+        rows = [(account.events, f"events: {'; '.join(parts)}")] if account.events else []
         rows += [(n, f"skipped: {_words(why)}") for why, n in account.skipped.most_common()]
         rows += [
             (n, f"rejected: {_words(why)} (first: {account.examples[why]})")

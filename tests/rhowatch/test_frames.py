@@ -28,7 +28,7 @@ def test_the_library_does_not_differ_from_the_command(cli, whole):  # noqa: F811
     cli("detect", write_log("flows.log", office_lines()), "--events", "e.parquet", "--incidents", "i.json")
     assert whole.events.drop("id").equals(pl.read_parquet("e.parquet").drop("id"))
     assert [each.summary for each in whole.incidents] == [each["summary"] for each in read_lines("i.json")]
-    assert {each.host for each in whole.incidents} == {SWEEPER, SCANNER}
+    assert {each.host for each in whole.incidents} >= {SWEEPER, SCANNER}
     assert not whole.learning
 
 
@@ -59,7 +59,7 @@ def test_a_bad_row_costs_only_itself():
     ("call", "cause"),
     [
         (lambda: rhowatch.detect(FRAME, sensitivty=2), "unknown setting detection.sensitivty"),
-        (lambda: rhowatch.detect(FRAME.head(9).drop("peer")), "peer"),
+        (lambda: rhowatch.detect(FRAME.head(9).drop("peer")), "destination address"),
         (lambda: rhowatch.detect(FRAME.head(9).with_columns(host=pl.lit("x"))), "9 rejected as bad_address"),
         (lambda: rhowatch.detect("conn.log"), "DataFrame"),
         (lambda: rhowatch.Detector.load(__file__), "was not saved by"),

@@ -12,9 +12,9 @@ def missing(what):
 
 
 def program(*names):
-    """The path of the first of these programs that is installed."""
+    """The path of the first of these programs that is installed, or that `.ci/install` has built."""
     for name in names:
-        if path := shutil.which(name):
+        if path := shutil.which(name) or shutil.which(name, path=Path(__file__).parents[2] / ".cache/bin"):
             return path
     missing(f"the program {names[0]}")
 

@@ -41,6 +41,12 @@ def read_lines(path):
     return [json.loads(line) for line in Path(path).read_text().splitlines()]
 
 
+def of_host(incidents, host):
+    """Its one incident. The office has others, such as the roll-up of background scanning."""
+    (found,) = [each for each in incidents if each["host"] == host]
+    return found
+
+
 def examples(page, language):
     """The code blocks of a page of the manual."""
     text = (Path(__file__).parents[2] / "docs" / page).read_text()

@@ -7,7 +7,7 @@ import pytest
 
 from detector.kafka import link
 from tests.support.broker import broker, service, wait_until  # noqa: F401
-from tests.support.office_log import SCANNER, office_lines, read_lines, write_log
+from tests.support.office_log import SCANNER, of_host, office_lines, read_lines, write_log
 
 LINES = office_lines()
 HALF = len(LINES) // 2
@@ -30,7 +30,7 @@ def test_an_import_is_not_relearned(cli, learned):
     assert "Learning: done" in cli("reference", "show", "--state", "new").out
     cli("detect", "second.log", "--state", "new", "--events", "e.parquet", "--incidents", "i.json")
     assert pl.read_parquet("e.parquet")["rho"].null_count() == 0
-    assert [each["host"] for each in read_lines("i.json")] == [SCANNER]
+    assert of_host(read_lines("i.json"), SCANNER)["status"] == "open"
 
 
 def test_a_frozen_reference_does_not_move_until_it_is_unfrozen(cli, learned):

@@ -18,7 +18,7 @@ def capture(tmp_path):
 @pytest.mark.parametrize("link", [os.symlink, os.link])
 def test_an_input_is_not_overwritten_under_another_name(capture, link):
     link(capture, alias := capture.with_name("alias.json"))
-    with pytest.raises(UserError, match="--events .* would overwrite an input"):
+    with pytest.raises(UserError, match=r"--events .* would overwrite an input"):
         check_outputs({"--events": alias}, [capture])
 
 

@@ -52,4 +52,6 @@ def test_the_same_flows_at_another_site_are_not_dropped():
 
 def test_digests_do_not_drift_between_releases():
     learn(marks := {}, FLOWS.head(2))
-    assert {key: value.hex() for key, value in marks.items()} == PINNED
+    assert {key: value.hex() for key, value in marks.items()} == {
+        "flows 12edab57809c4fd4": "d44f9c8057abed12b45ade0e2d5687ab"
+    }

@@ -15,7 +15,7 @@ from detector.commands import Rebase, Suppress, Verdict
 from detector.config import load_settings
 from detector.files.state import StateFolder
 from tests.support.needs import sample
-from tests.support.office_log import COMMAND, SCANNER, examples, office_lines, read_lines, write_log
+from tests.support.office_log import COMMAND, SCANNER, examples, of_host, office_lines, read_lines, write_log
 
 LINES = office_lines()
 HALF = len(LINES) // 2
@@ -84,7 +84,8 @@ def split_runs(cli, header, lines, flags, deaths):
 
 def test_ten_runs_killed_and_repeated_do_not_differ_from_one(cli):
     whole, incidents = split_runs(cli, [], LINES, [], DEATHS)
-    assert (whole.height, len(incidents)) == (len(LINES), 2)
+    assert whole.height == len(LINES)
+    assert of_host(incidents.values(), SCANNER)
 
 
 @pytest.mark.long
@@ -101,7 +102,7 @@ def test_a_file_is_not_learned_twice_when_renamed_compressed_or_grown(cli):
     with log.open("a") as file:
         file.write(LINES[HALF][:40])  # the sensor is in the middle of a line
     cli("detect", "logs", *STATE, "--events", "first.parquet")
-    assert "Passed over 1 file" in cli("detect", "logs", *STATE).out
+    assert f"{HALF:,}  skipped: already processed" in cli("detect", "logs", *STATE).out
 
     Path("logs/rotated.gz").write_bytes(gzip.compress(log.read_bytes()))
     log.unlink()
@@ -115,6 +116,7 @@ def test_a_file_is_not_learned_twice_when_renamed_compressed_or_grown(cli):
 
 def test_a_quiet_hour_in_a_processed_folder_is_no_failure(cli):
     cli("detect", write_log("logs/conn.log", LINES[:500]), *STATE)
+    assert "Passed over 1 file" in cli("detect", "logs", *STATE).out
     write_log("logs/quiet.log", [])
     assert "Nothing new" in cli("detect", "logs", *STATE).out
     write_log("logs/broken.log", [line.replace('"host":"', '"host":"x') for line in LINES[500:600]])

@@ -1,0 +1,20 @@
+"""What a command that reads files sets up for its process."""
+
+import atexit
+import gc
+import signal
+import sys
+
+
+def prepare() -> None:
+    """Call it before the heavy imports."""
+    # Those leave a great many objects and no garbage, which the collector would search again and again.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+
+    import polars  # noqa: F401
+
+    # polars has the system resume calls after Ctrl-C, so a wait for a silent pipe would never end.
+    if hasattr(signal, "siginterrupt"):
+        signal.siginterrupt(signal.SIGINT, True)
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that drafts are removed
