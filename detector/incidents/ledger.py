@@ -168,7 +168,9 @@ class Ledger:
             if covers(rule, incident, int(entry["flows"])):
                 self._move(row, lane_of(rule.id))
                 return replace(incident, suppressed_by=rule.id)
-        return replace(incident, status="open" if self._move(row, 0) else "closed", suppressed_by=None)
+        lane = lane_of(incident.id) if incident.verdict == "expected" else 0
+        opens = self._move(row, lane) and not lane
+        return replace(incident, status="open" if opens else "closed", suppressed_by=None)
 
     def _follow_verdict(self, incident_id: str) -> list[Change]:
         self._learner.obey(self.orders.rulings())

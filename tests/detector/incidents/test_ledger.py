@@ -1,5 +1,7 @@
 """An incident's life, and verdicts on it."""
 
+import random
+
 import msgspec
 import numpy as np
 import polars as pl
@@ -10,6 +12,7 @@ from detector.incidents.record import Incident
 from tests.support.engine import (
     HOST,
     OTHER,
+    STORE,
     Watch,
     addresses,
     at,
@@ -199,3 +202,46 @@ def test_sensitivity_decides_how_much_evidence_opens_one():
         watch.run(70, sweep(61, count=3000, minutes=8))
         flows_needed.append(watch.changes[0].incident.flows)
     assert flows_needed[0] < flows_needed[1] < flows_needed[2]
+
+
+def test_undoing_a_rule_does_not_open_what_is_expected():
+    watch = Watch()
+    watch.tell(Suppress(id="mute", host=HOST))
+    watch.run(66, backup(61))
+    watch.tell(verdict("expected", watch.only()))
+    watch.tell(Undo(id="undo", target="mute"))
+    assert watch.only().status == "closed"
+
+
+@pytest.mark.parametrize("seed", [3, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(4, 14))])
+def test_after_any_mix_of_attacks_and_commands_the_feed_agrees_with_the_state(seed):
+    rng, watch, given = random.Random(seed), Watch(), []
+    for step in range(80):
+        host, incidents, action = rng.choice([HOST, OTHER]), watch.incidents(), rng.randrange(6)
+        if action == 0:
+            rule = rng.choice([{"host": host}, {"port": 445}, {"peer": STORE}, {"reason": "port_scan"}])
+            given.append(Suppress(id=str(step), expires=at(watch.minute + rng.choice([5, 50])), **rule))
+            watch.tell(given[-1])
+        elif action == 1 and incidents:
+            given.append(verdict(rng.choice(["expected", "threat"]), rng.choice(incidents), str(step)))
+            watch.tell(given[-1])
+        elif action == 2 and given:
+            watch.tell(Undo(id=str(step), target=given.pop(rng.randrange(len(given))).id))
+            watch.restart()
+        else:
+            watch.run(
+                watch.minute + rng.choice([5, 5, 45]),
+                rng.choice([sweep, backup, port_scan])(watch.minute, host),
+            )
+
+        told = {change.incident.id: change.incident for change in watch.changes if change.announce}
+        state = {incident.id: (incident.status, incident.revision) for incident in watch.incidents()}
+        assert {id_: (incident.status, incident.revision) for id_, incident in told.items()} == state
+        assert sum(change.announce for change in watch.changes) == sum(i.revision for i in told.values())
+        raised = [incident.host for incident in watch.incidents("open")]
+        assert len(raised) == len(set(raised)) == sum(watch.engine.status().counters.open_incidents.values())
+        for incident in watch.incidents():
+            assert (incident.status == "suppressed") == (
+                incident.suppressed_by in {rule.id for rule in given}
+            )
+            assert (incident.status, incident.verdict) != ("open", "expected")
