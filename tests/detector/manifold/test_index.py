@@ -14,7 +14,9 @@ from scipy.spatial import cKDTree
 from detector.manifold import index as index_module
 from detector.manifold.index import RHO_CAP, build_index
 
-both_kinds = pytest.mark.parametrize("kind", ["exact", "pynndescent"])
+# pynndescent builds a graph from 128 distinct points on, and its first graph compiles for minutes.
+builds_a_graph = pytest.mark.long
+both_kinds = pytest.mark.parametrize("kind", ["exact", pytest.param("pynndescent", marks=builds_a_graph)])
 
 
 def distances(points, queries):
@@ -114,8 +116,14 @@ def test_an_answer_never_depends_on_the_batch_or_the_thread(kind, columns, grid)
     np.testing.assert_array_equal(np.vstack(pieces), answers(index, queries)[order])
 
 
-@both_kinds
-@pytest.mark.parametrize("distinct", [0, 1, 2, 19, 65, 127, 128, 140])
+@pytest.mark.parametrize(
+    ("kind", "distinct"),
+    [
+        pytest.param(kind, distinct, marks=[builds_a_graph] * (kind == "pynndescent" and distinct >= 128))
+        for kind in ("exact", "pynndescent")
+        for distinct in (0, 1, 2, 19, 65, 127, 128, 140)
+    ],
+)
 @pytest.mark.parametrize("copies", [1, 70])
 def test_small_references_and_copies_are_counted_in_full(kind, distinct, copies):
     points = np.repeat(cloud(1, distinct, 5), copies, axis=0)
@@ -155,6 +163,7 @@ def test_a_wrong_argument_never_reaches_a_kernel(call, cause):
         call()
 
 
+@builds_a_graph
 @pytest.mark.parametrize("columns", [5, 40])
 def test_pynndescent_invents_no_neighbour_and_misses_few(columns):
     points, queries = cloud(1, 3000, columns), cloud(2, 500, columns)
@@ -169,9 +178,9 @@ def test_pynndescent_invents_no_neighbour_and_misses_few(columns):
 
 
 def test_the_cap_on_rho_can_be_raised():
-    points = cloud(1, 600, 5)
+    points = cloud(1, 120, 5)
     assert build_index(points, "pynndescent").count(points[:1], 100)[0] == RHO_CAP
-    assert build_index(points, "pynndescent", cap=200).count(points[:1], 100)[0] == 200
+    assert build_index(points, "pynndescent", cap=100).count(points[:1], 100)[0] == 100
 
 
 def test_without_pynndescent_the_exact_index_works_and_the_other_names_the_extra():

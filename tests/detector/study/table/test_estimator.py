@@ -20,7 +20,11 @@ def gaussian(rows, columns=5, seed=0):
 
 @pytest.mark.parametrize(
     "detector",
-    [DensityDetector(), DensityDetector(false_alarm_rate=0.1), DensityDetector(index="pynndescent")],
+    [
+        DensityDetector(),
+        DensityDetector(false_alarm_rate=0.1),
+        pytest.param(DensityDetector(index="pynndescent"), marks=pytest.mark.long),
+    ],
     ids=["paper's rule", "calibrated", "pynndescent"],
 )
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
@@ -34,7 +38,7 @@ def test_no_scikit_learn_check_fails(detector):
     }
 
 
-@pytest.mark.parametrize("index", ["exact", "pynndescent"])
+@pytest.mark.parametrize("index", ["exact", pytest.param("pynndescent", marks=pytest.mark.long)])
 def test_the_papers_table_3_is_reproduced_exactly(index):
     random = np.random.RandomState(42)
     rows = np.vstack([random.normal(0, 1, (400, 5)), random.normal(3, 0.7, (40, 5))])
@@ -113,6 +117,7 @@ def test_with_epsilon_given_the_rate_sets_the_highest_min_pts_that_keeps_to_it()
     assert 0.04 < np.mean(rho < detector.min_pts_) < 0.06
 
 
+@pytest.mark.long
 def test_pynndescent_does_not_flag_everything_when_min_pts_is_past_its_usual_cap():
     rows = gaussian(1000, 30)
     exact, approximate = (
