@@ -29,7 +29,7 @@ from detector.kafka.replay import Sender
 from detector.kafka.topics import Topics
 from scripts.kafka_broker import Broker
 from stream_features.formats import flow_batch, write_records
-from tests.support.broker import Service, Worker, wait_until
+from tests.support.broker import Service, Worker
 
 
 @dataclass(frozen=True)
@@ -137,14 +137,11 @@ def bench(
             detection={"home": [traffic.home], "shards": 8, "memory_mb": 2048},
             kafka={"partitions": partitions, "session_timeout": 60, **kafka},
         )
-        started = [service.start_worker(wait=False) for _ in range(workers)]
         try:
-            wait_until(
-                lambda: all(w.get("/readyz") and "rhowatch_hosts{" in w.get("/metrics") for w in started)
-            )
+            started = service.start_workers(workers)
             yield Bench(service, started, traffic)
         finally:
-            for worker in started:
+            for worker in service.workers:
                 worker.kill()
             mine = [name for name in service.admin(lambda admin: admin.list_topics()) if service.name in name]
             service.admin(lambda admin: admin.delete_topics(mine))
@@ -162,7 +159,7 @@ def stored(broker: Broker, service: Service, kind: str) -> int:
 
 
 def rows(scale: float = 1.0) -> list[Row]:
-    count = max(round(1_000_000 * scale), 20_000)
+    count = max(round(600_000 * scale), 20_000)
     source = usual(max(scale, 0.1))
     laps = source.laps(source.learning.height + 2 * count + 100)
     values = [value for lap in laps for value in write_records(flow_batch(lap)).cast(pl.Binary).to_list()]
@@ -180,7 +177,7 @@ def rows(scale: float = 1.0) -> list[Row]:
             usual_speed = one.backlog(count)
             table += _against_forwarders(one, traffic, usual_speed, count)
             table += _bytes(broker, one)
-            table += _light_loads(one, usual_speed, count, seconds=max(20 * scale, 3))
+            table += _light_loads(one, usual_speed, count, seconds=max(10 * scale, 2))
         with bench(broker, traffic, partitions=48) as wide:
             ours, theirs = wide.backlog(count).per_cpu_second, usual_speed.per_cpu_second
             table.append(
@@ -195,7 +192,7 @@ def rows(scale: float = 1.0) -> list[Row]:
 
 def _against_forwarders(one: Bench, traffic: Traffic, speed: Speed, count: int) -> Iterator[Row]:
     work, ours = f"Kafka to Kafka, exactly once, {traffic.name}", speed.per_cpu_second
-    faust = forwarder(one.service, "faust", max(count // 10, 10_000))
+    faust = forwarder(one.service, "faust", max(count // 12, 10_000))
     yield Row(work, ours, "flows/CPU-s", "faust agent, forwarding only", faust, at_least=12)
     bare = forwarder(one.service, "aiokafka", one.sent)
     yield Row(work, ours, "flows/CPU-s", "bare aiokafka loop, forwarding only", bare)
@@ -215,11 +212,12 @@ def _light_loads(one: Bench, full: Speed, count: int, seconds: float) -> Iterato
     yield Row("Kafka, flow to alert at half load: median", float(np.median(waits)), "s")
     yield Row("Kafka, flow to alert at half load: p99", float(np.quantile(waits, 0.99)), "s", at_most=0.5)
 
-    cpu, messages = one.cpu_seconds(), round(4 * seconds)
+    cpu, messages = one.cpu_seconds(), round(2 * seconds)
     waits = asyncio.run(one.latencies(4, messages))
     yield Row("Kafka, one message a poll: median wait", float(np.median(waits)), "s")
     yield Row("Kafka, one message a poll: CPU", 1000 * (one.cpu_seconds() - cpu) / messages, "ms each")
 
+    time.sleep(2)  # for the group's offsets and the status
     cpu = one.cpu_seconds()
     time.sleep(seconds)
     yield Row("Kafka, idle worker", 100 * (one.cpu_seconds() - cpu) / seconds, "% of a core", at_most=2)

@@ -63,7 +63,7 @@ async def faust_agent(brokers: str, source: str, target: str, meter: Meter) -> N
 async def aiokafka_loop(brokers: str, source: str, target: str, meter: Meter) -> None:
     """Exactly once, compressed, in the largest batches: the floor for a service on aiokafka's clients."""
     reading = {"auto_offset_reset": "earliest", "max_partition_fetch_bytes": 2**21}
-    writing = {"transactional_id": target, "max_batch_size": 1_000_000, "compression_type": "zstd"}
+    writing = {"transactional_id": target, "max_batch_size": 1_000_000, "compression_type": "snappy"}
     async with (
         AIOKafkaConsumer(source, bootstrap_servers=brokers, **reading) as consumer,
         AIOKafkaProducer(bootstrap_servers=brokers, **writing) as producer,

@@ -82,7 +82,8 @@ class KafkaSettings(Section):
     """Of the input and alerts topics, where the worker creates them."""
     replication: int | None = Field(None, ge=1)
     """Of the topics that the worker creates. Without it: 3, or the number of brokers if that is less."""
-    compression: Literal["zstd", "snappy", "gzip", "none"] = "zstd"
+    compression: Literal["zstd", "snappy", "gzip", "none"] = "snappy"
+    """Of all that the worker writes. zstd about halves the bytes, for more CPU."""
 
     http_host: str = "127.0.0.1"
     """Where /metrics, /healthz and /readyz are served."""

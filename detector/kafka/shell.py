@@ -6,6 +6,7 @@ import signal
 from typing import Any
 
 import faust
+from aiokafka.errors import KafkaError
 
 from detector.config import Settings
 from detector.kafka.worker import Worker
@@ -36,8 +37,10 @@ async def _run(settings: Settings) -> None:
     metrics = Metrics()
     worker = Worker(settings, metrics)
     shell = _shell(settings, worker, metrics)
+    loop = asyncio.get_running_loop()
+    loop.set_exception_handler(_report_stray)
     for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, _drain, worker, number)
+        loop.add_signal_handler(number, _drain, worker, number)
     try:
         await shell.start()
     except OSError as error:
@@ -47,6 +50,12 @@ async def _run(settings: Settings) -> None:
         await worker.run()  # to its end before the shell stops, which would cancel it in the middle
     finally:
         await shell.stop()
+
+
+def _report_stray(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    # A discarded client fails every future that it held. The cause has been logged once already.
+    if not isinstance(context.get("exception"), KafkaError):
+        loop.default_exception_handler(context)
 
 
 def _drain(worker: Worker, number: signal.Signals) -> None:

@@ -1,6 +1,4 @@
-"""A worker whose commit protocol is broken on purpose: its output commits before its checkpoint does."""
-
-import asyncio
+"""A worker whose commit protocol is broken on purpose: its output commits without its checkpoint."""
 
 from detector.cli import main
 from detector.kafka.scorer import Scorer
@@ -8,12 +6,11 @@ from detector.kafka.scorer import Scorer
 commit = Scorer._commit
 
 
-async def commit_in_two_steps(self, outbox):
-    await self._writer.commit(outbox)
-    await asyncio.sleep(0.3)
-    await commit(self, self._writer.outbox())
+async def commit_apart(self, outbox):
+    # Only a snapshot commits with nothing else in the outbox.
+    await (self._writer.commit(outbox) if outbox._batches else commit(self, outbox))
 
 
 if __name__ == "__main__":
-    Scorer._commit = commit_in_two_steps
+    Scorer._commit = commit_apart
     main()

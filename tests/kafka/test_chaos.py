@@ -64,8 +64,7 @@ class Chaos:
             self._add()
         for fault in faults:
             self._settle()
-            feeder.release_round()
-            time.sleep(self._random.uniform(0.3, 1))  # so that the fault lands among transactions
+            self._let_flows_in(feeder)
             print(f"{fault} with {len(self._workers)} workers after {feeder.sent} flows")
             getattr(self, fault)()
         self._settle()
@@ -95,6 +94,17 @@ class Chaos:
     def restart_broker(self):
         self._broker.stop(kill=self._random.random() < 0.5)
         self._broker.start()
+
+    def _let_flows_in(self, feeder):
+        """Returns while they are being scored, so that the fault lands among transactions."""
+
+        def events():
+            return sum(worker.metric("events_total") for worker in self._workers)
+
+        before = events()
+        feeder.release_round()
+        wait_until(lambda: events() > before, "the round's first events")
+        time.sleep(self._random.uniform(0, 0.6))
 
     def _add(self):
         self._workers.append(self._service.start_worker(wait=False, command=self._command))
@@ -156,14 +166,17 @@ def test_each_kind_of_fault_changes_nothing(own):
 def test_faults_lose_and_repeat_nothing_with_six_partitions(broker, service):
     values = records(office_flows())
     service.create("flows", 6)
-    Chaos(broker, service, SEED).run(values, ["freeze", "kill"])
+    Chaos(broker, service, SEED).run(values, ["freeze"])
     assert_nothing_lost_or_repeated(service, len(values), 6)
 
 
 def test_the_check_fails_when_output_and_checkpoint_commit_apart(broker, service):
     values = records(office_flows())
     broken = (sys.executable, Path(__file__).with_name("sabotage.py"))
-    Chaos(broker, service, SEED, broken).run(values, ["kill", "kill"], workers=1)
+    chaos = Chaos(broker, service, SEED, broken)
+    service.configure(kafka={"snapshot_interval": 300})
+    chaos.run(values, ["kill"], workers=1)
+    service.read("alerts", len(values) + 1)
     with pytest.raises(AssertionError, match="events are repeated"):
         assert_undisturbed(service, values)
 

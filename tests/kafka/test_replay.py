@@ -43,6 +43,7 @@ def test_the_demo_runs_on_from_now_with_attacks_and_without_history_if_asked():
     assert {"sweep", "brute_force", "port_scan"} <= set(pl.concat(flows)["label"])
 
 
+@pytest.mark.long
 def test_the_demo_raises_incidents_and_ends_cleanly_on_sigterm(service):
     service.start_worker()
     command = [*RHOWATCH, "replay", "--demo", "--topic", service.topic("flows"), "--config", service.config]
@@ -88,7 +89,7 @@ def test_a_real_capture_scores_through_kafka_as_from_its_file(broker, tmp_path):
         with Service(broker.address, tmp_path) as service:
             service.configure(detection={"home": [home], "shards": 8, "memory_mb": 2048})
             service.create("flows", partitions)
-            service.start_worker(), service.start_worker()
+            service.start_workers(2)
             assert service.run("replay", capture, "--topic", service.topic("flows")).returncode == 0
             events = table(b"\n".join(record.value for record in service.read("alerts", expected.height)))
         place = pl.col("id").str.split(":").list.slice(1).cast(pl.List(pl.Int64))

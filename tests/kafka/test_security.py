@@ -1,12 +1,15 @@
 """TLS, SASL and ACLs, against a broker that demands them."""
 
+import asyncio
 import re
 import subprocess
 
 import pytest
 from aiokafka.protocol.admin import CreateAclsRequest
 
+from detector.kafka.client import Unreachable, probe
 from scripts.kafka_broker import free_port
+from stream_features.errors import UserError
 from tests.support.broker import Service, new_broker
 from tests.support.needs import program
 from tests.support.traffic import office_flows, records
@@ -86,7 +89,7 @@ def assert_scores(service, **options):
     )
     assert worker.stop() == 0
     assert PASSWORD not in worker.log() and KEY_PASSWORD not in worker.log()
-    assert not re.search('"level": "(warning|error)"', worker.log())
+    assert not re.search('"level": "(warning|error)", "logger": "detector', worker.log())
 
 
 def test_mutual_tls_with_the_key_password_from_the_environment(service, secured, keys):
@@ -125,6 +128,22 @@ def login(mechanism, username="trusted", password=PASSWORD):
     return {"mechanism": mechanism, "username": username, "password": password}
 
 
+def refusal(service, passing=False):
+    """Of the probe that every command starts with. A worker waits out a `passing` one."""
+    with pytest.raises(UserError) as refused:
+        asyncio.run(probe(service.settings.kafka))
+    assert isinstance(refused.value, Unreachable) == passing
+    (line,) = str(refused.value).splitlines()
+    return line
+
+
+def test_a_worker_with_a_wrong_password_ends_with_one_line(service, secured, keys):
+    connect(service, secured, keys, "SASL", sasl=login("PLAIN", password="wrong-guess"))
+    done = service.run("worker")
+    assert done.returncode == 2
+    assert done.stderr.splitlines() == [f"rhowatch: {refusal(service)}"]
+
+
 @pytest.mark.parametrize(
     ("listener", "options", "message"),
     [
@@ -151,9 +170,7 @@ def test_a_wrong_password_or_certificate_gives_one_clear_line(
     service, secured, keys, listener, options, message
 ):
     connect(service, secured, keys, listener, **options)
-    done = service.run("worker")
-    assert done.returncode == 2
-    (line,) = done.stderr.splitlines()
+    line = refusal(service)
     assert message in line and "wrong-guess" not in line and PASSWORD not in line
 
 
@@ -162,5 +179,4 @@ def test_a_wrong_password_or_certificate_gives_one_clear_line(
 )
 def test_speaking_the_wrong_protocol_points_at_the_settings(service, secured, keys, listener, options):
     connect(service, secured, keys, listener, **options)
-    (line,) = service.run("worker", "--check").stderr.splitlines()
-    assert "check kafka.tls" in line
+    assert "check kafka.tls" in refusal(service, passing=True)

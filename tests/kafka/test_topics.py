@@ -1,10 +1,13 @@
 """`worker --check`, and topics that were made beforehand."""
 
+import asyncio
 import re
 
 import pytest
+from rich.console import Console
 
 from detector.config import load_settings
+from detector.kafka.check import check
 from detector.kafka.group import deal
 from stream_features.errors import UserError
 from tests.support.traffic import office_flows, records
@@ -44,8 +47,8 @@ def test_check_changes_nothing_and_the_topics_that_it_lists_are_enough(service):
 )
 def test_a_topic_that_would_lose_data_is_refused(service, kind, partitions, configs, message):
     service.create(kind, partitions, configs)
-    done = service.run("worker", "--check")
-    assert done.returncode == 2 and f"{service.topic(kind)} {message}" in done.stderr
+    with pytest.raises(UserError, match=f"{service.topic(kind)} {message}"):
+        asyncio.run(check(service.settings, Console(quiet=True)))
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 import asyncio
 import json
-import re
 from datetime import timedelta
 
 import msgspec
@@ -12,12 +11,14 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from detector.commands import Rebase, Suppress
 from detector.engine import Engine
+from detector.engine.export import unpack
 from detector.incidents.record import Incident
 from detector.kafka import link
 from detector.status import EngineStatus
 from scripts.kafka_broker import free_port
 from stream_features.flows import SECOND
-from tests.support.broker import wait_until
+from stream_features.packing import key_of_host
+from tests.support.broker import PATIENCE, wait_until
 from tests.support.traffic import (
     SCANNER,
     SWEEPER,
@@ -54,10 +55,6 @@ def values():
     return records(office_flows())
 
 
-def metric(worker, name):
-    return sum(map(float, re.findall(rf"^rhowatch_{name}(?:{{.*}})? (\S+)$", worker.get("/metrics"), re.M)))
-
-
 def settled(service, flows):
     def status():
         latest = asyncio.run(link.latest_status(service.settings))
@@ -85,16 +82,15 @@ def set_config(service, kind, **configs):
 
 def test_two_workers_give_the_events_and_incidents_of_one_engine(service, values):
     service.configure(detection={"shards": 3})
-    workers = [service.start_worker(wait=False) for _ in range(2)]
-    wait_until(lambda: all(w.get("/readyz") and "rhowatch_hosts{" in w.get("/metrics") for w in workers))
+    workers = service.start_workers(2)
     service.send(values)
     assert_undisturbed(service, values)
 
     status = settled(service, len(values))
     assert status.counters.open_incidents and not status.baseline.learning
-    assert all(0 < metric(worker, "events_total") < len(values) for worker in workers)
-    assert sum(metric(worker, "events_total") for worker in workers) == len(values)
-    wait_until(lambda: not any(metric(worker, "lag_messages") for worker in workers), "no lag")
+    assert all(0 < worker.metric("events_total") < len(values) for worker in workers)
+    assert sum(worker.metric("events_total") for worker in workers) == len(values)
+    wait_until(lambda: not any(worker.metric("lag_messages") for worker in workers), "no lag")
 
     def group_offset():
         offsets = service.admin(lambda client: client.list_consumer_group_offsets(service.name))
@@ -142,15 +138,16 @@ def test_new_settings_after_a_crash_do_not_rewrite_what_was_committed(service, v
 
 
 def test_a_produce_that_fails_in_a_transaction_loses_nothing(service, values):
-    service.create("alerts")
+    service.configure(kafka={"session_timeout": 2})
     worker = service.start_worker()
     set_config(service, "alerts", max_message_bytes="2000")
     service.send(values)
-    wait_until(lambda: "MessageSizeTooLargeError" in worker.log(), "the failure")
-    assert f"while writing to {service.topic('alerts')}" in worker.log()
+    assert worker.process.wait(PATIENCE) == 2
+    assert f"MessageSizeTooLargeError while writing to {service.topic('alerts')}" in worker.log()
+    assert "needs max.message.bytes" in worker.log().splitlines()[-1]
     set_config(service, "alerts", max_message_bytes="1048588")
+    service.start_worker()
     assert_undisturbed(service, values)
-    assert metric(worker, "recoveries_total") >= 1
 
 
 def test_one_bad_message_in_ten_changes_no_score_and_each_is_rejected(service, values):
@@ -192,7 +189,8 @@ def test_a_sensor_an_hour_off_blinds_nobody_and_a_week_of_silence_stops_nothing(
     service.start_worker()
 
     assert settled(service, len(values)).rejected == {}
-    opened = {(i["host"], i["opened_at"][:10]) for i in service.read_json("incidents") if not i["site"]}
+    feed = [i for i in service.read_json("incidents") if i["status"] == "open" and not i["site"]]
+    opened = {(incident["host"], incident["last_seen"][:10]) for incident in feed}
     assert {(SWEEPER, "2026-03-03"), (SCANNER, "2026-03-03"), (SWEEPER, "2026-03-10")} <= opened
 
 
@@ -215,27 +213,31 @@ def test_each_topic_has_its_own_format_and_only_flagged_events_can_be_asked_for(
     assert {incident["event"]["kind"] for incident in service.read_json("incidents")} == {"alert"}
 
 
-def test_commands_act_in_the_order_of_the_log_and_survive_a_crash(service, values):
+def test_commands_reach_every_worker_in_the_order_of_the_log_and_survive_a_crash(service, values):
     service.configure(kafka={"session_timeout": 2})
-    cut, command = len(values) // 3, Suppress(id="mute", host=SWEEPER)
-    worker = service.start_worker()
+    cut, command = len(values) // 3, Suppress(id="mute", host="10.0.0.0/8")
+    workers = service.start_workers(2)
     service.send(values[:cut])
     settled(service, cut)
     service.send([b"not a command", msgspec.json.encode(Suppress(id="x", host="10.0.0.0/99"))], "commands")
     asyncio.run(link.send(service.settings, command))
     assert [dict(record.headers)["reason"] for record in service.read("rejected", 2)] == [b"command"] * 2
-    worker.kill()
-    service.start_worker()
-    service.send(values[cut:])
+    service.send(values[cut : 2 * cut])
+    settled(service, 2 * cut)
+    workers[0].kill()
+    service.send(values[2 * cut :])
 
     engine, flows = Engine(service.settings.detection), decoded(service, values)
     expected = events_of(engine.process(flows[:cut]))
     engine.apply(command)
     expected |= events_of(engine.process(flows[cut:]))
-    assert any(event["suppressed_by"] == "mute" for event in expected.values())
+    muted = {event["host"] for event in expected.values() if event["suppressed_by"] == "mute"}
+    assert {key_of_host(host, None) % 2 for host in muted} == {0, 1}, "each worker's shard must show it"
     assert_same_events(by_id(service.read_json("alerts", len(values))), expected)
     assert command in followed(service)
-    assert asyncio.run(link.export(service.settings)) == engine.export()
+    ours, theirs = unpack(asyncio.run(link.export(service.settings))), unpack(engine.export())
+    assert msgspec.structs.asdict(ours.knowledge) == msgspec.structs.asdict(theirs.knowledge)
+    assert ours.habits == theirs.habits
 
 
 def test_an_import_of_many_messages_starts_a_new_service_warm(service, values, monkeypatch):

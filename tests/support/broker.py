@@ -11,6 +11,7 @@ def test_something(service):
 import asyncio
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -80,6 +81,12 @@ class Worker:
         except OSError:
             return None
 
+    def metric(self, name):
+        """The sum of the series `rhowatch_NAME`; 0 if there is none, or no answer."""
+        return sum(
+            map(float, re.findall(rf"^rhowatch_{name}(?:{{.*}})? (\S+)$", self.get("/metrics") or "", re.M))
+        )
+
     def wait_ready(self):
         def ready():
             assert self.process.poll() is None, f"the worker ended:\n{self.log()}"
@@ -143,6 +150,18 @@ class Service:
         worker = Worker(self.config, self.folder / f"{self.name}-{len(self.workers)}.log", **options)
         self.workers.append(worker)
         return worker.wait_ready() if wait else worker
+
+    def start_workers(self, count):
+        """Returns once each holds a shard."""
+        workers = [self.start_worker(wait=False) for _ in range(count)]
+
+        def dealt():
+            held = [(worker.get("/metrics") or "").count("rhowatch_hosts{") for worker in workers]
+            return all(held) and sum(held) == shards and all(worker.get("/readyz") for worker in workers)
+
+        shards = self.settings.detection.shards
+        wait_until(dealt, "the shards to be dealt")
+        return workers
 
     def run(self, *arguments, env=None):
         """Runs `rhowatch ARGUMENTS --config ...` to its end."""
