@@ -42,8 +42,8 @@ def observed(queries: int, scale: float) -> Iterator[Case]:
     traffic, seen = usual(scale), []
     engine = Engine(
         DetectionSettings(home=[traffic.home]),
-        observe=lambda flows, points, home, events: seen.append(
-            points[home & events["rho"].is_not_null().to_numpy()]
+        observe=lambda flows, sheet, events: seen.append(
+            sheet.points[sheet.records["home"] & events["rho"].is_not_null().to_numpy()]
         ),
     )
     engine.process(flow_batch(pl.concat([traffic.learning, traffic.learned])))

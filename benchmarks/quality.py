@@ -20,7 +20,7 @@ from detector.study.evaluation import report
 from detector.study.evaluation.alarms import GRACE
 from detector.study.evaluation.capture import read_capture
 from detector.study.evaluation.labelled import qualities
-from detector.study.evaluation.rivals import OURS, Rivals
+from detector.study.evaluation.rivals import OURS, WITH_CEILINGS, Rivals
 from detector.study.evaluation.run import NO_FLOW, Run, score
 from detector.study.evaluation.splice import Splicer, recall
 from detector.study.simulator import STANDARD_KINDS, Attack, Office, simulate, worm
@@ -114,20 +114,18 @@ def splices(bench: Bench) -> Findings:
             yield Check(f"{kind} raised within", report.span(longest), "30 s", hits > 0 and longest <= 30)
     if bench.baselines:
         yield report.rivals_table(bench.trials)
-        for scope, kinds, judged in (
-            ("the beacon aside", COUNTED, True),
-            ("all nine", STANDARD_KINDS, False),
-        ):
-            # Each baseline is tuned for the very kinds that it is compared on.
-            of_kinds = recall(bench.trials.filter(pl.col("kind").is_in(kinds)))
-            misses = dict(
-                of_kinds.group_by("detector").agg((pl.col("trials") - pl.col("found")).sum()).rows()
+        # Each baseline is tuned for the very kinds that it is compared on.
+        counted = recall(bench.trials.filter(pl.col("kind").is_in(COUNTED)))
+        misses = dict(counted.group_by("detector").agg((pl.col("trials") - pl.col("found")).sum()).rows())
+        ours = misses.pop(OURS)
+        for given, ceilings in (("features", False), ("features and ceilings", True)):
+            theirs, best = min(
+                (count, name) for name, count in misses.items() if name.endswith(WITH_CEILINGS) == ceilings
             )
-            ours = misses.pop(OURS)
-            theirs, best = min((count, name) for name, count in misses.items())
-            target = ("at most half", 2 * ours <= theirs) if judged else ()
             yield Check(
-                f"misses beside the best baseline, {scope}", f"{ours} against {theirs} ({best})", *target
+                f"misses, the beacon aside, beside the best baseline on our {given}",
+                f"{ours} against {theirs} ({best})",
+                *(() if ceilings else ("at most half", 2 * ours <= theirs)),
             )
 
 

@@ -20,7 +20,7 @@ from detector.engine.storage import Reader, Writer
 from detector.incidents.record import Change, Incident
 from detector.status import Counters, EngineStatus
 
-Observer = Callable[[pl.DataFrame, np.ndarray, np.ndarray, pl.DataFrame], None]
+Observer = Callable[[pl.DataFrame, Sheet, pl.DataFrame], None]
 _WORTH_THREADS = 8192  # flows in a step
 
 
@@ -34,7 +34,7 @@ class Engine:
     """Turns batches of flows into events and changes to incidents, with no I/O and no wall clock.
 
     The same flows in the same order give the same results, wherever batches are cut, however many threads
-    run, and across `save` and `load`. `observe(flows, points, home, events)` sees each batch's coordinates.
+    run, and across `save` and `load`. `observe(flows, sheet, events)` sees each batch's working.
     """
 
     def __init__(
@@ -53,7 +53,7 @@ class Engine:
         events = events_of(sheet, self._baseline.profile.lengths, self._shards[0].rule_ids)
         if self._observe:
             kept = flows.filter(~pl.int_range(pl.len()).is_in(routed.rejected["index"].implode()))
-            self._observe(kept, sheet.points, sheet.records["home"], events)
+            self._observe(kept, sheet, events)
         return Result(events, routed.rejected, changes)
 
     def apply(self, command: Command) -> list[Change]:

@@ -35,7 +35,7 @@ def is_recurrence(incident: Incident, reasons: list[Reason]) -> bool:
 
 def _behaviour(reason: Reason) -> tuple:
     # Nearly every incident shows in the host's own window, so there the shape must match.
-    return (reason.kind,) if reason.view == "host" else (reason.proto, reason.port)
+    return (reason.kind,) if reason.view == "host" else (reason.proto, reason.port, reason.inside)
 
 
 def blank_incident(

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_features.kernels import inline
+from stream_features.kernels import inline, kernel
 
 FLOWS, ENTROPY, REGULARITY, PEERS, BYTES = range(5)
 UNITS = ("flows", "bits", "regularity", "peers", "bytes")
@@ -41,6 +41,16 @@ def levels_of(features: Any, flow: Any) -> tuple[float, float, float, float, flo
     )
 
 
+@kernel
+def fill_levels(features: np.ndarray, flows: np.ndarray, levels: np.ndarray) -> None:
+    """Fills levels[n, views, 5]."""
+    for row in range(len(flows)):
+        for view in range(features.shape[1]):
+            own = levels_of(features[row, view], flows[row])
+            for axis in range(5):
+                levels[row, view, axis] = own[axis]
+
+
 @inline
 def _log(value: float) -> Any:
     return np.float64(np.log(np.float32(value)))
@@ -56,9 +66,9 @@ def to_plain(levels: np.ndarray, inside: bool = False) -> list[float]:
     flows, entropy, regularity, peers, sent = levels.tolist()
     sent = math.expm1(sent * _LOG_BYTES) * (INSIDE_DISCOUNT if inside else 1)
     return [
-        round(math.exp(flows)),
+        round(math.exp(flows), 0),
         round(entropy * _BITS, 2),
         round(regularity, 2),
-        round(math.exp(peers)),
+        round(math.exp(peers), 0),
         float(f"{sent:.4g}"),
     ]

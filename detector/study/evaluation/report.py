@@ -106,14 +106,17 @@ def splice_table(trials: pl.DataFrame) -> str:
 
 def rivals_table(trials: pl.DataFrame) -> str:
     best = at_best_tunings(trials)
-    detectors = best.partition_by("detector", maintain_order=True)
-    rows: list[list[object]] = [
-        [kind, *(f"{of_one.filter(kind=kind)['delay'].is_not_null().mean():.0%}" for of_one in detectors)]
-        for kind in best["kind"].unique(maintain_order=True)
-    ]
-    rows.append(["missed in all", *(of_one["delay"].null_count() for of_one in detectors)])
-    rows.append(["best tuning", *(of_one["tuning"][0] or None for of_one in detectors)])
-    return markdown(("attack", *(of_one["detector"][0] for of_one in detectors)), rows)
+    kinds = best["kind"].unique(maintain_order=True)
+    rows = (
+        (
+            own["detector"][0],
+            *(f"{own.filter(kind=kind)['delay'].is_not_null().mean():.0%}" for kind in kinds),
+            own["delay"].null_count(),
+            own["tuning"][0] or None,
+        )
+        for own in best.partition_by("detector", maintain_order=True)
+    )
+    return markdown(("detector", *kinds, "missed", "best tuning"), rows)
 
 
 def _cell(value: object) -> str:

@@ -1,4 +1,4 @@
-"""Baselines as whole detectors: the engine's coordinates in, its grouping after, as many false alarms.
+"""Baselines as whole detectors: the engine's features in, its grouping after, as many false alarms.
 
 Every doubt goes their way. They learn from the unspliced capture without its labelled flows, their threshold
 is set in hindsight, and of several tunings the one that turns out best is reported.
@@ -22,6 +22,7 @@ from stream_features.errors import UserError
 from stream_features.flows import SECOND
 
 OURS, PAPER = "rhowatch", "paper profile"
+WITH_CEILINGS = " + ceilings"  # these also get the habits and cohorts that the engine has learned
 FLAG_RATES = (0.1, 0.03, 0.01, 0.003, 0.001)
 GAINS = (0.1, 0.5, 2.5)  # the median distance of a flagged flow, as the grouping sees it
 SAMPLE_SIZE = 10_000
@@ -56,7 +57,11 @@ class Rivals:
         keep: pl.Expr = EVERY_FLOW,
     ) -> None:
         self._paper = detection.model_copy(update={"profile": "paper"})
-        self._learners = {name: _Learner(fit, clean) for name, fit in MODELS.items()}
+        self._learners = {
+            name + WITH_CEILINGS * ceilings: _Learner(fit, clean, ceilings)
+            for ceilings in (0, 1)
+            for name, fit in MODELS.items()
+        }
         self.clean = self.scores(clean, batches, keep)
         self.tunings = {name: list(_tunings(scored, clean)) for name, scored in self.clean.items()}
 
@@ -74,8 +79,8 @@ class Rivals:
 class _Learner:
     """A model for each view, for home and outside hosts apart, fitted anew each time the past doubles."""
 
-    def __init__(self, fit: Fit, clean: Run) -> None:
-        self._fit, self._clean = fit, clean
+    def __init__(self, fit: Fit, clean: Run, ceilings: int) -> None:
+        self._fit, self._clean, self._ceilings = fit, clean, ceilings
         past = max(clean.learned_at - int(clean.flows["start"].to_numpy().min()), MINUTE * SECOND)
         self._refits = clean.learned_at + min(past, 60 * MINUTE * SECOND) * (2 ** np.arange(20) - 1)
         self._offers = _one_a_minute(clean.flows.with_row_index("row").filter(pl.col("label").is_null()))
@@ -89,7 +94,9 @@ class _Learner:
         for (stage, home), part in flows.with_columns(stage=stages).group_by("stage", "home"):
             rows = part["row"].to_numpy()
             models = enumerate(self._models_at(stage, home))
-            scores[rows] = np.max([model(run.points[rows, view]) for view, model in models], axis=0)
+            scores[rows] = np.max(
+                [model(run.points[rows, self._ceilings, view]) for view, model in models], axis=0
+            )
         return run.flows.with_columns(score=scores).filter(SCORED)
 
     def _models_at(self, stage: int, home: bool) -> list[Scorer]:
@@ -99,7 +106,8 @@ class _Learner:
             alike = earlier.filter(home=home)
             rows = (alike if alike.height else earlier)["row"].to_numpy()[:SAMPLE_SIZE]
             # With nothing to go by, normal is to be at one's ceilings.
-            sample = self._clean.points[rows] if len(rows) else np.zeros_like(self._clean.points[:1])
+            points = self._clean.points[:, self._ceilings]
+            sample = points[rows] if len(rows) else np.zeros_like(points[:1])
             self._models[stage, home] = [self._fit(sample[:, view]) for view in range(sample.shape[1])]
         return self._models[stage, home]
 

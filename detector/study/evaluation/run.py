@@ -8,7 +8,9 @@ import polars as pl
 
 from detector.config.detection import DetectionSettings
 from detector.engine import Engine
+from detector.engine.sheet import Sheet
 from detector.incidents.record import Incident
+from detector.profiles.levels import fill_levels
 from detector.status import BaselineStatus
 from detector.study.evaluation.alarms import HOST, Openings
 from detector.study.simulator.draft import HOUR, MINUTE
@@ -24,7 +26,7 @@ class Run:
     flows: pl.DataFrame
     """Those kept: host, home, start, label, and once learning has ended, anomaly and score."""
     points: np.ndarray | None
-    """Their coordinates, float32[n, views, 5], if asked for."""
+    """float32[n, 2, views, 5], if asked for: their levels, then those measured from their ceilings."""
     hosts: pl.DataFrame
     """Of all flows: host, home, and the counts flows, scored, flagged and labelled."""
     minutes: pl.Series
@@ -101,11 +103,9 @@ class _Observer:
         self.hosts: list[pl.DataFrame] = []
         self.minutes: set[int] = set()
 
-    def __call__(
-        self, flows: pl.DataFrame, points: np.ndarray, home: np.ndarray, events: pl.DataFrame
-    ) -> None:
+    def __call__(self, flows: pl.DataFrame, sheet: Sheet, events: pl.DataFrame) -> None:
         scored = pl.col("rho").is_not_null()
-        seen = flows.select(HOST, "start", "label", home=pl.Series(home)).hstack(
+        seen = flows.select(HOST, "start", "label", home=pl.Series(sheet.records["home"].copy())).hstack(
             events.select(anomaly=pl.when(scored).then("anomaly"), score=pl.when(scored).then(_SCORE))
         )
         self.hosts.append(
@@ -120,7 +120,11 @@ class _Observer:
         kept = seen.with_columns(kept=self._keep)["kept"]
         self.flows.append(seen.filter(kept))
         if self._wants_points:
-            self.points.append(points[kept.to_numpy()])
+            rows = kept.to_numpy()
+            points = sheet.points[rows]
+            levels = np.empty_like(points)
+            fill_levels(sheet.features[rows], sheet.records[rows], levels)
+            self.points.append(np.stack([levels, points], axis=1))
 
 
 # Flagged flows rank by their distance from the normal region, and the others below them by density.
