@@ -66,7 +66,7 @@ def _simulated_incidents(state: Path) -> list[Incident]:
     with folder.open(DetectionSettings()) as session:
         changes = [change for flows in demo_traffic() for change in session.engine.process(flows).changes]
         folder.commit(session, [change.incident for change in changes])
-    return folder.incidents()
+    return [incident for incident in folder.incidents() if incident.trail]  # those with charts to draw
 
 
 def _copies(originals: list[Incident], count: int) -> Iterator[Incident]:

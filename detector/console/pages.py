@@ -66,13 +66,12 @@ class Pages:
 
     async def incident(self, request: web.Request) -> web.Response:
         incident = self._desk.incident(request.match_info["id"])
-        rule = self._store.entry(incident.suppressed_by) if incident.suppressed_by else None
         return self._page(
             "incident",
             request,
             incident=incident,
             others=self._store.of_same_host(incident),
-            entries=([rule] if rule else []) + self._store.verdicts(incident.id),
+            entries=self._store.rules_for(incident) + self._store.verdicts(incident.id),
         )
 
     async def suppressions(self, request: web.Request) -> web.Response:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar, get_args
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from detector.config.detection import Expiry
+from detector.console.pivots import is_roll_up
 from detector.console.units import parse_span
 from detector.incidents.record import Incident, Severity
 from stream_features.errors import UserError
@@ -59,7 +60,7 @@ def rank(incident: Incident, live: bool = True) -> float:
     """Higher comes first: what still needs an answer, then what is open, then severity, then score."""
     if incident.status == "suppressed" or incident.verdict == "expected":
         tier = 0
-    elif live and incident.status == "open":
+    elif live and incident.status == "open" and not is_roll_up(incident):  # which never closes
         tier = 3 if incident.verdict == "acknowledged" else 4
     else:
         tier = 1 if incident.verdict else 2

@@ -4,6 +4,7 @@ import sqlite3
 import time
 import zlib
 from collections.abc import Iterator
+from ipaddress import IPv4Address, IPv6Address, ip_address
 from pathlib import Path
 from typing import Any, Literal
 
@@ -207,6 +208,16 @@ class Store:
         """Those in force."""
         return [entry for entry in self._entries("type = 'suppress'", []) if entry.undoable]
 
+    def rules_for(self, incident: Incident) -> list[Entry]:
+        """The rule that muted it, and those in force that name its host, which act when it recurs."""
+        host = ip_address(incident.host)
+        return [
+            entry
+            for entry in self._entries("type = 'suppress'", [])
+            if isinstance(rule := entry.command, Suppress)
+            and (rule.id == incident.suppressed_by or (entry.undoable and _holds(rule.host, host)))
+        ]
+
     def audit(self, limit: int = -1, offset: int = 0) -> list[Entry]:
         return self._entries("1", [], limit, offset)
 
@@ -273,6 +284,10 @@ def _address_range(text: str) -> tuple[bytes, bytes]:
     network = parse_network(text)
     first = int(network.network_address) | (IPV4_MAPPED if network.version == 4 else 0)
     return first.to_bytes(16), (first + network.num_addresses - 1).to_bytes(16)
+
+
+def _holds(network: str | None, address: IPv4Address | IPv6Address) -> bool:
+    return network is not None and address in parse_network(network)
 
 
 def _query(search: Search) -> tuple[str, list[Any], str]:

@@ -29,6 +29,15 @@ def verdict(id, word, minute):
     return Verdict(id=id, at=NOON + timedelta(minutes=minute), verdict=word, incident="a1", host="10.0.0.5")
 
 
+def test_an_incident_shows_the_rules_that_bear_on_its_host():
+    hosts = {"own": "10.0.0.0/24", "other": "10.0.1.0/24", "six": "fd00::/8", "undone": "10.0.0.5/32"}
+    rules = [Suppress(id=id, host=host) for id, host in hosts.items()]
+    store = holding(*rules, Suppress(id="muting", port=445), Undo(id="u", target="undone"))
+    assert {entry.command.id for entry in store.rules_for(incident())} == {"own"}
+    muted = incident(status="suppressed", suppressed_by="muting")
+    assert {entry.command.id for entry in store.rules_for(muted)} == {"own", "muting"}
+
+
 def test_what_needs_an_answer_comes_first():
     order = [
         incident("critical", severity="critical", score=20),
@@ -36,6 +45,7 @@ def test_what_needs_an_answer_comes_first():
         incident("weak", score=2),
         incident("taken", severity="critical", verdict="acknowledged"),
         incident("over", severity="critical", status="closed"),
+        incident("scans", severity="low", reasons=[reason(kind="background_scan")]),
         incident("settled", severity="critical", status="closed", verdict="threat"),
         incident("muted", severity="critical", status="suppressed"),
     ]
