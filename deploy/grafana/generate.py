@@ -66,6 +66,14 @@ def density_map() -> Any:
     )
 
 
+def by_severity() -> Any:
+    panel = graph("Open incidents", "By severity.", {"{{severity}}": total("open_incidents", by="severity")})
+    for severity, colour in {"low": "blue", "medium": "yellow", "high": "orange", "critical": "red"}.items():
+        fixed = model.FieldColor(mode=model.FieldColorModeId.FIXED, fixed_color=colour)
+        panel.override_by_name(severity, [model.DynamicConfigValue("color", fixed)])
+    return panel.decimals(0)
+
+
 def network() -> list[Any]:
     opened = f"increase({series('incident_changes_total')}[$__rate_interval])"
     return [
@@ -74,7 +82,7 @@ def network() -> list[Any]:
         figure("Flows a second", "That reached the detector.", rate("events_total")),
         figure("Hosts", "That the detector remembers.", total("hosts")),
         density_map(),
-        graph("Open incidents", "By severity.", {"{{severity}}": total("open_incidents", by="severity")}),
+        by_severity(),
         graph(
             "Incident changes",
             "Records on the SOC feed. A change of severity counts as open.",

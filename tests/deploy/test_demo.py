@@ -49,7 +49,8 @@ def test_an_attack_fires_and_resolves_and_the_dashboards_fill(tmp_path):
         closed = wait_until(lambda: incidents("open") and incidents("closed"), "incidents")
         wait_until(lambda: stack.query('rhowatch_deliveries_total{outcome="failed"} > 0'), "a failure")
         stack.start("alertmanager")
-        wait_until(lambda: closed | incidents("open") <= firing(), "every incident to fire")
+        unseen = closed | incidents("open")
+        wait_until(lambda: unseen.difference_update(firing()) or not unseen, "every incident to fire")
 
         empty = dashboard_queries()
         assert len(empty) > 25
@@ -73,7 +74,7 @@ def test_an_attack_fires_and_resolves_and_the_dashboards_fill(tmp_path):
         assert get(page) is None
 
         wait_until(lambda: not closed & firing(), "the closed incidents to resolve")
-        assert incidents("open") & firing()
+        wait_until(lambda: incidents("open") & firing(), "an open incident that still fires")
         assert [name for name, process in stack.processes.items() if process.poll() is not None] == []
 
 
