@@ -1,6 +1,7 @@
 """ρ for a batch against 10,000 five-dimensional points, beside cKDTree, KDTree and pynndescent.
 
 Only queries are timed for the target. Real points come from CTU-13 if RHOWATCH_SAMPLES holds it.
+On its first run, pynndescent compiles for minutes.
 """
 
 from collections.abc import Callable, Iterator

@@ -52,8 +52,8 @@ def rows(scale: float = 1.0, full: bool = False) -> list[Row]:
     table = np.random.default_rng(0).normal(size=(round(1_000_000 * scale), 5))
     DensityDetector().fit(table[:100]).density(table[:100])  # compiles
     return [
-        race("the paper's rule", table, DensityDetector(), len(table) if full else 10_000),
-        race("a small radius", table, DensityDetector(epsilon=0.25), len(table)),
+        race("the paper's rule", table, DensityDetector(), len(table) if full else 2500),
+        race("a small radius", table, DensityDetector(epsilon=0.25), len(table) if full else 100_000),
     ]
 
 
