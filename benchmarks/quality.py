@@ -266,7 +266,7 @@ def lasting(bench: Bench) -> Findings:
 
 
 def _outcomes(run: Run) -> pl.DataFrame:
-    """For each attacking host: the delay, how much of its last hour was flagged, and whether an alarm held."""
+    """For each attacking host: the delay, how much of its last hour was flagged, and if an alarm held."""
     start = pl.col("start")
     attacks = run.flows.group_by("label", "host", maintain_order=True).agg(
         begin=start.min(),

@@ -17,17 +17,17 @@ _QUANTILE = 0.9
 
 # No ceiling is lower than what one person at a desk does, so that a network of three devices, or one
 # that has shown only its night, still has sensible ones. A host's window is taken as 1 minute long, and
-# a service's as 10.
-_BROWSING = from_plain(flows=600, bits=6, regularity=1, peers=120, sent=5e6)
-_INTRANET = from_plain(flows=600, bits=3, regularity=1, peers=12, sent=5e6)
-_LOOKUPS = from_plain(flows=350, bits=2, regularity=1, peers=8, sent=1e5)
-_REMOTE_ACCESS = from_plain(flows=30, bits=1.5, regularity=1, peers=3, sent=5e6)
+# a service's as 10. Harmless programs poll on exact timers, so regularity adds to a case but rarely makes one.
+_BROWSING = from_plain(flows=600, bits=6, regularity=2, peers=120, sent=5e6)
+_INTRANET = from_plain(flows=600, bits=3, regularity=2, peers=12, sent=5e6)
+_LOOKUPS = from_plain(flows=350, bits=2, regularity=2, peers=8, sent=1e5)
+_REMOTE_ACCESS = from_plain(flows=30, bits=1.5, regularity=2, peers=3, sent=5e6)
 _WEB = ((None, None), ("udp", 443), *(("tcp", port) for port in (80, 443, 3128, 8080)))
 _REMOTE = tuple(("tcp", port) for port in (22, 23, 135, 139, 445, 3389, 5900, 5985, 5986))
 _BUILT_IN = {
     # Whether a host as a whole is regular says only that one timer is all that runs on it.
     ALL_SERVICES: from_plain(flows=200, bits=3, regularity=MOST_REGULAR, peers=50, sent=5e6),
-    _RARE: from_plain(flows=30, bits=3, regularity=1, peers=8, sent=5e6),
+    _RARE: from_plain(flows=30, bits=3, regularity=2, peers=8, sent=5e6),
     **{
         join_service(proto, port, inside): ceiling
         for inside in (False, True)
