@@ -46,6 +46,7 @@ class Counters(Struct, kw_only=True):
     late: int = 0  # older than a window, so scored without entering it
     hosts: int = 0  # held now
     evicted: int = 0
+    unraised: int = 0  # hosts that wait for an incident, because too many are open for the memory
     open_incidents: dict[str, int] = {}  # by severity
 
 

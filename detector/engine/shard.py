@@ -170,6 +170,7 @@ class Shard:
             late=late,
             hosts=self._windows.hosts,
             evicted=self._windows.evicted,
+            unraised=self._ledger.unraised(),
             open_incidents=dict(severities),
         )
 

@@ -203,8 +203,9 @@ def _needs_notice(entry: Any, gauge: Any, clock: int) -> bool:
     if entry.evidence >= _STRONG * gauge.threshold:
         entry.strong_at = clock
     if not entry.opened_flows:
-        # However many outside hosts attack, half of the places are left for home hosts.
-        if entry.evidence < gauge.threshold or gauge.open >= gauge.most_open // (1 if entry.home else 2):
+        # However many outside or muted hosts attack, half of the places are left for the others.
+        places = gauge.most_open // (1 if entry.home and not entry.lane else 2)
+        if entry.evidence < gauge.threshold or gauge.open >= places:
             return False
         gauge.open += 1
         entry.opened_flows = entry.flows

@@ -231,6 +231,14 @@ class Ledger:
     def open_severities(self) -> list[str]:
         return [case.incident.severity for case in self._live.values() if case.incident.status == "open"]
 
+    def unraised(self) -> int:
+        """Hosts that have the evidence for an incident, and wait for a place."""
+        if len(self._live) < self._most_cases // 2:
+            return 0
+        entries = used_rows(self._table)
+        waiting = (entries["key"] != 0) & (entries["lane"] == 0) & (entries["opened_flows"] == 0)
+        return int(np.count_nonzero(waiting & (entries["evidence"] >= self._gauges["threshold"])))
+
     def book(self) -> Book:
         return Book(self._live, self._closed, list(self.orders.given.values()))
 

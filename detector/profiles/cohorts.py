@@ -17,7 +17,7 @@ _QUANTILE = 0.9
 
 # No ceiling is lower than what one person at a desk does, so that a network of three devices, or one
 # that has shown only its night, still has sensible ones. A host's window is taken as 1 minute long, and
-# a service's as 10. Harmless programs poll on exact timers, so regularity adds to a case but rarely makes one.
+# a service's as 10. Harmless programs poll on exact timers, so regularity alone rarely makes a case.
 _BROWSING = from_plain(flows=600, bits=6, regularity=2, peers=120, sent=5e6)
 _INTRANET = from_plain(flows=600, bits=3, regularity=2, peers=12, sent=5e6)
 _LOOKUPS = from_plain(flows=350, bits=2, regularity=2, peers=8, sent=1e5)
