@@ -28,6 +28,7 @@ _RANKS = np.arange(65537) + len(_SERVICES)
 _RANKS[:1024] = np.arange(1024)
 _RANKS[_SERVICES] = np.arange(1024, _LAST_SERVICE_RANK + 1)
 _RANKS[2049] = 512  # NFS clients use the privileged ports above this
+_RANKS[49664:49672] = _RANKS[_FIRST_EPHEMERAL - 1]  # Windows RPC, which yields to all but ephemeral ports
 _RANKS[0] = _RANKS[-1]
 
 _ICMP_REPLIES = np.isin(np.arange(257), [0, 3, 4, 5, 11, 12, 14, 16, 18])
@@ -43,7 +44,7 @@ def orient(draft: Draft) -> None:
         return
     source, destination = _RANKS[draft.src_port], _RANKS[draft.port]
     plainly = (source <= _LAST_SERVICE_RANK) & (draft.port >= 1024) & (source < destination)
-    plainly &= destination > _LAST_SERVICE_RANK
+    plainly &= (destination > _LAST_SERVICE_RANK) & (draft.src_port < _FIRST_EPHEMERAL)
     reply = _is_reply(draft, source, destination) & (draft.fates == 0)
     direction = np.where(
         (draft.direction == SENDER) & (draft.bytes_received > 0), EITHER_END, draft.direction

@@ -156,5 +156,7 @@ class _Run:
             causes.append(
                 "the clients' records are missing (input.one_way = false takes every sender as a host)"
             )
+        if self.options.format and self._reasons:
+            causes.append(f"the format was given as {self.options.format}")
         causes += [problem for _, problem in sorted(problems)[:1]]
         return "; ".join(causes) or ("the input has no records" if inputs else "there are no files")

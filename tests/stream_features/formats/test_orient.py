@@ -18,6 +18,8 @@ def record(source_port, port, flags=0, proto="TCP", source="10.0.0.1", destinati
         (1030, 3389, SESSION, SESSION, "TCP"),  # an old Windows client
         (900, 2049, SESSION, SESSION, "TCP"),
         (50000, 5001, SESSION, SESSION, "TCP"),
+        (49217, 49668, SESSION, SESSION, "TCP"),  # Windows RPC
+        (49668, 5001, SESSION, SESSION, "TCP"),
         (40000, 61000, SYN, RST_ACK, "TCP"),  # a scan of a closed port above the scanner's
         (53, 8080, SYN, SYN_ACK, "TCP"),  # a scan that poses as DNS
         (80, 45000, SYN, RST_ACK, "TCP"),
@@ -72,6 +74,7 @@ def test_one_way_can_be_switched_off():
 
 def test_a_flow_joined_midway_is_turned_only_if_its_source_is_plainly_a_server(tmp_path):
     rows = [("22", "<?>", "10005"), ("22", "->", "10005"), ("13363", "<?>", "50369"), ("443", "?>", "80")]
+    rows += [("50051", "<?>", "18707")]  # a service's port, but also one that clients are given
     text = "StartTime,Proto,SrcAddr,Sport,Dir,DstAddr,Dport,TotBytes,SrcBytes\n" + "".join(
         f"2011/08/16 10:00:00,tcp,10.0.0.1,{source_port},{arrow},10.0.0.2,{port},100,70\n"
         for source_port, arrow, port in rows
@@ -81,4 +84,5 @@ def test_a_flow_joined_midway_is_turned_only_if_its_source_is_plainly_a_server(t
         ("10.0.0.1", 10005, 70),
         ("10.0.0.1", 50369, 70),
         ("10.0.0.1", 80, 70),
+        ("10.0.0.1", 18707, 70),
     ]

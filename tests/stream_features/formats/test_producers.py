@@ -203,9 +203,13 @@ def pmacct_configuration(folder, extra):
 def test_pmacct_collector_output_is_not_misread(capture, tmp_path, version):
     pcap, flows = capture
     port, output = free_port(), tmp_path / "flows.json"
-    settings = pmacct_configuration(tmp_path, f"nfacctd_ip: 127.0.0.1\nnfacctd_port: {port}\n")
+    (log := tmp_path / "log").touch()
+    settings = pmacct_configuration(
+        tmp_path, f"nfacctd_ip: 127.0.0.1\nnfacctd_port: {port}\nlogfile: {log}\n"
+    )
     with running([program("nfacctd"), *settings], tmp_path, zone="Asia/Tokyo"):
-        wait_for(output.exists)  # its port is open before its plugin takes records
+        # Its port is open before its plugin takes records.
+        wait_for(lambda: "Purging cache" in log.read_text())
         export(pcap, port, version)
         wait_for(lambda: line_count(output) == records_in(version))
     found = understood(output)
