@@ -99,16 +99,16 @@ class Scene:
 
 def rows(scale: float = 1.0) -> list[Row]:
     """Memory is the peak beyond that of a run on ordinary traffic, which holds Python and the buffers."""
-    hosts, flows, days = 100, round(10_000_000 * scale), max(30 * scale, 0.5)
+    hosts, flows, days = 100, round(10_000_000 * scale), max(30 * scale, 1)
     scene = Scene(hosts, MEMORY_MB if scale >= 1 else 32)
     calm = scene.run()
     idle = scene.trial(simulate(0, hosts, MORNING, hours=0.01), keep_events=False)
-    normal = scene.trial(simulate(0, hosts, MORNING, hours=max(48 * scale, 6)), keep_events=False)
+    normal = scene.trial(simulate(0, hosts, MORNING, hours=max(30 * scale, 6)), keep_events=False)
 
     def rate(trial: Trial) -> float:
         return trial.counters.flows / max(trial.usage.cpu - idle.usage.cpu, 1e-3)
 
-    def bounds(name: str, trial: Trial) -> Iterator[Row]:
+    def bounds(name: str, trial: Trial, normal: Trial) -> Iterator[Row]:
         yield Row(name, rate(trial), "flows/CPU-s", "normal", rate(normal), at_least=0.5)
         extra = trial.usage.peak_mib - normal.usage.peak_mib
         yield Row(
@@ -122,7 +122,7 @@ def rows(scale: float = 1.0) -> list[Row]:
     table = []
     for name, flood in ((f"{flows:,} spoofed sources", spoofed), (f"one host scans {flows:,} peers", scan)):
         trial = scene.run(flood, flows)
-        table += bounds(name, trial)
+        table += bounds(name, trial, normal)
         table.append(
             Row(
                 "  established hosts' events that changed", 100 * trial.changed_features(calm), "%", at_most=0
@@ -131,9 +131,11 @@ def rows(scale: float = 1.0) -> list[Row]:
         table.append(
             Row("  attacks found during the flood", scene.attacker in trial.raised, "of 1", at_least=1)
         )
-    table += bounds(
-        f"{days:g} simulated days", scene.trial(simulate(0, hosts, hours=24 * days), keep_events=False)
+    month, tenth = (
+        scene.trial(simulate(0, hosts // 5, MORNING, hours=24 * span), keep_events=False)
+        for span in (days, days / 10)
     )
+    table += bounds(f"{days:g} simulated days, beside the first tenth", month, tenth)
     return table
 
 

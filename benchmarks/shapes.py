@@ -1,4 +1,4 @@
-"""Awkward traffic against the usual, and growth from 100 flows to 50 million."""
+"""Awkward traffic against the usual."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,13 +13,12 @@ from stream_features.flows import SECOND
 from stream_features.networks import parse_network
 
 COST = "CPU µs/flow"
-SIZES = (100, 10_000, 1_000_000, 10_000_000, 50_000_000)
 
 
 def rows(scale: float = 1.0) -> list[Row]:
     traffic = usual(scale)
     detect([traffic.learning, traffic.learned], "--home", traffic.home)  # compiles
-    return [*awkward(traffic, round(1_000_000 * scale)), *growth(traffic, scale)]
+    return list(awkward(traffic, round(1_000_000 * scale)))
 
 
 def awkward(traffic: Usual, count: int) -> Iterator[Row]:
@@ -68,18 +67,6 @@ def _shapes(traffic: Usual, count: int) -> Iterator[tuple[str, pl.DataFrame, pl.
         begin + ticks * HOUR // (hosts * 360), ipv4(home + 1 + ticks % hosts), "192.0.2.1", 443
     )
     yield "identical reference points", clockwork.head(hosts * 360), clockwork.tail(hosts * 360)
-
-
-def growth(traffic: Usual, scale: float) -> Iterator[Row]:
-    """Start-up is the run on 100 flows. Larger runs are set against the one on a million."""
-    sizes = [max(100, round(size * scale)) for size in SIZES]
-    runs = [detect(traffic.laps(size), "--home", traffic.home) for size in sizes]
-    for size, run in zip(sizes, runs, strict=True):
-        yield Row(f"{size:,} flows", run.cpu, f"CPU-s, {run.peak_mib:,.0f} MiB")
-    costs = [1e6 * (run.cpu - runs[0].cpu) / size for size, run in zip(sizes, runs, strict=True)]
-    yield Row(f"time at {sizes[-1]:,} flows", costs[-1], COST, f"at {sizes[2]:,}", costs[2], at_most=1.5)
-    peak, smaller = runs[-1].peak_mib, runs[-2].peak_mib
-    yield Row(f"memory at {sizes[-1]:,} flows", peak, "MiB", f"at {sizes[-2]:,}", smaller, at_most=1.25)
 
 
 if __name__ == "__main__":

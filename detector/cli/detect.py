@@ -60,7 +60,7 @@ def detect(
         )
     if state and dry_run:
         done.account.notes.append(f"This was a dry run: the state in {state} is unchanged.")
-    _print_run(done, outputs)
+    _print_run(done, outputs, stateful=state is not None)
 
 
 @app.command()
@@ -79,14 +79,14 @@ def demo(
     _print_run(done, outputs)
 
 
-def _print_run(done: "Run", outputs: "Outputs") -> None:
+def _print_run(done: "Run", outputs: "Outputs", stateful: bool = False) -> None:
     from detector.files import summary
 
     out = summary.Printer(sys.stderr if outputs.on_stdout else sys.stdout)
     summary.print_account(out, done.account)
     summary.print_learning(out, done.status.baseline)
     summary.print_review(out, done.status.baseline)
-    summary.print_incidents(out, done.incidents, done.account)
+    summary.print_incidents(out, done.incidents, done.account, stateful)
     if done.written:
         out.line()
         out.line(f"Wrote {', '.join(map(str, done.written))}")

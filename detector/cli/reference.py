@@ -50,6 +50,7 @@ def export(file: Path, state: State = None, brokers: Brokers = None, config: Con
     with Draft(file) as draft:
         draft.write(_baseline(state, brokers, config).export())
         draft.publish()
+    typer.echo(f"Wrote {file}", err=True)
 
 
 @reference.command("import")

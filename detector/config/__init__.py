@@ -65,6 +65,8 @@ def load_settings(config: Path | None = None, **flags: dict[str, Any]) -> Settin
 def _read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise UserError(f"cannot read the configuration {path}: save it as UTF-8") from None
     except (OSError, ValueError) as error:
         raise UserError(f"cannot read the configuration {path}: {error}") from None
 

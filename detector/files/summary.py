@@ -52,7 +52,7 @@ def print_account(out: Printer, account: Account) -> None:
         out.line(f"Read {_count(account.records, 'record')}{span}", "bold")
         learning = account.events - account.scored
         parts = [f"{account.scored:,} scored, {account.flagged:,} of them flagged"] if account.scored else []
-        parts += [f"{learning:,} while learning"] if learning else []
+        parts += [f"{learning:,} while learning" if parts else "all while learning"] if learning else []
         rows = [(account.events, f"events: {'; '.join(parts)}")] if account.events else []
         rows += [(n, f"skipped: {_words(why)}") for why, n in account.skipped.most_common()]
         rows += [
@@ -91,13 +91,14 @@ def print_review(out: Printer, baseline: BaselineStatus) -> None:
         out.rows(rows, right=(0,))
 
 
-def print_incidents(out: Printer, incidents: list[Incident], account: Account) -> None:
+def print_incidents(out: Printer, incidents: list[Incident], account: Account, stateful: bool) -> None:
     out.line()
     raised = [incident for incident in incidents if incident.status != "suppressed"]
     muted = f", {len(incidents) - len(raised):,} suppressed" if len(raised) < len(incidents) else ""
     if account.events and not account.scored:
         out.line("This input is too short to learn from, so no flow was scored.", "bold yellow")
-        out.line("Give more traffic, or carry the learning from run to run with --state.")
+        advice = "Give more traffic, or carry the learning from run to run with --state."
+        out.line("Learning goes on in the next run." if stateful else advice)
     elif not account.events:
         out.line("Nothing new to score; outputs that already exist were left as they are.", "bold")
     elif not raised:

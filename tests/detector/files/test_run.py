@@ -105,6 +105,9 @@ def test_flags_are_not_ignored(cli):
     assert set(scored["window"]) == {17}
     assert scored["ts"][0].hour == 0
     assert "nonsense" in cli("detect", log, "--format", "nonsense", status=2).err
+    assert "given as suricata" in cli("detect", log, "--format", "suricata", status=2).err
+    Path("wide.toml").write_text("[input]", encoding="utf-16")
+    assert "save it as UTF-8" in cli("detect", log, "--config", "wide.toml", status=2).err
     assert "detection.home" in cli("detect", log, "--home", "10.0.0.0/99", status=2).err
 
 

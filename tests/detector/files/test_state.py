@@ -115,7 +115,7 @@ def test_a_file_is_not_learned_twice_when_renamed_compressed_or_grown(cli):
 
 
 def test_a_quiet_hour_in_a_processed_folder_is_no_failure(cli):
-    cli("detect", write_log("logs/conn.log", LINES[:500]), *STATE)
+    assert "goes on in the next run" in cli("detect", write_log("logs/conn.log", LINES[:500]), *STATE).out
     assert "Passed over 1 file" in cli("detect", "logs", *STATE).out
     write_log("logs/quiet.log", [])
     assert "Nothing new" in cli("detect", "logs", *STATE).out
