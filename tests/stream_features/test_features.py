@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from stream_features.clock import CLOCK
 from stream_features.features import Windows
 from stream_features.flows import SECOND
+from stream_features.services import INSIDE
 from stream_features.table import size
 from tests.support.windows import (
     LENGTHS,
@@ -30,6 +31,7 @@ def random_flows(seed, count, gap, lateness, kinds=5, tick=1e-6):
     seconds[20:] -= (rng.uniform(0, lateness, count) * (rng.random(count) < 1 / 3))[20:]
     sizes = np.where(rng.random(count) < 0.1, -1, rng.uniform(0, 20, count))
     hosts, peers, services = (rng.integers(most, size=count) for most in (3, kinds, min(kinds, 4)))
+    services = services % 3 + INSIDE * (services == 3)  # one service has both home and outside peers
     return records(np.round(seconds / tick) * tick, hosts, peers, services, sizes)
 
 

@@ -14,7 +14,7 @@ from stream_features.services import ALL_SERVICES, join_service, service_text, s
 
 def packed(home=(), **columns):
     frame = pl.DataFrame(columns)
-    defaults = {"id": "a", "start": 0, "host": "10.0.0.1", "peer": "10.0.0.2"}
+    defaults = {"id": "a", "start": 0, "host": "10.0.0.1", "peer": "192.0.2.2"}
     frame = frame.with_columns(
         **{name: pl.lit(value) for name, value in defaults.items() if name not in columns}
     )
@@ -58,9 +58,11 @@ def test_the_hash_that_stored_state_rests_on_does_not_change():
     [(6, 0, "tcp/0"), (17, 65535, "udp/65535"), (1, None, "icmp"), (None, 80, "port 80"), (None, None, "")],
 )
 def test_a_service_keeps_its_parts(proto, port, text):
-    service = int(packed(proto=[proto], port=[port])["service"][0])
-    assert service_text(service) == text
-    assert join_service(*split_service(service)) == service != ALL_SERVICES
+    services = packed(peer=["192.0.2.2", "10.0.0.2"], proto=[proto] * 2, port=[port] * 2)["service"].tolist()
+    for inside, service in enumerate(services):
+        assert service_text(service) == text
+        assert join_service(*split_service(service), bool(inside)) == service != ALL_SERVICES
+    assert services[0] != services[1]
 
 
 def test_every_protocol_survives_being_named():

@@ -11,6 +11,7 @@ from stream_features.clock import CLOCK, stamp
 from stream_features.features import FEATURES, NAMES, SIGMA_FLOOR, Windows
 from stream_features.flows import SECOND
 from stream_features.packing import FLOW
+from stream_features.services import INSIDE
 
 ORIGIN = 1_772_528_400 * SECOND  # in 2026
 LENGTHS = (60, 600)
@@ -77,7 +78,7 @@ def _features(history, view, length):
         for start, peer, service, _ in history
         if start > end - length * SECOND and (view == 0 or service == own_service)
     ]
-    categories = Counter(peer if view else service for _, peer, service in inside)
+    categories = Counter(peer if view else service & ~INSIDE for _, peer, service in inside)
     gaps = [(later - earlier) / SECOND for earlier, later in pairwise(sorted(flow[0] for flow in inside))]
     sizes = [size for *_, size in history[:-1] if size >= 0]
     known = sizes and own_size >= 0
