@@ -4,7 +4,6 @@ python scripts/kafka_broker.py [--port 9092] [--data DIR]
 """
 
 import argparse
-import base64
 import contextlib
 import hashlib
 import os
@@ -15,7 +14,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import uuid
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -26,6 +24,7 @@ from jgo.maven import MavenContext
 JARS = Path(__file__).with_name("kafka_jars.txt")
 CACHE = Path(__file__).resolve().parents[1] / ".cache" / "kafka"
 
+_CLUSTER_ID = "rhowatch-local-cluster"  # any 22 letters of base64
 _SINGLE_NODE = {
     "process.roles": "broker,controller",
     "node.id": "1",
@@ -118,12 +117,17 @@ class Broker:
             **(properties or {}),
         }
         folder.mkdir(parents=True, exist_ok=True)
-        self._config.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+        self._config.write_text("")
+        self.configure(settings)
+
+    def configure(self, properties: Mapping[str, object]) -> None:
+        """Adds to its settings, or overrides them, from the next start on."""
+        with self._config.open("a") as file:
+            file.writelines(f"{key}={value}\n" for key, value in properties.items())
 
     def start(self, timeout: float = 180) -> None:
         if not (self.data / "meta.properties").exists():
-            cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-            arguments = ["format", f"--cluster-id={cluster}", "-c", str(self._config)]
+            arguments = ["format", f"--cluster-id={_CLUSTER_ID}", "-c", str(self._config)]
             if self._java("kafka.tools.StorageTool", *arguments, *self._format_arguments).wait():
                 raise self._failure("could not format its folder")
         self._process = self._java("kafka.Kafka", str(self._config))

@@ -1,5 +1,6 @@
 """How to reach the brokers: addresses, TLS and SASL, and what to say when that fails."""
 
+import logging
 import re
 import ssl
 from pathlib import Path
@@ -15,10 +16,27 @@ from stream_features.errors import UserError
 
 REQUEST_TIMEOUT = 30  # seconds
 _PROBE_TIMEOUT = 10
+_REPEAT_AFTER = 10
 
 
 class Unreachable(UserError):
     """No broker answered. Unlike a refusal, this may pass."""
+
+
+class NoRepeats(logging.Filter):
+    """While a broker is away, each of aiokafka's clients would say so many times a second."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: dict[tuple[str, int], float] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if not record.name.startswith("aiokafka"):
+            return True
+        place = record.pathname, record.lineno
+        if due := abs(record.created - self._said.get(place, 0)) >= _REPEAT_AFTER:
+            self._said[place] = record.created
+        return due
 
 
 def connection(kafka: KafkaSettings) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import faust
 from aiokafka.errors import KafkaError
 
 from detector.config import Settings
+from detector.kafka.client import NoRepeats
 from detector.kafka.worker import Worker
 from detector.metrics import CONTENT_TYPE, Metrics
 from stream_features.errors import UserError
@@ -30,6 +31,8 @@ class Shell(faust.App):
 
 
 def run(settings: Settings) -> None:
+    for handler in logging.root.handlers:
+        handler.addFilter(NoRepeats())
     asyncio.run(_run(settings))
 
 

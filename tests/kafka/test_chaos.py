@@ -14,7 +14,7 @@ import pytest
 from aiokafka.errors import KafkaError
 
 from detector.kafka.replay import Sender
-from tests.support.broker import RHOWATCH, Service, new_broker, wait_until
+from tests.support.broker import RHOWATCH, Service, new_broker, new_cluster, wait_until
 from tests.support.traffic import SCANNER, SWEEPER, assert_undisturbed, by_id, office_flows, records
 
 FAULTS = ("kill", "freeze", "scale", "restart_broker")
@@ -191,3 +191,32 @@ def test_fifty_rounds(own, partitions):
     assert_nothing_lost_or_repeated(own[1], len(values), partitions)
     if partitions == 1:
         assert_undisturbed(own[1], values)
+
+
+@pytest.mark.long
+@pytest.mark.timeout(1800)
+def test_each_of_three_brokers_is_killed_in_turn_and_scoring_goes_on_without_it(tmp_path):
+    values = records(office_flows())
+    with (
+        new_cluster(tmp_path / "kafka") as brokers,
+        Service(",".join(broker.address for broker in brokers), tmp_path) as service,
+    ):
+        workers = service.start_workers(2)
+        feeder = Feeder(service, values, len(brokers))
+        feeder.start()
+        for number, broker in enumerate(brokers):
+            feeder.release_round()
+            time.sleep(0.5)
+            broker.stop(kill=True)
+            due = (number + 1) * len(values) // len(brokers)
+            wait_until(lambda due=due: feeder.sent >= due, "the round to be sent")
+            service.read("alerts", due)
+            broker.start()
+            wait_until(lambda: in_sync(service), "the broker to catch up")
+        assert_undisturbed(service, values)
+        assert [worker.stop() for worker in workers] == [0, 0]
+
+
+def in_sync(service):
+    topics = service.admin(lambda client: client.describe_topics())
+    return all(len(partition["isr"]) == 3 for topic in topics for partition in topic["partitions"])

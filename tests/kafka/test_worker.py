@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 from datetime import timedelta
 
 import msgspec
@@ -15,12 +16,14 @@ from detector.engine.export import unpack
 from detector.incidents.record import Incident
 from detector.kafka import link
 from detector.status import EngineStatus
+from detector.study.simulator import simulate
 from scripts.kafka_broker import free_port
 from stream_features.flows import SECOND
 from stream_features.packing import key_of_host
 from tests.support.broker import PATIENCE, wait_until
 from tests.support.traffic import (
     SCANNER,
+    START,
     SWEEPER,
     assert_same_events,
     assert_undisturbed,
@@ -294,3 +297,20 @@ def test_a_worker_waits_for_brokers_that_are_away_and_can_be_stopped_meanwhile(s
     pauses = [json.loads(line)["pause"] for line in worker.log().splitlines() if "pause" in line]
     assert pauses[1] > pauses[0]
     assert worker.stop() == 0
+
+
+@pytest.mark.long
+@pytest.mark.timeout(1800)
+def test_memory_and_internal_topics_do_not_grow_over_a_week(service):
+    worker, sent, sizes = service.start_worker(), 0, []
+    for day in range(7):
+        values = records(pl.concat(simulate(1, 10, START + timedelta(days=day), 24)))
+        service.send(values)
+        settled(service, sent := sent + len(values))
+        memory = re.search(r"^process_resident_memory_bytes (\S+)", worker.get("/metrics"), re.M)
+        sizes.append(float(memory[1]) / 2**20)
+        # A day has 288 epochs, and a snapshot is due after 48.
+        kept = {kind: len(service.read(kind)) for kind in ("routed", "shares", "snapshots")}
+        assert max(kept.values()) < 2 * 100, kept
+    print(f"{sent} flows; MiB after each day: {[round(size) for size in sizes]}; records kept: {kept}")
+    assert sizes[-1] < 1.15 * sizes[2]

@@ -18,6 +18,8 @@ import sys
 import time
 import urllib.request
 import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
@@ -36,6 +38,30 @@ PATIENCE = 180  # seconds; generous, as the first worker may have to compile the
 def new_broker(folder, **options):
     program("java")
     return Broker(folder, java_options=SMALL_JVM, **options)
+
+
+@contextmanager
+def new_cluster(folder):
+    """Three brokers, any one of which may be away."""
+    brokers = [new_broker(folder / str(number)) for number in range(3)]
+    shared = {
+        "controller.quorum.voters": ",".join(
+            f"{number}@127.0.0.1:{broker.ports['CONTROLLER']}" for number, broker in enumerate(brokers)
+        ),
+        "offsets.topic.replication.factor": 3,
+        "transaction.state.log.replication.factor": 3,
+        "transaction.state.log.min.isr": 2,
+        "min.insync.replicas": 2,
+    }
+    for number, broker in enumerate(brokers):
+        broker.configure(shared | {"node.id": number})
+    try:
+        with ThreadPoolExecutor(3) as pool:  # none starts without the others
+            list(pool.map(Broker.start, brokers))
+        yield brokers
+    finally:
+        for broker in brokers:
+            broker.stop(kill=True)
 
 
 @pytest.fixture(scope="session")
