@@ -17,8 +17,8 @@ from stream_features.kernels import inline, kernel
 FLOWS, ENTROPY, REGULARITY, PEERS, BYTES = range(5)
 UNITS = ("flows", "bits", "regularity", "peers", "bytes")
 
-# Backups and file shares move far more than anything should send out, so bytes to a home peer weigh less.
-INSIDE_DISCOUNT = 1000.0
+# Backups and file shares move far more than anything should send out, so bytes that leave weigh more.
+_OUTBOUND = math.log(1000)
 
 _BITS = 2.0
 _LOG_BYTES = 1.5
@@ -31,7 +31,7 @@ def levels_of(features: Any, flow: Any) -> tuple[float, float, float, float, flo
     regularity = 0.0
     if features.flows > _FEWEST_REGULAR and features.gap_variance < features.mean_gap**2:
         regularity = min(-0.5 * _log(features.gap_variance / features.mean_gap**2), MOST_REGULAR)
-    log_bytes = flow.log_bytes - (math.log(INSIDE_DISCOUNT) if flow.peer_home else 0.0)
+    log_bytes = flow.log_bytes + (0.0 if flow.peer_home or flow.log_bytes < 0 else _OUTBOUND)
     return (
         _log(max(features.flows, 1)),
         features.entropy / _BITS,
@@ -57,18 +57,20 @@ def _log(value: float) -> Any:
 
 
 def from_plain(flows: float, bits: float, regularity: float, peers: float, sent: float) -> np.ndarray:
-    levels = (math.log(flows), bits / _BITS, regularity, math.log(peers), math.log1p(sent) / _LOG_BYTES)
+    """`sent` is to an outside peer."""
+    size = (math.log1p(sent) + _OUTBOUND) / _LOG_BYTES
+    levels = (math.log(flows), bits / _BITS, regularity, math.log(peers), size)
     return np.array(levels, np.float32)
 
 
 def to_plain(levels: np.ndarray, inside: bool = False) -> list[float]:
     """In UNITS. `inside` gives the bytes for a home peer."""
     flows, entropy, regularity, peers, sent = levels.tolist()
-    sent = math.expm1(sent * _LOG_BYTES) * (INSIDE_DISCOUNT if inside else 1)
+    sent = max(math.expm1(sent * _LOG_BYTES - (0 if inside else _OUTBOUND)), 0)
     return [
         round(math.exp(flows), 0),
         round(entropy * _BITS, 2),
         round(regularity, 2),
         round(math.exp(peers), 0),
-        float(f"{sent:.4g}"),
+        round(float(f"{sent:.4g}"), 0),
     ]

@@ -10,7 +10,7 @@ from detector.profiles.swarm import SWARM, has_swarm_shape
 from detector.profiles.wording import leading_level, sentence
 from detector.status import ReviewEntry
 from stream_features.networks import address_text
-from stream_features.services import ALL_SERVICES
+from stream_features.services import ALL_SERVICES, INSIDE
 
 _MOST_ENTRIES = 10
 _LEAST_SCORE = 1.0
@@ -37,14 +37,15 @@ def review_list(census: np.ndarray, cohorts: np.ndarray, lengths: Sequence[float
             int(census["service"][row]),
         )
         host_view = service == ALL_SERVICES
+        inside = not host_view and bool(service & INSIDE)
         level = leading_level(excess[row], host_view)
         did = sentence(
             level,
             service,
             lengths[not host_view],
-            to_plain(census["habit"][row]),
+            to_plain(census["habit"][row], inside),
             None,
-            to_plain(ceilings[row]),
+            to_plain(ceilings[row], inside),
         )
         entries.setdefault(
             host, ReviewEntry(host=host, score=round(float(scores[row]), 2), text=f"{host} {did}")
