@@ -65,7 +65,7 @@ class Windows:
         hosts = max(budget // sum(row_bytes(dtype) * rows for dtype, rows in _ROWS), 256)
         self._tables = [new_table(dtype, hosts * rows) for dtype, rows in _ROWS]
         self.store = Store(
-            *self._tables,  # type: ignore[arg-type]
+            *self._tables,
             lengths=np.array([round(length * SECOND) for length in lengths], np.int64),  # type: ignore[misc]
             count_log_count=_count_log_count(),
             hints=np.zeros(HINTS, np.int32),
@@ -172,7 +172,7 @@ def _add(store: Store, host_row: int, start: int, peer: Any, service: Any, out: 
 
 @inline
 def _describe(store: Store, window: Any, end: int, out: Any) -> None:
-    count = np.int64(window.count)
+    count: Any = np.int64(window.count)
     gaps = count - 1
     length = store.lengths[window.view_number] / SECOND
     span = (store.members.rows[window.newest].start - store.members.rows[window.oldest].start) / SECOND

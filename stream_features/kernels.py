@@ -5,13 +5,13 @@ from numba import njit
 from numba.extending import register_jitable
 
 # These kernels allocate nothing. Without the runtime, passing an array costs no reference counting.
-kernel = njit(cache=True, nogil=True, _nrt=False, error_model="numpy")
+kernel = njit(cache=True, nogil=True, _nrt=False, error_model="numpy")  # type: ignore[call-overload]
 inner = register_jitable(_nrt=False, error_model="numpy")
 inline = register_jitable(_nrt=False, error_model="numpy", forceinline=True)
 
 
 @inline
-def mix(a: int, b: int) -> np.uint64:
+def mix(a: int | np.integer, b: int | np.integer) -> np.uint64:
     """A stable 64-bit hash of two numbers. Never 0, which marks a free row. Stored state depends on it."""
     x = np.uint64(a) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(0x632BE59BD9B4E019)
     x = ((x ^ (x >> np.uint64(32))) + np.uint64(b)) * np.uint64(0xBF58476D1CE4E5B9)
@@ -20,7 +20,7 @@ def mix(a: int, b: int) -> np.uint64:
 
 
 @inline
-def uniform(a: int, b: int) -> float:
+def uniform(a: int | np.integer, b: int | np.integer) -> float:
     """A hash of two numbers, spread evenly over (0, 1)."""
     return ((mix(a, b) >> np.uint64(12)) + 0.5) / 2.0**52
 

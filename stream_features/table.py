@@ -75,7 +75,7 @@ def allocate(table: Table) -> int:
 
 
 @inline
-def release(table: Table, row: int) -> None:
+def release(table: Table, row: int | np.int64) -> None:
     state = table.meta[0]
     table.rows[row].chain = state.free
     state.free = row
