@@ -8,7 +8,7 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager
 from itertools import count
 from typing import Any
@@ -153,7 +153,7 @@ class Reader:
                 )
         await self.fetch(moved, limit)
 
-    async def drain(self, cursors: Collection[Cursor]) -> AsyncIterator[tuple[Cursor, Record]]:
+    async def drain(self, cursors: Collection[Cursor]) -> AsyncGenerator[tuple[Cursor, Record], None]:
         """The records up to where each partition ends now."""
         await self.fetch(cursors)
         ends = {cursor: cursor.end for cursor in cursors}

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 class Shell(faust.App):
     logger = logging.getLogger("faust")  # its own starts and stops are not the worker's news
 
-    class BootStrategy(faust.App.BootStrategy):
+    class BootStrategy(faust.app.BootStrategy):
         enable_kafka = False  # the worker has clients of its own
 
     async def on_first_start(self) -> None:

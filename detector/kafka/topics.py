@@ -141,7 +141,9 @@ async def prepare(reader: Reader, kafka: KafkaSettings, wanted: list[Need]) -> N
 
 
 async def _create(client: AIOKafkaClient, missing: list[Need], replicas: int) -> None:
-    topics = [(need.name, need.partitions, replicas, [], list(need.configs.items())) for need in missing]
+    topics: list[tuple[object, ...]] = [
+        (need.name, need.partitions, replicas, [], list(need.configs.items())) for need in missing
+    ]
     request = CreateTopicsRequest(topics, timeout=REQUEST_TIMEOUT * 1000, validate_only=False)
     response = await client.send(client.cluster.controller.nodeId, request)
     for name, code, message in response.topic_errors:
