@@ -30,7 +30,7 @@ x-worker: &worker
     RHOWATCH_KAFKA__HTTP_PORT: "6066"
     RHOWATCH_FEED__ALERTMANAGERS: '["http://alertmanager:9093"]'
     RHOWATCH_FEED__CONSOLE_URL: http://localhost:8470
-    RHOWATCH_FEED__MIN_FIRING: "45"
+    RHOWATCH_FEED__MIN_FIRING: "15"
     RHOWATCH_FEED__MAX_AGE: "14400" # so that all of the simulated history pages
   stop_grace_period: 60s
   healthcheck:

@@ -158,15 +158,17 @@ def _shard_metrics(shards: dict[int, Counters]) -> Iterator[Metric]:
     hosts = GaugeMetricFamily("rhowatch_hosts", "Hosts held.", labels=["shard"])
     evicted = CounterMetricFamily("rhowatch_evicted", "Hosts dropped to make room.", labels=["shard"])
     late = CounterMetricFamily("rhowatch_late", "Flows older than their window.", labels=["shard"])
+    unraised = GaugeMetricFamily("rhowatch_unraised", "Hosts that wait for an incident.", labels=["shard"])
     incidents = GaugeMetricFamily("rhowatch_open_incidents", "Incidents open.", labels=["shard", "severity"])
     for number, counters in shards.items():
         shard = str(number)
         hosts.add_metric([shard], counters.hosts)
         evicted.add_metric([shard], counters.evicted)
         late.add_metric([shard], counters.late)
+        unraised.add_metric([shard], counters.unraised)
         for severity in get_args(Severity):
             incidents.add_metric([shard, severity], counters.open_incidents.get(severity, 0))
-    yield from (hosts, evicted, late, incidents)
+    yield from (hosts, evicted, late, unraised, incidents)
 
 
 def _baseline_metrics(status: BaselineStatus) -> Iterator[Metric]:

@@ -3,8 +3,8 @@ route:
   # One notification for each incident, and one for each of the detector's own faults.
   group_by: [alertname, incident]
   # Keep both below the workers' feed.min_firing.
-  group_wait: 10s
-  group_interval: 30s
+  group_wait: 5s
+  group_interval: 10s
   repeat_interval: 12h
 
 receivers:

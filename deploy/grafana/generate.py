@@ -137,8 +137,12 @@ def detector() -> list[Any]:
         ),
         graph(
             "Hosts",
-            "Evictions mean that detection.memory_mb is used up.",
-            {"held": total("hosts"), "evicted a second": rate("evicted_total")},
+            "Any that are evicted or waiting mean that detection.memory_mb is used up.",
+            {
+                "held": total("hosts"),
+                "evicted a second": rate("evicted_total"),
+                "waiting for an incident": total("unraised"),
+            },
         ),
         graph(
             "Checkpoints a minute",

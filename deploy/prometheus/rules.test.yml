@@ -133,6 +133,22 @@ tests:
               summary: Hosts are being dropped from memory to make room.
               runbook: docs/monitoring.md#rhowatchevictions
 
+  - name: hosts that go on waiting for an incident
+    interval: 1m
+    input_series:
+      - {series: 'rhowatch_unraised{job="rhowatch", shard="0"}', values: 0 0 30x10}
+      - {series: 'rhowatch_unraised{job="rhowatch", shard="1"}', values: 0 0 12x10}
+      - {series: 'rhowatch_unraised{job="rhowatch-spare", shard="0"}', values: 0 0 5 0x9}
+    alert_rule_test:
+      - {alertname: RhowatchIncidentsFull, eval_time: 5m}
+      - alertname: RhowatchIncidentsFull
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {job: rhowatch, severity: critical}
+            exp_annotations:
+              summary: Too many incidents are open, and 42 more cannot be raised.
+              runbook: docs/monitoring.md#rhowatchincidentsfull
+
   - name: a receiver that is down or refuses
     interval: 1m
     input_series:

@@ -78,6 +78,15 @@ groups:
           summary: Hosts are being dropped from memory to make room.
           runbook: docs/monitoring.md#rhowatchevictions
 
+      - alert: RhowatchIncidentsFull
+        expr: sum by (job) (rhowatch_unraised) > 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Too many incidents are open, and {{ $value }} more cannot be raised."
+          runbook: docs/monitoring.md#rhowatchincidentsfull
+
       - alert: RhowatchDeliveryFailing
         expr: |
           max by (job, receiver) (rhowatch_delivery_wait_seconds) > 300

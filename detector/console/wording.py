@@ -30,7 +30,7 @@ def cause(reason: str) -> str:
     """Why records were skipped or rejected."""
     from stream_features.formats import explain  # loads the readers, which few pages need
 
-    return deed(explain(reason))
+    return deed(explain(reason).replace("_", " "))
 
 
 def scope(rule: Suppress | SuppressionRule) -> str:

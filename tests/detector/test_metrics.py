@@ -63,11 +63,12 @@ def test_flows_while_learning_and_quiet_changes_are_not_miscounted():
 def test_a_shard_that_moves_away_leaves_no_series():
     metrics = Metrics()
     idle = samples(metrics.registry, "rhowatch")
-    metrics.shard(3, Counters(hosts=5, open_incidents={"high": 1}))
+    metrics.shard(3, Counters(hosts=5, unraised=2, open_incidents={"high": 1}))
     metrics.lag(3, 9)
     metrics.lag(None, 4)
     metrics.baseline(LEARNING)
     assert metrics.registry.get_sample_value("rhowatch_hosts", {"shard": "3"}) == 5
+    assert metrics.registry.get_sample_value("rhowatch_unraised", {"shard": "3"}) == 2
     assert metrics.registry.get_sample_value("rhowatch_learning_progress") == 0.2
     metrics.release(3)
     metrics.release(None)

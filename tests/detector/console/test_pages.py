@@ -29,7 +29,7 @@ def test_markup_in_a_flow_or_a_comment_is_shown_as_text(state, start_console, pa
         page.locator("dialog[open] [name=author]").fill(MARKUP)
         page.keyboard.press("Enter")
         expect(page.locator("dialog[open]")).to_have_count(0)
-    expect(page.locator("#decisions").get_by_text(MARKUP, exact=True)).to_have_count(2)
+    expect(page.locator("#decisions").get_by_text(MARKUP, exact=True)).to_have_count(4)
     assert_inert(page)
     for path in ("/suppressions", "/audit", "/incidents/%3Cimg%20src=x%3E"):
         page.goto(console.url + path)

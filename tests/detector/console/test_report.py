@@ -39,6 +39,14 @@ def test_a_flood_of_incidents_keeps_the_worst_and_says_what_is_left_out(tmp_path
     assert len(text.encode()) < 5_000_000
 
 
+def test_incidents_that_found_no_place_are_owned_up_to(tmp_path, state):
+    status = state.status()
+    for unraised in (0, 1200):
+        status.counters.unraised = unraised
+        write_report(tmp_path / "r.html", [incident()], status, "Flood")
+        assert ("more could not be raised" in (tmp_path / "r.html").read_text()) == bool(unraised)
+
+
 def test_a_path_that_cannot_be_written_is_named(tmp_path):
     with pytest.raises(UserError, match=r"cannot write the report .*nowhere"):
         write_report(tmp_path / "nowhere" / "r.html", [], None, "")

@@ -21,6 +21,7 @@ def test_a_suppression_outlasts_a_worker_restart_until_it_is_undone(service, sta
     attacks = [Attack("sweep", HOST, START + timedelta(minutes=minute)) for minute in SWEEPS]
     flows = pl.concat(simulate(0, HOSTS, START, 5, attacks))
     minutes = (flows["start"] / SECOND - START.timestamp()) / 60
+    service.configure(kafka={"session_timeout": 4})  # how long the killed worker keeps its shards
     worker = service.start_worker()
     console = start_console("--config", service.config)
 

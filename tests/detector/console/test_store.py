@@ -51,7 +51,7 @@ def test_what_needs_an_answer_comes_first():
     ]
     store = holding(*order[::2], *order[1::2])
     assert ids(store, status="all") == [each.id for each in order]
-    assert store.open_counts() == {"critical": 2, "high": 0, "medium": 2, "low": 0}
+    assert store.open_counts() == {"critical": 2, "high": 0, "medium": 2, "low": 1}
 
 
 @pytest.mark.parametrize(

@@ -14,4 +14,4 @@ def test_a_row_does_not_name_its_host_twice():
 
 
 def test_a_cause_is_put_in_words_and_an_unknown_one_is_kept():
-    assert (cause("not_ip"), cause("newer")) == ("Not IP traffic", "Newer")
+    assert (cause("not_ip"), cause("far_off")) == ("Not IP traffic", "Far off")
