@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
@@ -53,7 +53,7 @@ def detect(
     from detector.files.progress import progress_bar
     from detector.files.run import Outputs, detect_files
 
-    outputs = Outputs(events, incidents, rejected, report)
+    outputs = Outputs(_write_report, events, incidents, rejected, report)
     with progress_bar(outputs.on_terminal) as start:
         done = detect_files(
             paths, settings, outputs, state=state, dry_run=dry_run, config=config, start=start
@@ -73,10 +73,16 @@ def demo(
     from detector.files.progress import progress_bar
     from detector.files.run import Outputs
 
-    outputs = Outputs(events=events, incidents=incidents, report=report)
+    outputs = Outputs(_write_report, events=events, incidents=incidents, report=report)
     with progress_bar(outputs.on_terminal) as start:
         done = run_demo(outputs, start)
     _print_run(done, outputs)
+
+
+def _write_report(*arguments: Any) -> None:
+    from detector.console.report import write_report  # only the runs that ask for one pay for its imports
+
+    write_report(*arguments)
 
 
 def _print_run(done: "Run", outputs: "Outputs", stateful: bool = False) -> None:
@@ -87,6 +93,7 @@ def _print_run(done: "Run", outputs: "Outputs", stateful: bool = False) -> None:
     summary.print_learning(out, done.status.baseline)
     summary.print_review(out, done.status.baseline)
     summary.print_incidents(out, done.incidents, done.account, stateful)
+    summary.print_unraised(out, done.status)
     if done.written:
         out.line()
         out.line(f"Wrote {', '.join(map(str, done.written))}")

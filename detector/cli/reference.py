@@ -12,7 +12,8 @@ from detector.cli.options import Brokers, Config
 from stream_features.errors import UserError
 
 if TYPE_CHECKING:
-    from detector.files.baseline import FolderBaseline, KafkaBaseline
+    from detector.files.baseline import FolderBaseline
+    from detector.kafka.reference import KafkaBaseline
 
 app = typer.Typer()
 reference = typer.Typer(help="Show, export, import, freeze or reset what was learned.", no_args_is_help=True)
@@ -99,7 +100,7 @@ def _baseline(
 ) -> "FolderBaseline | KafkaBaseline":
     process.prepare()
     from detector.config import load_settings
-    from detector.files.baseline import FolderBaseline, KafkaBaseline
+    from detector.files.baseline import FolderBaseline
 
     if state and brokers:
         raise UserError("give --state or --brokers, not both")
@@ -111,6 +112,8 @@ def _baseline(
         raise UserError(
             "name a state folder with --state, or a Kafka service with --brokers or kafka.brokers"
         )
+    from detector.kafka.reference import KafkaBaseline
+
     return KafkaBaseline(settings)
 
 

@@ -1,6 +1,5 @@
-"""Shows, exports and rebases what was learned, in a state folder or in a Kafka service."""
+"""Shows, exports and rebases what was learned in a state folder."""
 
-import asyncio
 from pathlib import Path
 from typing import NoReturn
 
@@ -34,24 +33,3 @@ class FolderBaseline:
 
     def _refuse_empty(self) -> NoReturn:
         raise UserError(f"there is no state in {self._folder.path}; `rhowatch detect --state` makes one")
-
-
-class KafkaBaseline:
-    def __init__(self, settings: Settings) -> None:
-        from detector.kafka import link
-
-        self._link = link
-        self._settings = settings
-
-    def status(self) -> EngineStatus:
-        status = asyncio.run(self._link.latest_status(self._settings))
-        if status is None:
-            raise UserError("no worker has reported to these brokers under this application's name")
-        return status
-
-    def export(self) -> bytes:
-        return asyncio.run(self._link.export(self._settings))
-
-    def send(self, command: Rebase) -> str:
-        asyncio.run(self._link.send(self._settings, command))
-        return "Sent; the workers apply it in order with the flows."

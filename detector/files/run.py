@@ -1,9 +1,9 @@
 """One run: inputs are read, scored and written at the same time, then outputs and state are committed."""
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import polars as pl
@@ -20,6 +20,8 @@ from detector.incidents.record import Incident
 from detector.status import EngineStatus
 from stream_features.formats import Decoded, Input, find_inputs, read_flows
 
+ReportWriter = Callable[[Path, list[Incident], EngineStatus, str], None]  # the last is the title
+
 _SUFFIXES = {
     "events": (*JSON_SUFFIXES, ".parquet"),
     "incidents": JSON_SUFFIXES,
@@ -30,15 +32,16 @@ _SUFFIXES = {
 
 @dataclass(frozen=True)
 class Outputs:
-    """Named as their flags are."""
+    """The paths are named as their flags are."""
 
+    write_report: ReportWriter
     events: Path | None = None
     incidents: Path | None = None
     rejected: Path | None = None
     report: Path | None = None
 
     def given(self) -> dict[str, Path]:
-        return {part.name: path for part in fields(self) if (path := getattr(self, part.name))}
+        return {name: path for name in _SUFFIXES if (path := getattr(self, name))}
 
     @property
     def on_stdout(self) -> bool:
@@ -135,7 +138,7 @@ def run(
         if "incidents" in drafts:
             _write_incidents(drafts["incidents"], done.incidents, settings)
         if "report" in drafts:
-            _write_report(drafts["report"], done, title)
+            _write_report(drafts["report"], outputs.write_report, done, title)
         for draft in drafts.values():
             # Repeating a run that had finished must not replace its results with nothing.
             if not is_stream(draft.target) and not (nothing_new and draft.target.exists()):
@@ -166,8 +169,6 @@ def _write_incidents(draft: Draft, incidents: list[Incident], settings: Settings
     draft.write(b"".join(encode(incident, settings.feed.format) + b"\n" for incident in incidents))
 
 
-def _write_report(draft: Draft, done: Run, title: str) -> None:
-    from detector.console.report import write_report
-
+def _write_report(draft: Draft, write_report: ReportWriter, done: Run, title: str) -> None:
     with draft.writing():
         write_report(draft.path or draft.target, done.incidents, done.status, title)

@@ -110,6 +110,15 @@ def print_incidents(out: Printer, incidents: list[Incident], account: Account, s
         out.line(f"  and {len(raised) - SHOWN:,} more; --incidents and --report hold them all")
 
 
+def print_unraised(out: Printer, status: EngineStatus) -> None:
+    if waiting := status.counters.unraised:
+        out.line(
+            f"No incident could be raised for {_count(waiting, 'more host')} with enough evidence: "
+            "too many are open for the memory. Raise detection.memory_mb.",
+            "bold yellow",
+        )
+
+
 def print_reference(out: Printer, status: EngineStatus) -> None:
     baseline, counters = status.baseline, status.counters
     print_learning(out, baseline)
@@ -123,6 +132,7 @@ def print_reference(out: Printer, status: EngineStatus) -> None:
     for part in baseline.references:
         facts[f"{part.view} view, {'home' if part.home else 'outside'}"] = _count(part.size, "point")
     out.rows([[_plain(name), _plain(value)] for name, value in facts.items()])
+    print_unraised(out, status)
     print_review(out, baseline)
 
 

@@ -48,7 +48,7 @@ def of_host(incidents, host):
 
 
 def examples(page, language):
-    """The code blocks of a page of the manual."""
+    """The code blocks of a page, given by its path or its name in docs/."""
     text = (Path(__file__).parents[2] / "docs" / page).read_text()
     return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 

@@ -1,4 +1,5 @@
 import gzip
+import io
 import json
 import os
 import pty
@@ -13,8 +14,10 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from detector.engine import events
+from detector.config import load_settings
+from detector.engine import Engine, events
 from detector.files import run
+from detector.files.summary import Printer, print_unraised
 from detector.study.simulator import demo_attacks
 from tests.support.needs import sample
 from tests.support.office_log import COMMAND, SCANNER, SWEEPER, of_host, office_lines, read_lines, write_log
@@ -79,6 +82,15 @@ def test_a_short_capture_is_not_called_clean(cli):
     assert "too short to learn from" in summary
     assert re.search(r"Learning: \d+%", summary)
     assert "no incidents" not in summary.lower()
+
+
+def test_hosts_that_found_no_place_for_an_incident_are_not_passed_over():
+    status, printed = Engine(load_settings().detection).status(), io.StringIO()
+    print_unraised(Printer(printed), status)
+    assert not printed.getvalue()
+    status.counters.unraised = 3
+    print_unraised(Printer(printed), status)
+    assert re.search("3 more hosts.*detection.memory_mb", printed.getvalue())
 
 
 def test_incidents_follow_the_format_of_the_feed(cli, log):
