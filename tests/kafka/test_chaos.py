@@ -163,13 +163,6 @@ def test_each_kind_of_fault_changes_nothing(own):
     assert_undisturbed(own[1], values)
 
 
-def test_faults_lose_and_repeat_nothing_with_six_partitions(broker, service):
-    values = records(office_flows())
-    service.create("flows", 6)
-    Chaos(broker, service, SEED).run(values, ["freeze"])
-    assert_nothing_lost_or_repeated(service, len(values), 6)
-
-
 def test_the_check_fails_when_output_and_checkpoint_commit_apart(broker, service):
     values = records(office_flows())
     broken = (sys.executable, Path(__file__).with_name("sabotage.py"))

@@ -26,6 +26,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
 from detector.config import load_settings
+from detector.kafka.writer import Outbox
 from scripts.kafka_broker import Broker, free_port
 from tests.support.needs import program
 
@@ -221,11 +222,11 @@ class Service:
             async with AIOKafkaProducer(bootstrap_servers=self.address, **options) as producer:
                 topic = self.topic(kind)
                 partitions = len(await producer.partitions_for(topic))
-                sent = []
+                outbox = Outbox(producer)
                 for index, value in enumerate(values):
                     value = value.encode() if isinstance(value, str) else value
-                    sent.append(await producer.send(topic, value, key=b"", partition=index % partitions))
-                await asyncio.gather(*sent)
+                    outbox.add(TopicPartition(topic, index % partitions), value, key=b"")
+                await outbox.send()
 
         self.create(kind)
         asyncio.run(run())
