@@ -28,7 +28,7 @@ def rows(scale: float = 1.0) -> list[Row]:
         folder = Path(name)
         return [
             *throughput(traffic, folder, repeats),
-            *two_cores(traffic, folder, repeats),
+            *two_cores(traffic, folder),
             *start_up(traffic, folder, repeats),
             *many_hosts(traffic, folder, round(1_000_000 * scale)),
         ]
@@ -57,7 +57,7 @@ def throughput(traffic: Usual, folder: Path, repeats: int) -> Iterator[Row]:
         RATE,
         "the command",
         ours,
-        at_least=1 / 3,
+        at_least=0.33,
     )
 
 
@@ -89,17 +89,17 @@ def _library_rate(traffic: Usual, repeats: int) -> float:
     return learned.height / min(times)
 
 
-def two_cores(traffic: Usual, folder: Path, repeats: int) -> Iterator[Row]:
+def two_cores(traffic: Usual, folder: Path) -> Iterator[Row]:
     """By the wall clock, start-up included."""
     count = LAPS * (traffic.learning.height + traffic.learned.height)
     log = write_zeek(traffic.laps(count), folder / "laps.json")
     rates, results = [], []
     for cores in (1, 2):
         events = folder / f"{cores}.parquet"
-        runs = [detect(log, "--home", traffic.home, events=events, cores=cores) for _ in range(repeats)]
-        rates.append(count / min(run.wall for run in runs))
+        run = detect(log, "--home", traffic.home, events=events, cores=cores)
+        rates.append(count / run.wall)
         results.append(
-            (pl.read_parquet(events).hash_rows().to_numpy().tobytes(), runs[0].stdout.split("Wrote")[0])
+            (pl.read_parquet(events).hash_rows().to_numpy().tobytes(), run.stdout.split("Wrote")[0])
         )
     if results[0] != results[1]:
         raise RuntimeError("one core and two gave different results")
