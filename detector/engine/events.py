@@ -58,16 +58,15 @@ def events_of(sheet: Sheet, lengths: Sequence[float], rule_ids: Sequence[str]) -
     for name in ("rho", "distance", "p_value", "reference"):
         column = pl.Series(scores[name].copy())
         columns[name] = column.scatter(learning, None) if len(learning) else column
-    view = scores["view_number"].astype(np.uint32)
+    view = pl.Series(scores["view_number"].astype(np.uint32))
+    rule = pl.Series(scores["rule"].astype(np.uint32))
     columns |= {
         "ts": flows["start"].cast(SCHEMA["ts"]),
-        "proto": _PROTOCOLS.gather(flows["proto"].cast(pl.UInt32)),
+        "proto": _PROTOCOLS[flows["proto"].cast(pl.UInt32)],
         "anomaly": pl.Series(scores["anomaly"].copy()),
-        "view": _VIEWS.gather(view),
-        "window": pl.Series(np.array(lengths, np.float32)[view]),
-        "suppressed_by": pl.Series([None, *rule_ids], dtype=pl.String).gather(
-            scores["rule"].astype(np.uint32)
-        ),
+        "view": _VIEWS[view],
+        "window": pl.Series(np.array(lengths, np.float32))[view],
+        "suppressed_by": pl.Series([None, *rule_ids], dtype=pl.String)[rule],
     }
     return pl.DataFrame([columns[name].alias(name) if name in columns else flows[name] for name in SCHEMA])
 

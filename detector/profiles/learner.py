@@ -17,9 +17,9 @@ from detector.profiles.habits import (
     settle,
     thin_out,
 )
-from detector.profiles.levels import FLOWS, levels_of
+from detector.profiles.levels import ENTROPY, FLOWS, levels_of
 from detector.profiles.offers import OFFER, offer, release_offers
-from detector.profiles.swarm import SWARM, is_in_swarm
+from detector.profiles.swarm import SWARM, habit_of_entropy, is_in_swarm
 from stream_features.features import window_key, window_service
 from stream_features.kernels import kernel
 from stream_features.table import (
@@ -34,6 +34,7 @@ from stream_features.table import (
     stored_parts,
     used_rows,
 )
+from stream_features.window import HOST_VIEW
 
 FIRST_OFFERS = WAIT + 2  # epochs: until habits have formed, every busy host looks extreme
 _MOST_IN_CENSUS = 16384
@@ -162,7 +163,10 @@ def _place(
             ruling = rulings.rows[find(rulings, key) if above else 0]
             swarm = above and is_in_swarm(features[row], flow, view)
             for axis in range(5):
-                ceiling = max(cohort[axis], habit.habit[axis], ruling.levels[axis], SWARM[axis] * swarm)
+                usual = habit.habit[axis]
+                if above and axis == ENTROPY and view == HOST_VIEW:
+                    usual = habit_of_entropy(habit.habit, features[row, view].endpoints)
+                ceiling = max(cohort[axis], usual, ruling.levels[axis], SWARM[axis] * swarm)
                 points[row, view, axis] = snap(levels[axis] - ceiling)
             if habit_row and learns:
                 habit.seen = flow.clock

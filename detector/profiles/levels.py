@@ -20,7 +20,7 @@ UNITS = ("flows", "bits", "regularity", "peers", "bytes")
 # Backups and file shares move far more than anything should send out, so bytes that leave weigh more.
 _OUTBOUND = math.log(1000)
 
-_BITS = 2.0
+BITS = 2.0
 _LOG_BYTES = 1.5
 MOST_REGULAR = 3.0
 _FEWEST_REGULAR = 9.5
@@ -34,7 +34,7 @@ def levels_of(features: Any, flow: Any) -> tuple[float, float, float, float, flo
     log_bytes = flow.log_bytes + (0.0 if flow.peer_home or flow.log_bytes < 0 else _OUTBOUND)
     return (
         _log(max(features.flows, 1)),
-        features.entropy / _BITS,
+        features.entropy / BITS,
         regularity,
         _log(max(features.endpoints, 1)),
         max(log_bytes, 0.0) / _LOG_BYTES,
@@ -59,7 +59,7 @@ def _log(value: float) -> Any:
 def from_plain(flows: float, bits: float, regularity: float, peers: float, sent: float) -> np.ndarray:
     """`sent` is to an outside peer."""
     size = (math.log1p(sent) + _OUTBOUND) / _LOG_BYTES
-    levels = (math.log(flows), bits / _BITS, regularity, math.log(peers), size)
+    levels = (math.log(flows), bits / BITS, regularity, math.log(peers), size)
     return np.array(levels, np.float32)
 
 
@@ -69,7 +69,7 @@ def to_plain(levels: np.ndarray, inside: bool = False) -> list[float]:
     sent = max(math.expm1(sent * _LOG_BYTES - (0 if inside else _OUTBOUND)), 0)
     return [
         round(math.exp(flows), 0),
-        round(entropy * _BITS, 2),
+        round(entropy * BITS, 2),
         round(regularity, 2),
         round(math.exp(peers), 0),
         round(float(f"{sent:.4g}"), 0),

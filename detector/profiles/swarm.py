@@ -4,10 +4,11 @@ Their shape is not a scan's: a sweep has many peers on one port, a port scan man
 swarm a port for each peer. A host that shows this shape gets a swarm's ceiling.
 """
 
+import math
 from typing import Any
 
 from detector.profiles.habits import SEVERAL
-from detector.profiles.levels import from_plain
+from detector.profiles.levels import BITS, ENTROPY, PEERS, from_plain
 from stream_features.kernels import inline
 from stream_features.services import port_of
 from stream_features.window import HOST_VIEW, SERVICE_VIEW
@@ -33,3 +34,11 @@ def is_in_swarm(features: Any, flow: Any, view: int) -> bool:
         # Trying a new port of a home peer is probing, whatever else the host does.
         return shaped and (not flow.peer_home or features[SERVICE_VIEW].flows > SEVERAL - 0.5)
     return not flow.peer_home and port_of(flow.service) >= (_FIRST_UNPRIVILEGED if shaped else _FIRST_DYNAMIC)
+
+
+@inline
+def habit_of_entropy(habit: Any, peers: float) -> float:
+    """In a host's window. Ports that it used in a swarm excuse only as many as its peers now account for."""
+    if has_swarm_shape(habit[ENTROPY] * BITS, math.exp(habit[PEERS])):
+        return min(habit[ENTROPY], math.log2(_MOST_PORTS_A_PEER * max(peers, 1)) / BITS)
+    return habit[ENTROPY]

@@ -27,3 +27,15 @@ def test_browsing_is_no_excuse_for_a_sweep_of_the_intranet(network, raised):
     watch = Watch()
     watch.run(72, made("web", spread(61, 10, 110), HOST, addresses(network, range(110)), 80))
     assert bool(watch.incidents()) == raised
+
+
+def test_having_been_in_a_swarm_is_no_excuse_for_a_port_scan():
+    watch = Watch()
+    for minute in (61, 76):
+        watch.run(
+            minute + 15,
+            made(f"swarm{minute}", spread(minute, 2, 900), HOST, addresses("198.19", range(900)), PORTS),
+        )
+    assert not watch.incidents()
+    watch.run(95, made("scan", spread(92, 0.5, 500), HOST, "10.7.0.1", np.arange(1, 501)))
+    assert watch.only().reasons[0].kind == "port_scan"
