@@ -7,8 +7,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import polars as pl
 import pytest
 
+from detector.study.simulator import demo_traffic
+from stream_features.formats import write_records
 from tests.support.compose import ROOT
 
 
@@ -55,5 +58,8 @@ def test_the_image_needs_nothing_that_it_does_not_install_or_compile(tmp_path):
     assert compiled
     services = "import detector.kafka.shell, detector.console.server"
     subprocess.run(["python", "-c", services], cwd=folder, env=env, check=True)
-    subprocess.run(["rhowatch", "demo"], cwd=folder, env=env, check=True)
-    assert kernels() == compiled
+    # Other traffic than the build saw, through a reader and into a snapshot.
+    (folder / "flows.json").write_text("\n".join(write_records(pl.concat(demo_traffic(seed=1)))) + "\n")
+    detect = "rhowatch detect flows.json --events events.ndjson --state state"
+    subprocess.run(detect.split(), cwd=folder, env=env, check=True)
+    assert [path.name for path in kernels() if path not in compiled] == []
