@@ -5,7 +5,7 @@ from numba import njit
 from numba.extending import register_jitable
 
 # These kernels allocate nothing. Without the runtime, passing an array costs no reference counting.
-kernel = njit(cache=True, nogil=True, _nrt=False, error_model="numpy")  # type: ignore[call-overload]
+kernel = njit(cache=True, nogil=True, _nrt=False, no_cfunc_wrapper=True, error_model="numpy")  # type: ignore[call-overload]
 inner = register_jitable(_nrt=False, error_model="numpy")
 inline = register_jitable(_nrt=False, error_model="numpy", forceinline=True)
 

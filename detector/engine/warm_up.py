@@ -1,35 +1,19 @@
 """Compiles the kernels, or loads them from the cache, before the first flow has to wait for it."""
 
-from collections.abc import Callable
-
 import numpy as np
 import polars as pl
 
 from detector.config.detection import DetectionSettings
-from detector.engine.baseline import Baseline
-from detector.engine.router import Router
-from detector.engine.shard import Shard
-from detector.engine.sheet import Sheet
-from detector.manifold.index import build_index
-from stream_features.flows import SCHEMA
+from detector.engine.engine import Engine
+from stream_features.flows import SECOND
+from stream_features.formats import flow_batch
 
 
-def warm_up(progress: Callable[[int, int], None] | None = None) -> None:
-    """Calls `progress(done, total)` as it goes. Kernels that few runs need compile when first used."""
-    detection = DetectionSettings(shards=1, memory_mb=32)
-    shard, baseline = Shard(detection, 0), Baseline.initial(detection)
-    no_flows, no_rows = pl.DataFrame(schema=SCHEMA), np.arange(0)
-    point = np.zeros((1, 5), np.float32)
-    steps: list[Callable[[], object]] = [
-        lambda: Router(detection).route(no_flows),
-        lambda: shard.place(Sheet(no_flows, Router(detection).route(no_flows).records, 2), no_rows, baseline),
-        lambda: shard.end_epoch(0, baseline),
-        lambda: build_index(point).count(point, 1),
-        lambda: build_index(point).kth_distance(point, 1),
-    ]
-    for done, step in enumerate(steps):
-        if progress:
-            progress(done, len(steps))
-        step()
-    if progress:
-        progress(len(steps), len(steps))
+def warm_up() -> None:
+    """Scores a quiet hour, a port scan and its aftermath. Kernels that few runs need compile when used."""
+    seconds = np.r_[0:3600:10, 3600:3610:0.02, 3610:7200:60]
+    ports = np.where((seconds >= 3600) & (seconds < 3610), np.arange(len(seconds)), 443)
+    hosts = [f"10.0.0.{1 + (row % 4 if port == 443 else 0)}" for row, port in enumerate(ports)]
+    flows = {"start": ((1.8e9 + seconds) * SECOND).astype(np.int64), "host": hosts, "port": ports}
+    frame = pl.DataFrame(flows).with_columns(id=pl.lit(""), peer=pl.lit("10.0.0.9"))
+    Engine(DetectionSettings(shards=1, memory_mb=32)).process(flow_batch(frame))

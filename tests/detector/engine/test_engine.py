@@ -1,9 +1,12 @@
 """The same flows and commands give the same results, however the engine is run."""
 
 import io
+import subprocess
+import sys
 from collections import defaultdict
 from functools import cache
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -11,7 +14,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from detector.commands import Rebase, Suppress, Undo, Verdict
-from detector.engine import Baseline, Engine, Parcel, Router, Shard, warm_up
+from detector.engine import Baseline, Engine, Parcel, Router, Shard
 from detector.engine.events import SCHEMA
 from detector.study.simulator import in_end_order, simulate
 from stream_features.features import NAMES
@@ -197,7 +200,21 @@ def test_flows_with_nothing_but_a_time_and_addresses_are_scored():
     assert [incident.host for incident in engine.incidents()] == [HOST]
 
 
-def test_warming_up_reports_its_progress():
-    calls = []
-    warm_up(lambda done, total: calls.append(done / total))
-    assert calls == sorted(calls) and (calls[0], calls[-1]) == (0, 1)
+def test_after_warming_up_no_flow_waits_for_the_compiler():
+    program = """
+import gc
+from numba.core.dispatcher import Dispatcher
+from detector.engine import warm_up
+from tests.support.engine import Watch, sweep
+
+def ready():
+    return {(f.py_func, s) for f in gc.get_objects() if isinstance(f, Dispatcher) for s in f.signatures}
+
+warm_up()
+before = ready()
+watch = Watch()
+watch.run(200, sweep(61))
+assert watch.only().status == "closed"
+assert ready() == before, [f for f, _ in ready() - before]
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parents[3], check=True)
