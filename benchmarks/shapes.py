@@ -24,11 +24,13 @@ def rows(scale: float = 1.0) -> list[Row]:
 def awkward(traffic: Usual, count: int) -> Iterator[Row]:
     """Each cost is what the flows after the first hour add to the run."""
     normal = None
+    as_ipv6 = "fd00:db8:{}:{}::/64".format(*traffic.home.split("."))
+    homes = ("--home", traffic.home, "--home", as_ipv6)
     with TemporaryDirectory() as folder:
         for name, learning, learned in _shapes(traffic, count):
             log, events = Path(folder) / "conn.log", Path(folder) / "events.parquet"
             before, after = (
-                detect(write_zeek(parts, log), "--home", traffic.home, events=events).cpu
+                detect(write_zeek(parts, log), *homes, events=events).cpu
                 for parts in ([learning], [learning, learned])
             )
             cost = 1e6 * (after - before) / learned.height

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import signal
 import sys
 
@@ -11,6 +12,7 @@ def prepare() -> None:
     # Those leave a great many objects and no garbage, which the collector would search again and again.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # its own pool holds on to freed memory
 
     import polars  # noqa: F401
 

@@ -10,6 +10,7 @@ from detector.files.outputs import Draft
 from stream_features.errors import UserError
 
 ROW_GROUP = 60_000
+_UNCOPIED = pl.CompatLevel.newest()  # hands over strings as views
 JSON_SUFFIXES = (".ndjson", ".jsonl", ".json", "")
 
 
@@ -44,10 +45,11 @@ class Parquet:
         with draft.writing():
             self._writer = ParquetWriter(
                 draft.file,
-                self._waiting.to_arrow().schema,
+                self._waiting.to_arrow(compat_level=_UNCOPIED).schema,
                 compression="snappy",
                 use_dictionary=False,
                 write_statistics=["ts"],
+                store_schema=False,  # so that readers see plain strings
             )
 
     def write(self, rows: pl.DataFrame) -> None:
@@ -68,7 +70,7 @@ class Parquet:
         rows, self._waiting = self._waiting, self._waiting.clear()
         if rows.height:
             with self._draft.writing():
-                self._writer.write_table(rows.to_arrow())
+                self._writer.write_table(rows.to_arrow(compat_level=_UNCOPIED))
 
 
 def open_table(

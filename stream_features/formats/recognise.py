@@ -78,9 +78,9 @@ def _with_marks(layout: Layout, rows: Spans) -> Layout:
     cells = layout.scan(rows)[0]
 
     def shown(fields: tuple[str, ...], pattern: str) -> str | None:
-        numbers = b"\n".join(
-            cells[field].raw(row) for field in fields if field in cells for row in range(rows.size)
-        )
+        columns = (cells[field] for field in fields if field in cells)
+        spans = (zip(column.begins.tolist(), column.ends.tolist(), strict=True) for column in columns)
+        numbers = b"\n".join(rows.data[begin:end] for column in spans for begin, end in column)
         for mark, other in (".,", ",."):
             spelled = pattern.replace("MARK", f"[{mark}]").replace("OTHER", f"[{other}]")
             if re.search(f"(?m)^({spelled})$".encode(), numbers):

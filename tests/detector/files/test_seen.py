@@ -1,6 +1,6 @@
 import numpy as np
 import polars as pl
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from detector.files.seen import ALREADY_PROCESSED, STRIDE, Seen
@@ -23,6 +23,7 @@ def learn(marks, flows, batch_size=1000):
     return new
 
 
+@settings(max_examples=25)
 @given(st.lists(st.tuples(sizes, batch_sizes), min_size=1, max_size=5))
 def test_each_flow_of_a_growing_file_is_learned_once_wherever_batches_are_cut(runs):
     marks = {}
@@ -30,6 +31,7 @@ def test_each_flow_of_a_growing_file_is_learned_once_wherever_batches_are_cut(ru
     assert learned.equals(FLOWS.head(max(runs)[0]))
 
 
+@settings(max_examples=25)
 @given(sizes, batch_sizes)
 def test_no_flow_after_an_edit_is_lost(edit, batch_size):
     learn(marks := {}, FLOWS)

@@ -171,6 +171,7 @@ def test_no_flow_of_a_cicflowmeter_capture_is_misread():
     assert read_either_way(read_paths(sample(f"data/{name}"))) == expected
 
 
+@pytest.mark.long
 def test_darpa_is_read_through_a_mapping():
     path = sample("data/darpa1998.csv.gz")
     decoded = read_paths(path, columns={"host": 1, "peer": 2, "start": 3, "label": 4})
