@@ -35,6 +35,10 @@ CLOCK = record(
 def stamp(states: np.ndarray, starts: np.ndarray, clocks: np.ndarray, nows: np.ndarray) -> None:
     """Fills clocks[n] and nows[n] for starts[n]. A rejected flow's clock is REJECTED."""
     state = states[0]
+    if not state.seen:
+        # Extremes on alternate sides fill the empty places, which leaves the lower median of the rest.
+        for place in range(_RECENT):
+            state.recent[place] = 2**62 if place % 2 else -(2**62)
     for flow in range(len(starts)):
         start = starts[flow]
         if state.seen >= _RECENT and abs(start - state.now) > FAR:
@@ -48,7 +52,7 @@ def stamp(states: np.ndarray, starts: np.ndarray, clocks: np.ndarray, nows: np.n
         state.far_run = 0
         state.recent[state.seen % _RECENT] = start
         state.seen += 1
-        median = _median(state.recent, min(state.seen, _RECENT))
+        median = _median_of_nine(state.recent)
         if state.seen <= _RECENT:
             state.now = median
         elif median >= state.now - TOLERANCE:
@@ -69,12 +73,14 @@ def stamp(states: np.ndarray, starts: np.ndarray, clocks: np.ndarray, nows: np.n
 
 
 @inline
-def _median(values: np.ndarray, count: int) -> int:
-    """The lower median of values[:count]: the greatest value with fewer than half below it."""
-    median = np.iinfo(np.int64).min
-    for candidate in range(_RECENT):
-        below = 0
-        for other in range(_RECENT):
-            below += (other < count) & (values[other] < values[candidate])
-        median = max(median, values[candidate] if (candidate < count) & (2 * below < count) else median)
-    return median
+def _median_of_nine(v: np.ndarray) -> int:
+    """Split in three triples: the middle of the greatest low, the middle middle and the least high."""
+    low = max(min(v[0], v[1], v[2]), min(v[3], v[4], v[5]), min(v[6], v[7], v[8]))
+    high = min(max(v[0], v[1], v[2]), max(v[3], v[4], v[5]), max(v[6], v[7], v[8]))
+    middle = _middle(_middle(v[0], v[1], v[2]), _middle(v[3], v[4], v[5]), _middle(v[6], v[7], v[8]))
+    return _middle(low, middle, high)
+
+
+@inline
+def _middle(a: int, b: int, c: int) -> int:
+    return max(min(a, b), min(max(a, b), c))

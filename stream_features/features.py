@@ -16,7 +16,7 @@ import numpy as np
 from stream_features.clock import TOLERANCE
 from stream_features.eviction import is_full, tidy
 from stream_features.flows import SECOND
-from stream_features.kernels import inline, inner, kernel, mix, record
+from stream_features.kernels import inline, kernel, mix, record
 from stream_features.services import ALL_SERVICES, INSIDE
 from stream_features.table import find, insert, new_table, row_bytes, size, stored_parts
 from stream_features.window import (
@@ -148,7 +148,7 @@ def _update(store: Store, flows: np.ndarray, rows: np.ndarray, features: np.ndar
     return len(rows)
 
 
-@inner
+@inline
 def _add(store: Store, host_row: int, start: int, peer: Any, service: Any, out: np.ndarray) -> None:
     host = store.hosts.rows[host_row]
     host.latest = max(host.latest, start)

@@ -8,6 +8,8 @@ from numba.extending import register_jitable
 kernel = njit(cache=True, nogil=True, _nrt=False, no_cfunc_wrapper=True, error_model="numpy")  # type: ignore[call-overload]
 inner = register_jitable(_nrt=False, error_model="numpy")
 inline = register_jitable(_nrt=False, error_model="numpy", forceinline=True)
+# For one-liners over many types, which would each be compiled apart.
+pasted = njit(inline="always")
 
 
 @inline

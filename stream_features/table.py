@@ -1,8 +1,8 @@
 """A hash table of records in flat arrays, with a fixed capacity.
 
 Rows are handed out from the front, so the operating system backs only the part in use. Row 0 stays
-blank and stands for "none". A row has a `chain` field; where it is found by hash, also a `key`, which
-is 0 while the row is free.
+blank and stands for "none". Every row begins like a LINK, so the hashing is compiled once for all tables.
+A row's `key` is 0 while it is free. A table whose rows begin with another field is only a pool.
 """
 
 from collections.abc import Iterator
@@ -10,20 +10,30 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_features.kernels import inline, inner, kernel, record
+from stream_features.kernels import inline, inner, kernel, pasted, record
 
+LINK = record(key="u8", chain="i4")
 META = record(used="i8", free="i8", count="i8", mask="i8")
 
 
 class Table(NamedTuple):
     rows: Any
+    links: Any  # a view of the rows
     buckets: Any
     meta: Any
 
 
+def keyed(**fields: object) -> np.dtype:
+    """The dtype of a row that is found by its key."""
+    return record(key="u8", chain="i4", **fields)
+
+
 def new_table(dtype: np.dtype, capacity: int) -> Table:
-    buckets = 1 << capacity.bit_length() if "key" in (dtype.names or ()) else 1
-    table = Table(np.zeros(capacity + 1, dtype), np.zeros(buckets, np.int32), np.zeros(1, META))
+    assert dtype.fields and dtype.fields["chain"] == LINK.fields["chain"]  # type: ignore[index]
+    capacity = max(capacity, 1)  # Numba takes a lone link for another type of array
+    rows = np.zeros(capacity + 1, dtype)
+    buckets = np.zeros(1 << capacity.bit_length() if "key" in dtype.fields else 1, np.int32)
+    table = Table(rows, np.ndarray(len(rows), LINK, rows, strides=rows.strides), buckets, np.zeros(1, META))
     table.meta["used"] = 1
     return table
 
@@ -54,85 +64,111 @@ def clear(table: Table) -> None:
     table.meta[0] = (1, 0, 0, 0)
 
 
-@inline
+@pasted
 def room(table: Table) -> int:
     return len(table.rows) - 1 - table.meta[0].count
 
 
-@inline
+@pasted
 def allocate(table: Table) -> int:
     """A blank row. The caller has seen to it that there is room."""
-    state = table.meta[0]
-    row = state.free
-    if row:
-        state.free = table.rows[row].chain
-    else:
-        row = state.used
-        state.used += 1
-    state.count += 1
+    row = _take(table.links, table.meta[0])
     table.rows[row] = table.rows[0]
     return row
 
 
+@pasted
+def release(table: Table, row: int) -> None:
+    _give_back(table.links, table.meta[0], np.int64(row))
+
+
+@pasted
+def find(table: Table, key: Any) -> int:
+    return _find(table.links, table.buckets, table.meta[0], key)
+
+
+@pasted
+def insert(table: Table, key: Any) -> int:
+    """A blank row under a key that is not yet there."""
+    return _insert(table.links, table.buckets, table.meta[0], allocate(table), key)
+
+
+@pasted
+def remove(table: Table, row: int) -> None:
+    _remove(table.links, table.buckets, table.meta[0], np.int64(row))
+
+
 @inline
-def release(table: Table, row: int | np.int64) -> None:
-    state = table.meta[0]
-    table.rows[row].chain = state.free
+def _take(links: np.ndarray, state: Any) -> int:
+    row = state.free
+    if row:
+        state.free = links[row].chain
+    else:
+        row = state.used
+        state.used += 1
+    state.count += 1
+    return row
+
+
+@inline
+def _give_back(links: np.ndarray, state: Any, row: Any) -> None:
+    links[row].chain = state.free
     state.free = row
     state.count -= 1
 
 
 @inline
-def _bucket(table: Table, key: Any) -> int:
+def _bucket(state: Any, key: Any) -> int:
     # The low bits of a host's key choose its shard, so they are alike within a table.
-    return np.int64(key >> np.uint64(24)) & table.meta[0].mask
+    return np.int64(key >> np.uint64(24)) & state.mask
 
 
 @inline
-def find(table: Table, key: Any) -> int:
-    row = np.int64(table.buckets[_bucket(table, key)])
-    while row and table.rows[row].key != key:
-        row = table.rows[row].chain
-    return row  # type: ignore[return-value]
-
-
-@inner
-def insert(table: Table, key: Any) -> int:
-    """A blank row under a key that is not yet there."""
-    state = table.meta[0]
-    if 2 * state.count > state.mask and state.mask + 1 < len(table.buckets):
-        state.mask = 2 * state.mask + 1
-        for bucket in range(state.mask + 1):
-            table.buckets[bucket] = 0
-        for row in range(1, state.used):
-            if table.rows[row].key:
-                _link(table, row)
-    row = allocate(table)
-    table.rows[row].key = key
-    _link(table, row)
+def _find(links: np.ndarray, buckets: np.ndarray, state: Any, key: Any) -> Any:
+    row = np.int64(buckets[_bucket(state, key)])
+    while row and links[row].key != key:
+        row = links[row].chain
     return row
 
 
 @inline
-def _link(table: Table, row: int) -> None:
-    bucket = _bucket(table, table.rows[row].key)
-    table.rows[row].chain = table.buckets[bucket]
-    table.buckets[bucket] = row
+def _insert(links: np.ndarray, buckets: np.ndarray, state: Any, row: int, key: Any) -> int:
+    if 2 * state.count > state.mask and state.mask + 1 < len(buckets):
+        _double_buckets(links, buckets, state)
+    links[row].key = key
+    _link(links, buckets, state, row)
+    return row
 
 
 @inner
-def remove(table: Table, row: int) -> None:
-    rows = table.rows
-    bucket = _bucket(table, rows[row].key)
-    before = table.buckets[bucket]
+def _double_buckets(links: np.ndarray, buckets: np.ndarray, state: Any) -> None:
+    state.mask = 2 * state.mask + 1
+    for bucket in range(state.mask + 1):
+        buckets[bucket] = 0
+    for row in range(1, state.used):
+        if links[row].key:
+            _link(links, buckets, state, row)
+
+
+@inline
+def _link(links: np.ndarray, buckets: np.ndarray, state: Any, row: int) -> None:
+    bucket = _bucket(state, links[row].key)
+    links[row].chain = buckets[bucket]
+    buckets[bucket] = row
+
+
+@inline
+def _remove(links: np.ndarray, buckets: np.ndarray, state: Any, row: Any) -> None:
+    bucket = _bucket(state, links[row].key)
+    before = buckets[bucket]
     if before == row:
-        table.buckets[bucket] = rows[row].chain
+        buckets[bucket] = links[row].chain
     else:
-        while rows[before].chain != row:
-            before = rows[before].chain
-        rows[before].chain = rows[row].chain
-    rows[row].key = 0
-    release(table, row)
+        while links[before].chain != row:
+            before = links[before].chain
+        links[before].chain = links[row].chain
+    links[row].key = 0
+    _give_back(links, state, row)
 
 
 @kernel
@@ -145,7 +181,7 @@ def row_of(table: Table, key: Any) -> int:
 def put_all(table: Table, records: np.ndarray) -> None:
     """Adds records under their own keys, while there is room."""
     for index in range(min(len(records), room(table))):
-        row = insert(table, records[index].key)
-        chain = table.rows[row].chain
+        row = allocate(table)
         table.rows[row] = records[index]
-        table.rows[row].chain = chain
+        table.rows[row].key = 0  # or doubling the buckets would link it too
+        _insert(table.links, table.buckets, table.meta[0], row, records[index].key)

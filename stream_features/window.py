@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_features.kernels import inline, inner, mix, record
-from stream_features.table import Table, allocate, find, insert, release, remove
+from stream_features.kernels import inline, mix, record
+from stream_features.table import Table, allocate, find, insert, keyed, release, remove
 
-HOST = record(
-    key="u8",
+HOST = keyed(
+    flows="u4",
     latest="i8",  # start time: where all its windows end
     seen="i8",  # the clock at its last flow
     mean="f8",  # of log bytes
@@ -21,16 +21,12 @@ HOST = record(
     stray_peer="u8",
     stray_service="u4",
     sized="u4",  # flows in `mean`
-    flows="u4",
     held="i4",  # flows in its windows
-    chain="i4",
 )
-WINDOW = record(
-    key="u8",
+WINDOW = keyed(
+    host="i4",
     gap_squares="u8",  # in µs²; an hour squared just fits
     spread="i8",  # Σ c·log2(c) over the categories' counts, in fixed point
-    chain="i4",
-    host="i4",
     oldest="i4",
     newest="i4",
     count="u2",
@@ -39,8 +35,8 @@ WINDOW = record(
     tallied="?",
     truncated="?",  # it has dropped flows that would still be inside it
 )
-MEMBER = record(start="i8", peer="u8", service="u4", window="i4", before="i4", chain="i4")
-TALLY = record(key="u8", count="i4", chain="i4")
+MEMBER = record(start="i8", chain="i4", before="i4", peer="u8", service="u4", window="i4")
+TALLY = keyed(count="i4")
 
 HOST_VIEW, SERVICE_VIEW = 0, 1
 MOST_FLOWS = 32768  # in one window
@@ -62,7 +58,7 @@ class Store(NamedTuple):
     evicted: Any  # int64[1]: hosts
 
 
-@inner
+@inline
 def enter(store: Store, row: int, start: int, peer: Any, service: Any) -> None:
     window, members = store.windows.rows[row], store.members.rows
     if window.count == SCANNED and not window.tallied:
@@ -93,7 +89,7 @@ def enter(store: Store, row: int, start: int, peer: Any, service: Any) -> None:
     store.hosts.rows[window.host].held += 1
 
 
-@inner
+@inline
 def drop_oldest(store: Store, row: int) -> None:
     window, members = store.windows.rows[row], store.members.rows
     oldest = np.int64(window.oldest)
@@ -152,7 +148,7 @@ def _count(store: Store, window: Any, member: Any, change: int) -> None:
         window.peers += change
 
 
-@inner
+@inline
 def _tally(tallies: Table, window_key: Any, item: Any, change: int) -> int:
     key = mix(window_key, item)
     row = find(tallies, key) or insert(tallies, key)

@@ -12,7 +12,7 @@ from stream_features.features import window_service
 from stream_features.flows import SECOND
 from stream_features.kernels import inline, inner, kernel, mix, record
 from stream_features.services import INSIDE
-from stream_features.table import Table, find, insert, remove, room
+from stream_features.table import Table, find, insert, keyed, remove, room
 
 STRANDS = 6  # a strand is one window's part in the evidence
 TOP = 8
@@ -26,8 +26,7 @@ SCORE = record(
     view_number="u1",
     anomaly="?",
 )
-EVIDENCE = record(
-    key="u8",
+EVIDENCE = keyed(
     host="u8",
     host_hi="u8",
     host_lo="u8",
@@ -60,7 +59,6 @@ EVIDENCE = record(
     trail_distance=("f4", 2),
     trail_point=("f4", (2, 5)),
     trail_view=("u1", 2),
-    chain="i4",
     home="?",
 )
 GAUGE = record(threshold="f8", echo="i8", epsilon="f8", open="i8", most_open="i8")

@@ -11,9 +11,9 @@ from msgspec import Struct
 
 from detector.profiles.base import DAY
 from stream_features.kernels import kernel, record
-from stream_features.table import Table, clear, find, insert, new_table, room, stored_parts, used_rows
+from stream_features.table import Table, clear, find, insert, keyed, new_table, room, stored_parts, used_rows
 
-_PROBER = record(key="u8", hi="u8", lo="u8", probes="i8", chain="i4")
+_PROBER = keyed(hi="u8", lo="u8", probes="i8")
 _TOTAL = record(probes="i8", first="i8", last="i8")
 _PROBERS = 8192  # counted by one shard in an epoch
 _SHARED = 16
@@ -47,7 +47,7 @@ class ProbeCounter:
         probers = probers.take(np.argsort(-probers["probes"], kind="stable")[:_SHARED])
         clear(self._table)
         self._totals[0] = 0
-        return Probes(total, first, last, [(probes, hi, lo) for _, hi, lo, probes, _ in probers.tolist()])
+        return Probes(total, first, last, [(probes, hi, lo) for _, _, hi, lo, probes in probers.tolist()])
 
     def stored_parts(self) -> Iterator[np.ndarray]:
         yield self._totals

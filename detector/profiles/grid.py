@@ -8,15 +8,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from stream_features.kernels import inline, kernel, mix, record
-from stream_features.table import Table, clear, find, insert, new_table, room, used_rows
+from stream_features.kernels import inline, kernel, mix
+from stream_features.table import Table, clear, find, insert, keyed, new_table, room, used_rows
 
 STEP = 0.05
 _BELOW = 3  # steps: going quiet is no threat, so all below the ceiling is squashed into these
 _ABOVE = 250
 NORMAL_DIAMETER = 0.34  # no two points at or below their ceilings are further apart
 
-_CELL = record(key="u8", point=("f4", 5), rho="i4", reach="f4", chain="i4", group="u1")
+_CELL = keyed(point=("f4", 5), rho="i4", reach="f4", group="u1")
 _CELLS = 1 << 16
 
 Ask = Callable[[int, bool, np.ndarray], tuple[np.ndarray, np.ndarray]]

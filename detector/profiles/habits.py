@@ -8,14 +8,14 @@ import numpy as np
 from detector.profiles.base import DAY, EPOCH
 from detector.profiles.cohorts import cohort_of
 from detector.profiles.levels import REGULARITY
-from stream_features.kernels import inline, kernel, record
-from stream_features.table import Table, find, insert, remove, room
+from stream_features.kernels import inline, kernel
+from stream_features.table import Table, find, insert, keyed, remove, room
 
 WAIT = 2  # whole epochs before a level becomes a habit: time for an incident to open and stop that
 SEVERAL = 3  # flows in a window before it gets a habit
 
-HABIT = record(
-    key="u8",
+HABIT = keyed(
+    service="u4",
     host="u8",
     host_hi="u8",
     host_lo="u8",
@@ -23,13 +23,11 @@ HABIT = record(
     habit=("f4", 5),
     anchor=("f4", 5),  # follows the habit slowly, and holds it back
     waiting=("f4", (WAIT + 1, 5)),  # the peaks of this epoch and of those before it
-    service="u4",
-    chain="i4",
     epochs="u2",  # that it has learned from
     home="?",
     founding="?",  # it was there while the network was first learned
 )
-RULING = record(key="u8", levels=("f4", 5), chain="i4", barred="?")
+RULING = keyed(levels=("f4", 5), barred="?")
 
 _FADE = math.log(2) / (28 * DAY)  # halves in four weeks
 _HEADROOM = math.log(3)

@@ -8,10 +8,10 @@ import numpy as np
 from detector.profiles.base import DAY
 from detector.profiles.habits import WAIT, is_among
 from stream_features.flows import SECOND
-from stream_features.kernels import inline, kernel, mix, record, uniform
-from stream_features.table import Table, find, insert, remove, room
+from stream_features.kernels import inline, kernel, mix, uniform
+from stream_features.table import Table, find, insert, keyed, remove, room
 
-OFFER = record(key="u8", host="u8", point=("f4", (2, 5)), flows="u4", chain="i4", age="u1", home="?")
+OFFER = keyed(flows="u4", host="u8", point=("f4", (2, 5)), age="u1", home="?")
 AGEING = 3 * DAY  # an offer this much newer is e times as likely to be kept
 
 _MINUTE = 60 * SECOND

@@ -76,4 +76,4 @@ def test_passers_by_lapse_in_hours_and_established_hosts_in_a_week():
 
 def test_the_store_keeps_to_its_budget():
     store = Windows(LENGTHS, 4 << 20).store
-    assert 3 << 20 < sum(array.nbytes for table in store[:4] for array in table) <= 4 << 20
+    assert 3 << 20 < sum(table.rows.nbytes + table.buckets.nbytes for table in store[:4]) <= 4 << 20

@@ -2,10 +2,9 @@ import numpy as np
 import pytest
 from numba import njit
 
-from stream_features.kernels import record
-from stream_features.table import clear, new_table, put_all, remove, row_of, size, stored_parts
+from stream_features.table import clear, keyed, new_table, put_all, remove, row_of, size, stored_parts
 
-ROW = record(key="u8", value="i8", chain="i4")
+ROW = keyed(value="i8")
 
 
 @njit
@@ -20,7 +19,7 @@ def restored(table):
     return copy
 
 
-@pytest.mark.parametrize("capacity", [0, 1, 7, 8, 40, 1000])
+@pytest.mark.parametrize("capacity", [1, 7, 8, 40, 1000])
 @pytest.mark.parametrize("buckets", [1, 4, 2**40])
 def test_a_table_holds_what_a_dict_holds(capacity, buckets):
     rng = np.random.default_rng(capacity)
@@ -37,7 +36,7 @@ def test_a_table_holds_what_a_dict_holds(capacity, buckets):
             assert table.rows[row]["value"] == model.pop(key)
             remove_row(table, row)
         else:
-            put_all(table, np.array([(key, value, 0)], ROW))
+            put_all(table, np.array([(key, 0, value)], ROW))
             model |= {key: value} if len(model) < capacity else {}
         assert size(table) == len(model)
         assert bool(row_of(table, key)) == (key in model)
