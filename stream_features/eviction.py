@@ -3,7 +3,7 @@
 import numpy as np
 
 from stream_features.flows import SECOND
-from stream_features.kernels import inline, inner, kernel
+from stream_features.kernels import inline, inner, kernel, prefetch
 from stream_features.table import Table, remove, room
 from stream_features.window import HOST_VIEW, MOST_FLOWS, SCANNED, Store, drop_oldest, expire
 
@@ -68,7 +68,10 @@ def _leaves(host: np.record, clock: int, idle: int, flows: int) -> bool:
 @inner
 def _sweep(store: Store, clock: int, idle: int, flows: int, least: int, most: int) -> None:
     for row in range(1, store.windows.meta[0].used):
-        window = store.windows.rows[row]
+        window, ahead = store.windows.rows[row], store.windows.rows[min(row + 8, len(store.windows.rows) - 1)]
+        prefetch(store.hosts.rows, ahead.host)
+        prefetch(store.members.rows, ahead.oldest)
+        prefetch(store.members.rows, ahead.newest)
         if not window.key:
             continue
         host = store.hosts.rows[window.host]

@@ -16,9 +16,9 @@ import numpy as np
 from stream_features.clock import TOLERANCE
 from stream_features.eviction import is_full, tidy
 from stream_features.flows import SECOND
-from stream_features.kernels import inline, kernel, mix, record
+from stream_features.kernels import inline, kernel, mix, prefetch, record
 from stream_features.services import ALL_SERVICES, INSIDE
-from stream_features.table import find, insert, new_table, row_bytes, size, stored_parts
+from stream_features.table import expect, find, insert, new_table, row_bytes, size, stored_parts
 from stream_features.window import (
     FIXED_POINT,
     HINTS,
@@ -120,6 +120,14 @@ def _update(store: Store, flows: np.ndarray, rows: np.ndarray, features: np.ndar
     for done in range(len(rows)):
         if is_full(store):
             return done
+        if done + 12 < len(rows):
+            # Most of the time would go to waiting for memory.
+            prefetch(flows, rows[done + 12])
+            prefetch(features, rows[done + 4])
+            far, near = flows[rows[done + 8]], flows[rows[done + 4]]
+            expect(store.hosts, far.host, near.host)
+            expect(store.windows, mix(far.host, ALL_SERVICES), mix(near.host, ALL_SERVICES))
+            expect(store.windows, mix(far.host, far.service), mix(near.host, near.service))
         flow, out = flows[rows[done]], features[rows[done]]
         host_row = find(store.hosts, flow.host) or insert(store.hosts, flow.host)
         host = store.hosts.rows[host_row]

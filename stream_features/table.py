@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_features.kernels import inline, inner, kernel, pasted, record
+from stream_features.kernels import inline, inner, kernel, pasted, prefetch, record
 
 LINK = record(key="u8", chain="i4")
 META = record(used="i8", free="i8", count="i8", mask="i8")
@@ -98,11 +98,24 @@ def remove(table: Table, row: int) -> None:
     _remove(table.links, table.buckets, table.meta[0], np.int64(row))
 
 
+@pasted
+def expect(table: Table, far: Any, near: Any) -> None:
+    """Loads ahead of two finds: the bucket of a key that is `far` off, and the row of one that is `near`."""
+    _expect(table.links, table.buckets, table.meta[0], far, near)
+
+
+@inline
+def _expect(links: np.ndarray, buckets: np.ndarray, state: Any, far: Any, near: Any) -> None:
+    prefetch(buckets, _bucket(state, far))
+    prefetch(links, buckets[_bucket(state, near)])
+
+
 @inline
 def _take(links: np.ndarray, state: Any) -> int:
     row = state.free
     if row:
         state.free = links[row].chain
+        prefetch(links, state.free)
     else:
         row = state.used
         state.used += 1

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_features.kernels import inline, mix, record
+from stream_features.kernels import inline, mix, prefetch, record
 from stream_features.table import Table, allocate, find, insert, keyed, release, remove
 
 HOST = keyed(
@@ -97,6 +97,7 @@ def drop_oldest(store: Store, row: int) -> None:
     window.oldest = member.chain
     if member.chain:
         members[member.chain].before = 0
+        prefetch(members, members[member.chain].chain)
         window.gap_squares -= _square(members[member.chain].start - member.start)
     else:
         window.newest = 0
