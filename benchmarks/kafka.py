@@ -4,13 +4,14 @@ Starts its own broker, which needs Java and shares the machine. CPU time is the 
 """
 
 import asyncio
+import gc
 import os
 import signal
 import subprocess
 import sys
 import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, closing, contextmanager
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -24,7 +25,7 @@ from benchmarks.measure import Row, report
 from benchmarks.traffic import usual
 from detector.config import Settings
 from detector.kafka.checkpoint import Checkpoints
-from detector.kafka.reader import Cursor, Doorbell, Reader
+from detector.kafka.reader import Cursor, Reader
 from detector.kafka.replay import Sender
 from detector.kafka.topics import Topics
 from scripts.kafka_broker import Broker
@@ -60,8 +61,9 @@ class Bench:
         asyncio.run(self._send(traffic.learning))
         asyncio.run(self._scored())
 
-    def cpu_seconds(self) -> float:
-        stats = [Path(f"/proc/{worker.process.pid}/stat").read_text().split() for worker in self._workers]
+    def cpu_seconds(self, workers: list[Worker] | None = None) -> float:
+        pids = [worker.process.pid for worker in workers or self._workers]
+        stats = [Path(f"/proc/{pid}/stat").read_text().split() for pid in pids]
         return sum(int(stat[13]) + int(stat[14]) for stat in stats) / os.sysconf("SC_CLK_TCK")
 
     def backlog(self, count: int) -> Speed:
@@ -73,19 +75,45 @@ class Bench:
         asyncio.run(self._scored())
         return Speed(count / (self.cpu_seconds() - cpu), count / (time.perf_counter() - began))
 
+    def router_alone(self, count: int) -> float:
+        """Flows for each CPU-second of the one worker that holds no shard."""
+        (router,) = (one for one in self._workers if "rhowatch_hosts{" not in one.get("/metrics"))
+        before = self.cpu_seconds([router])
+        self.backlog(count)
+        return count / (self.cpu_seconds([router]) - before)
+
     async def latencies(self, rate: float, count: int) -> np.ndarray:
-        """Seconds from when a flow is due to be sent until its event is readable, for one flow in twenty."""
+        """Seconds from when each flow is due to be sent until a read_committed consumer may read its event.
+
+        The events are read only afterwards, since a reader would take its CPU from the service.
+        """
         first, values = self.sent, self._next(count)
-        async with self._sender() as sender, Reader.open(self._settings.kafka) as reader:
+        async with Reader.open(self._settings.kafka) as reader:
             alerts = TopicPartition(self._settings.kafka.alerts_topic, 0)
             await reader.client.set_topics([alerts.topic])
-            watching = asyncio.create_task(_arrivals(reader, Cursor(alerts, await reader.end(alerts)), count))
-            began = time.perf_counter()
-            while sender.sent < count:
-                await sender.send(values[sender.sent : int((time.perf_counter() - began) * rate) + 1])
-                await asyncio.sleep(0.01)
-            offsets, moments = np.array(await watching).T
-        return moments - (began + (offsets - first) / rate)
+            cursor, committed = Cursor(alerts, await reader.end(alerts)), []
+
+            async def watch() -> None:
+                while True:
+                    committed.append((await reader.end(alerts), time.perf_counter()))
+                    await asyncio.sleep(0.01)
+
+            watching = asyncio.create_task(watch())
+            async with self._sender() as sender:
+                began = time.perf_counter()
+                while sender.sent < count:
+                    await sender.send(values[sender.sent : int((time.perf_counter() - began) * rate) + 1])
+                    await asyncio.sleep(0.01)
+            await self._scored()
+            await asyncio.sleep(1)
+            watching.cancel()
+            decode = msgspec.json.Decoder(Named).decode
+            events = [
+                (r.offset, int(decode(r.value).id.split(":")[2])) async for _, r in reader.drain([cursor])
+            ]
+        assert len(events) == count
+        (ends, moments), (offsets, flows) = np.array(committed).T, np.array(events).T
+        return moments[np.searchsorted(ends, offsets, side="right")] - (began + (flows - first) / rate)
 
     def _next(self, count: int) -> list[bytes]:
         return self._traffic.learned[self.sent - len(self._traffic.learning) :][:count]
@@ -114,31 +142,21 @@ class Bench:
                 await asyncio.sleep(0.05)
 
 
-async def _arrivals(reader: Reader, cursor: Cursor, count: int) -> list[tuple[int, float]]:
-    decode, arrivals = msgspec.json.Decoder(Named).decode, []
-    with closing(Doorbell(reader)) as doorbell:
-        while count > 0:
-            await doorbell.wait([cursor])
-            await reader.fetch([cursor])
-            now = time.perf_counter()
-            for batch in cursor.batches():
-                count -= len(batch)
-                arrivals += [(int(decode(record.value).id.split(":")[2]), now) for record in batch[::20]]
-    return arrivals
-
-
 @contextmanager
 def bench(
-    broker: Broker, traffic: Traffic, workers: int = 1, partitions: int = 1, **kafka: object
+    broker: Broker, traffic: Traffic, workers: int = 1, partitions: int = 1, shards: int = 8, **kafka: object
 ) -> Iterator[Bench]:
     with TemporaryDirectory() as folder:
         service = Service(broker.address, Path(folder))
         service.configure(
-            detection={"home": [traffic.home], "shards": 8, "memory_mb": 2048},
+            detection={"home": [traffic.home], "shards": shards, "memory_mb": 2048},
             kafka={"partitions": partitions, "session_timeout": 60, **kafka},
         )
         try:
-            started = service.start_workers(workers)
+            if workers > shards:
+                started = [service.start_worker() for _ in range(workers)]
+            else:
+                started = service.start_workers(workers)
             yield Bench(service, started, traffic)
         finally:
             for worker in service.workers:
@@ -166,6 +184,7 @@ def rows(scale: float = 1.0) -> list[Row]:
     traffic = Traffic(
         source.name, source.home, values[: source.learning.height], values[source.learning.height :]
     )
+    gc.freeze()  # or the collector would walk these lists while flows are due
     # Trimmed segments stay on disk, so that their bytes can be counted.
     kept = {"log.segment.delete.delay.ms": "3600000"}
     with (
@@ -183,6 +202,8 @@ def rows(scale: float = 1.0) -> list[Row]:
             table.append(
                 Row("Kafka, 48 input partitions", ours, "flows/CPU-s", "one", theirs, at_least=1 / 3)
             )
+        with bench(broker, traffic, workers=2, shards=1) as apart:
+            table.append(Row("Kafka, the router alone", apart.router_alone(count), "flows/CPU-s"))
         speeds = []
         for workers in (1, 2):
             with bench(broker, traffic, workers, threads=1) as several:

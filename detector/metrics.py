@@ -75,7 +75,8 @@ class Metrics:
 
     def scored(self, events: pl.DataFrame, changes: Iterable[Change] = ()) -> None:
         """A shard's output: all its events, of which only `rho` and `anomaly` are read."""
-        rho = events["rho"].drop_nulls().to_numpy()
+        column = events["rho"]
+        rho = (column.drop_nulls() if column.has_nulls() else column).to_numpy()
         self._events.inc(events.height)
         self._scored.inc(len(rho))
         self._flagged.inc(events["anomaly"].sum())
