@@ -11,14 +11,14 @@ import polars as pl
 from river.anomaly import HalfSpaceTrees
 
 import rhowatch
-from benchmarks.measure import RHOWATCH, Row, cpu_seconds, report, run_process
+from benchmarks.measure import RHOWATCH, Row, Usage, cpu_seconds, report, run_process
 from benchmarks.traffic import BATCH, Usual, as_zeek, detect, probes, strangers, usual, write_zeek
 from detector.files.state import StateFolder
 from stream_features.flows import SECOND
 
 FEATURES = ("rate", "entropy", "gap_variance", "endpoints", "z")
 RATE = "flows/CPU-s"
-LAPS = 6
+LAPS = 10
 
 
 def rows(scale: float = 1.0) -> list[Row]:
@@ -28,7 +28,7 @@ def rows(scale: float = 1.0) -> list[Row]:
         folder = Path(name)
         return [
             *throughput(traffic, folder, repeats),
-            *two_cores(traffic, folder),
+            *two_cores(traffic, folder, repeats),
             *start_up(traffic, folder, repeats),
             *many_hosts(traffic, folder, round(1_000_000 * scale)),
         ]
@@ -89,23 +89,21 @@ def _library_rate(traffic: Usual, repeats: int) -> float:
     return learned.height / min(times)
 
 
-def two_cores(traffic: Usual, folder: Path) -> Iterator[Row]:
-    """By the wall clock, start-up included."""
+def two_cores(traffic: Usual, folder: Path, repeats: int) -> Iterator[Row]:
+    """By the wall clock, start-up included: of several pairs of runs, the one with the median ratio."""
     count = LAPS * (traffic.learning.height + traffic.learned.height)
     log = write_zeek(traffic.laps(count), folder / "laps.json")
-    rates, results = [], []
-    for cores in (1, 2):
-        events = folder / f"{cores}.parquet"
-        run = detect(log, "--home", traffic.home, events=events, cores=cores)
-        rates.append(count / run.wall)
-        results.append(
-            (pl.read_parquet(events).hash_rows().to_numpy().tobytes(), run.stdout.split("Wrote")[0])
-        )
-    if results[0] != results[1]:
+
+    def run(cores: int) -> Usage:
+        return detect(log, "--home", traffic.home, events=folder / f"{cores}.parquet", cores=cores)
+
+    pairs = sorted(((run(1), run(2)) for _ in range(repeats)), key=lambda pair: pair[0].wall / pair[1].wall)
+    one, two = pairs[len(pairs) // 2]
+    same_events = pl.read_parquet(folder / "1.parquet").equals(pl.read_parquet(folder / "2.parquet"))
+    if not same_events or one.stdout.split("Wrote")[0] != two.stdout.split("Wrote")[0]:
         raise RuntimeError("one core and two gave different results")
-    yield Row(
-        f"detect on two cores, {count:,} flows", rates[1], "flows/s", "one core", rates[0], at_least=1.5
-    )
+    work = f"detect on two cores, {count:,} flows"
+    yield Row(work, count / two.wall, "flows/s", "one core", count / one.wall, at_least=1.5)
 
 
 def start_up(traffic: Usual, folder: Path, repeats: int) -> Iterator[Row]:

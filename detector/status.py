@@ -1,6 +1,10 @@
 """What the engine says of itself, for summaries, metrics and the console."""
 
+from collections import Counter
+from collections.abc import Iterable
+
 from msgspec import Struct
+from msgspec.structs import asdict
 
 
 class ReferenceStatus(Struct, kw_only=True):
@@ -48,6 +52,14 @@ class Counters(Struct, kw_only=True):
     evicted: int = 0
     unraised: int = 0  # hosts that wait for an incident, because too many are open for the memory
     open_incidents: dict[str, int] = {}  # by severity
+
+
+def total(parts: Iterable[Counters]) -> Counters:
+    numbers, open_incidents = Counter[str](), Counter[str]()
+    for part in map(asdict, parts):
+        open_incidents.update(part.pop("open_incidents"))
+        numbers.update(part)
+    return Counters(**numbers, open_incidents=dict(open_incidents))
 
 
 class EngineStatus(Struct, kw_only=True):

@@ -31,8 +31,7 @@ def uniform(a: int | np.integer, b: int | np.integer) -> float:
     return ((mix(a, b) >> np.uint64(12)) + 0.5) / 2.0**52
 
 
-@intrinsic
-def prefetch(_: Any, array_type: Any, index_type: Any) -> Any:
+def _prefetch(_: Any, array_type: Any, index_type: Any) -> Any:
     """Starts to load array[index] into the cache. It changes nothing, whatever the index."""
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
@@ -45,6 +44,9 @@ def prefetch(_: Any, array_type: Any, index_type: Any) -> Any:
         builder.call(function, [address, *map(cgutils.int32_t, (0, 3, 1))])  # read, keep, data
 
     return types.void(array_type, index_type), emit
+
+
+prefetch: Any = intrinsic(_prefetch)
 
 
 def record(**fields: object) -> np.dtype:

@@ -78,7 +78,7 @@ def allocate(table: Table) -> int:
 
 
 @pasted
-def release(table: Table, row: int) -> None:
+def release(table: Table, row: Any) -> None:
     _give_back(table.links, table.meta[0], np.int64(row))
 
 

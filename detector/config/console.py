@@ -11,9 +11,9 @@ from detector.config.section import Section
 class ConsoleSettings(Section):
     bind: Annotated[
         IPvAnyAddress, BeforeValidator(lambda address: "127.0.0.1" if address == "localhost" else address)
-    ] = Field("127.0.0.1", validate_default=True)
+    ] = Field(default="127.0.0.1", validate_default=True)
     """The address to listen on. Any but loopback needs a token."""
-    port: int = Field(8470, ge=0, le=65535)
+    port: int = Field(default=8470, ge=0, le=65535)
     """0 takes a free one."""
     token: SecretStr | None = None
     """What browsers and API clients must present: 16 characters or more."""
@@ -23,7 +23,7 @@ class ConsoleSettings(Section):
     """The DNS names under which the console is reached, without ports. They need a token."""
     database: Path | None = None
     """The SQLite file. Without it: rhowatch-console.sqlite, in the state folder or the current one."""
-    retention_days: int = Field(90, ge=1, le=36500)
+    retention_days: int = Field(default=90, ge=1, le=36500)
     """An incident that is not open is dropped once it is this much older than the newest."""
-    max_incidents: int = Field(100_000, ge=1)
+    max_incidents: int = Field(default=100_000, ge=1)
     """Past this many, the oldest that are not open go first."""

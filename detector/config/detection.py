@@ -36,7 +36,7 @@ class SuppressionRule(Section):
     """An address, or a network in CIDR form."""
     peer: Network | None = None
     """Likewise, for the destination."""
-    port: int | None = Field(None, ge=0, le=65535)
+    port: int | None = Field(default=None, ge=0, le=65535)
     reason: Kind | None = None
     comment: str = ""
     expires: Expiry | None = None
@@ -53,16 +53,16 @@ class DetectionSettings(Section):
     profile: Literal["default", "paper"] = "default"
     home: list[Network] = []
     """Your own networks. Without them: the sensor's marks, else the private ranges."""
-    sensitivity: float = Field(1.0, ge=0.1, le=10)
+    sensitivity: float = Field(default=1.0, ge=0.1, le=10)
     """2 raises an incident on half the evidence, 0.5 on twice as much."""
-    window: float = Field(60, ge=1, le=3600)
+    window: float = Field(default=60, ge=1, le=3600)
     """Seconds in a host's window."""
-    flag_rate: float = Field(0.01, gt=0, le=0.2)
+    flag_rate: float = Field(default=0.01, gt=0, le=0.2)
     """The share of normal flows that ε aims to flag, with hosts weighted equally."""
     index: Literal["exact", "pynndescent"] = "exact"
-    shards: int = Field(8, ge=1, le=256)
+    shards: int = Field(default=8, ge=1, le=256)
     """The most cores or workers that can share the scoring. Fixed for the life of a state."""
-    memory_mb: int = Field(2048, ge=32, le=65536)
+    memory_mb: int = Field(default=2048, ge=32, le=65536)
     """The most that all shards together hold."""
     assets: Path | None = None
     """A CSV file with the columns address, name, role and criticality."""

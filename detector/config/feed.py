@@ -32,19 +32,19 @@ class FeedSettings(Section):
     """How incidents are written to the `incidents` topic, to `--incidents` and to the webhook."""
     alerts: Literal["all", "flagged"] = "all"
     """Which events go to the `alerts` topic."""
-    alertmanagers: list[HttpUrl] = Field([], repr=False)
+    alertmanagers: list[HttpUrl] = Field(default=[], repr=False)
     """Every member of one Alertmanager cluster. A URL may hold a user and password."""
-    webhook: HttpUrl | None = Field(None, repr=False)
+    webhook: HttpUrl | None = Field(default=None, repr=False)
     """Receives a POST when an incident opens, changes severity or ends."""
     webhook_headers: Headers = {}
     """Sent with each POST, such as Authorization."""
     console_url: HttpUrl | None = None
     """Where analysts reach the console, so that alerts can link to their incidents."""
-    max_age: float = Field(7200, gt=0)
+    max_age: float = Field(default=7200, gt=0)
     """Seconds. An incident whose last flow was older than this when it was scored pages nobody."""
-    resend: float = Field(60, ge=1, le=3600)
+    resend: float = Field(default=60, ge=1, le=3600)
     """Seconds between repeats of a firing alert. Also the longest wait between retries."""
-    min_firing: float = Field(360, ge=0, le=86400)
+    min_firing: float = Field(default=360, ge=0, le=86400)
     """Seconds that an alert fires at least. Keep it above Alertmanager's group_wait and group_interval."""
 
     @model_validator(mode="after")

@@ -21,7 +21,7 @@ class SourceSettings(Section):
     """The names of the columns, for rows that come without a header."""
     date_order: Literal["dmy", "mdy"] | None = None
     """Whether 01/02/2024 starts with the day or the month. By default the content has to show it."""
-    year: int | None = Field(None, ge=1980, le=2080)
+    year: int | None = Field(default=None, ge=1980, le=2080)
     """The year of dates that have none."""
     time_format: str | None = None
     """A strptime format, for times in a spelling that is not recognised."""
@@ -29,11 +29,11 @@ class SourceSettings(Section):
     """The unit of durations. By default the format's own, and seconds in a mapped table."""
     one_way: bool | None = None
     """Whether each direction of a flow has its own record. By default as the format has it."""
-    sampling_rate: int = Field(1, ge=1, le=1 << 32)
+    sampling_rate: int = Field(default=1, ge=1, le=1 << 32)
     """One packet in how many was sampled, for records that do not say."""
     delta_reports: bool = False
     """Whether Packetbeat's interim reports count only what is new, and so are all to be read."""
-    site: str | None = Field(None, min_length=1, max_length=64)
+    site: str | None = Field(default=None, min_length=1, max_length=64)
     """The site of flows that name none."""
 
 

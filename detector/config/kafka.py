@@ -68,7 +68,7 @@ class KafkaSettings(Section):
 
     name: TopicName = "rhowatch"
     """The service's consumer group, and the prefix of its internal topics and transactional ids."""
-    inputs: list[TopicName] = Field(["flows"], min_length=1)
+    inputs: list[TopicName] = Field(default=["flows"], min_length=1)
     """The topics that hold flows."""
     alerts_topic: TopicName = "alerts"
     incidents_topic: TopicName = "incidents"
@@ -78,25 +78,25 @@ class KafkaSettings(Section):
 
     create_topics: bool = True
     """If false, a missing topic is an error."""
-    partitions: int = Field(1, ge=1, le=1024)
+    partitions: int = Field(default=1, ge=1, le=1024)
     """Of the input and alerts topics, where the worker creates them."""
-    replication: int | None = Field(None, ge=1)
+    replication: int | None = Field(default=None, ge=1)
     """Of the topics that the worker creates. Without it: 3, or the number of brokers if that is less."""
     compression: Literal["zstd", "snappy", "gzip", "none"] = "snappy"
     """Of all that the worker writes. zstd about halves the bytes, for more CPU."""
 
     http_host: str = "127.0.0.1"
     """Where /metrics, /healthz and /readyz are served."""
-    http_port: int = Field(6066, ge=1, le=65535)
-    threads: int | None = Field(None, ge=1, le=256)
+    http_port: int = Field(default=6066, ge=1, le=65535)
+    threads: int | None = Field(default=None, ge=1, le=256)
     """That decode and score. Without it: one for each core, up to 4."""
-    commit_interval: float = Field(0.1, ge=0, le=10)
+    commit_interval: float = Field(default=0.1, ge=0, le=10)
     """The least seconds between the router's transactions. More saves CPU and adds latency."""
-    snapshot_interval: float = Field(300, gt=0)
+    snapshot_interval: float = Field(default=300, gt=0)
     """The most seconds that a shard's changes go without a snapshot."""
-    session_timeout: float = Field(10, ge=1, le=300)
+    session_timeout: float = Field(default=10, ge=1, le=300)
     """Seconds of silence after which a worker's work goes to the others."""
-    max_backlog: int = Field(500_000, ge=1)
+    max_backlog: int = Field(default=500_000, ge=1)
     """The router pauses while this many routed flows wait to be scored."""
 
     @model_validator(mode="after")

@@ -1,6 +1,5 @@
 """The router, every shard and the baseline in one process."""
 
-from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import IO, NamedTuple
@@ -18,7 +17,7 @@ from detector.engine.shard import Shard
 from detector.engine.sheet import Sheet
 from detector.engine.storage import Reader, Writer
 from detector.incidents.record import Change, Incident
-from detector.status import Counters, EngineStatus
+from detector.status import EngineStatus, total
 
 Observer = Callable[[pl.DataFrame, Sheet, pl.DataFrame], None]
 _WORTH_THREADS = 8192  # flows in a step
@@ -92,14 +91,8 @@ class Engine:
         return [incident for shard in self._shards for incident in shard.incidents(self._baseline)]
 
     def status(self) -> EngineStatus:
-        counters = [shard.counters() for shard in self._shards]
-        totals = {
-            name: sum(getattr(own, name) for own in counters) for name in Counters.__struct_fields__[:-1]
-        }
-        severities = sum((Counter(own.open_incidents) for own in counters), Counter[str]())
-        return EngineStatus(
-            baseline=self._baseline.status(), counters=Counters(**totals, open_incidents=dict(severities))
-        )
+        counters = total(shard.counters() for shard in self._shards)
+        return EngineStatus(baseline=self._baseline.status(), counters=counters)
 
     def export(self) -> bytes:
         return export.pack(self._baseline, [shard.habits() for shard in self._shards])

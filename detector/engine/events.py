@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -11,36 +12,35 @@ from stream_features.features import NAMES, VIEWS
 from stream_features.kernels import kernel
 from stream_features.services import protocol_name
 
-SCHEMA = pl.Schema(
-    {
-        "id": pl.String,
-        "ts": pl.Datetime("us", "UTC"),
-        "host": pl.String,
-        "peer": pl.String,
-        "port": pl.UInt16,
-        "proto": pl.String,
-        "site": pl.String,
-        "rho": pl.Int32,
-        "anomaly": pl.Boolean,
-        "distance": pl.Float32,
-        "p_value": pl.Float32,
-        "view": pl.String,
-        "window": pl.Float32,
-        "rate": pl.Float32,
-        "entropy": pl.Float32,
-        "gap_variance": pl.Float32,
-        "endpoints": pl.Int32,
-        "z": pl.Float32,
-        "reference": pl.Int32,
-        "suppressed_by": pl.String,
-        "src_port": pl.UInt16,
-        "bytes_sent": pl.Int64,
-        "bytes_received": pl.Int64,
-        "uid": pl.String,
-        "flow_id": pl.String,
-        "community_id": pl.String,
-    }
-)
+_COLUMNS: dict[str, Any] = {
+    "id": pl.String,
+    "ts": pl.Datetime("us", "UTC"),
+    "host": pl.String,
+    "peer": pl.String,
+    "port": pl.UInt16,
+    "proto": pl.String,
+    "site": pl.String,
+    "rho": pl.Int32,
+    "anomaly": pl.Boolean,
+    "distance": pl.Float32,
+    "p_value": pl.Float32,
+    "view": pl.String,
+    "window": pl.Float32,
+    "rate": pl.Float32,
+    "entropy": pl.Float32,
+    "gap_variance": pl.Float32,
+    "endpoints": pl.Int32,
+    "z": pl.Float32,
+    "reference": pl.Int32,
+    "suppressed_by": pl.String,
+    "src_port": pl.UInt16,
+    "bytes_sent": pl.Int64,
+    "bytes_received": pl.Int64,
+    "uid": pl.String,
+    "flow_id": pl.String,
+    "community_id": pl.String,
+}
+SCHEMA = pl.Schema(_COLUMNS)
 _EMPTY = pl.DataFrame(schema=SCHEMA)
 _PROTOCOLS = pl.Series([protocol_name(number) for number in range(256)])
 _VIEWS = pl.Series(VIEWS)

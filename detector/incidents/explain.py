@@ -23,7 +23,7 @@ def reasons_of(entry: np.void, learner: Learner, reference: Reference) -> list[R
     shares = weights / weights.sum()
     reasons = [
         _reason(entry, strand, float(shares[strand]), learner, reference)
-        for strand in np.flatnonzero(shares >= MINOR / 10)
+        for strand in np.flatnonzero(shares >= MINOR / 10).tolist()
     ]
     return sorted(reasons, key=lambda reason: -reason.share * (0.2 if is_echo(reason, reasons) else 1))
 

@@ -2,8 +2,6 @@
 
 import asyncio
 import time
-from collections import Counter
-from collections.abc import Iterable
 
 import msgspec
 from aiokafka import TopicPartition
@@ -12,7 +10,7 @@ from detector.kafka.baselines import Baselines
 from detector.kafka.checkpoint import Checkpoints, RouterCheckpoint
 from detector.kafka.context import Context
 from detector.kafka.writer import Outbox, open_producer
-from detector.status import Counters, EngineStatus
+from detector.status import EngineStatus, total
 
 _EVERY = 1  # seconds
 _HEARTBEAT = 10  # an unchanged status is repeated, so that readers can tell idle from dead
@@ -36,7 +34,7 @@ async def oversee(context: Context, baselines: Baselines) -> None:
             unscored = max(router.flows - sum(shard.counters.flows for shard in shards.values()), 0)
             status = EngineStatus(
                 baseline=baseline,
-                counters=_total(shard.counters for shard in shards.values()),
+                counters=total(shard.counters for shard in shards.values()),
                 skipped=router.skipped,
                 rejected=router.rejected,
                 lag=unscored + await _unrouted(context, router),
@@ -59,12 +57,3 @@ async def _unrouted(context: Context, router: RouterCheckpoint) -> int:
     return sum(
         max(end - router.inputs.get(topic, {}).get(number, end), 0) for (topic, number), end in ends.items()
     )
-
-
-def _total(parts: Iterable[Counters]) -> Counters:
-    numbers: Counter[str] = Counter()
-    open_incidents: Counter[str] = Counter()
-    for part in map(msgspec.structs.asdict, parts):
-        open_incidents.update(part.pop("open_incidents"))
-        numbers.update(part)
-    return Counters(**numbers, open_incidents=dict(open_incidents))

@@ -1,6 +1,6 @@
 """A window's levels in plain words."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,7 @@ def sentence(
     during = f"in {window / 60:g} min" if window % 60 == 0 else f"in {window:g} s"
     side = "" if service == ALL_SERVICES or service & INSIDE else "outside "
     flows, peers = _counted(value[FLOWS], "flow"), _counted(value[PEERS], f"{side}host")
+    spell: Callable[[float], str]
     if level == REGULARITY:
         did, verb, spell = f"opened {flows}{on} {during} at intervals that varied by", "varies by", _variation
         did = f"{did} {spell(value[level])}"

@@ -1,6 +1,7 @@
 """Other detectors of outliers. Each is fitted to sample points, and scores higher what is stranger."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -35,7 +36,7 @@ def half_space_trees(sample: np.ndarray) -> Scorer:
     # The trees cut up a box. One twice as wide as the sample leaves empty cells for what lies beyond.
     low, high = sample.min(axis=0), sample.max(axis=0)
     margin = np.maximum(high - low, 1) / 2
-    limits = dict(enumerate(zip((low - margin).tolist(), (high + margin).tolist(), strict=True)))
+    limits: Any = dict(enumerate(zip((low - margin).tolist(), (high + margin).tolist(), strict=True)))
     window = sample[:2500].tolist()
     trees = HalfSpaceTrees(n_trees=10, height=10, window_size=len(window), limits=limits, seed=0)
     for point in window:

@@ -110,7 +110,7 @@ def rivals_table(trials: pl.DataFrame) -> str:
     rows = (
         (
             own["detector"][0],
-            *(f"{own.filter(kind=kind)['delay'].is_not_null().mean():.0%}" for kind in kinds),
+            *(f"{own.filter(kind=kind)['delay'].is_not_null().to_numpy().mean():.0%}" for kind in kinds),
             own["delay"].null_count(),
             own["tuning"][0] or None,
         )
