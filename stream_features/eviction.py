@@ -3,7 +3,8 @@
 import numpy as np
 
 from stream_features.flows import SECOND
-from stream_features.kernels import inline, inner, kernel, prefetch
+from stream_features.kernels import inline, inner, kernel
+from stream_features.prefetch import prefetch
 from stream_features.table import Table, remove, room
 from stream_features.window import HOST_VIEW, MOST_FLOWS, SCANNED, Store, drop_oldest, expire
 

@@ -16,7 +16,8 @@ import numpy as np
 from stream_features.clock import TOLERANCE
 from stream_features.eviction import is_full, tidy
 from stream_features.flows import SECOND
-from stream_features.kernels import inline, kernel, mix, prefetch, record
+from stream_features.kernels import inline, kernel, mix, record
+from stream_features.prefetch import prefetch
 from stream_features.services import ALL_SERVICES, INSIDE
 from stream_features.table import expect, find, insert, new_table, row_bytes, size, stored_parts
 from stream_features.window import (

@@ -1,12 +1,8 @@
 """How the engine's kernels are compiled, and the hash that they share."""
 
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import njit, types
-from numba.core import cgutils
-from numba.extending import intrinsic, register_jitable
+from numba import njit
+from numba.extending import register_jitable
 
 # These kernels allocate nothing. Without the runtime, passing an array costs no reference counting.
 kernel = njit(cache=True, nogil=True, _nrt=False, no_cfunc_wrapper=True, error_model="numpy")  # type: ignore[call-overload]
@@ -29,24 +25,6 @@ def mix(a: int | np.integer, b: int | np.integer) -> np.uint64:
 def uniform(a: int | np.integer, b: int | np.integer) -> float:
     """A hash of two numbers, spread evenly over (0, 1)."""
     return ((mix(a, b) >> np.uint64(12)) + 0.5) / 2.0**52
-
-
-def _prefetch(_: Any, array_type: Any, index_type: Any) -> Any:
-    """Starts to load array[index] into the cache. It changes nothing, whatever the index."""
-
-    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
-        array = context.make_array(array_type)(context, builder, arguments[0])
-        index = context.cast(builder, arguments[1], index_type, types.intp)
-        offset = builder.mul(index, builder.extract_value(array.strides, 0))
-        address = cgutils.pointer_add(builder, array.data, offset, cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, *map(cgutils.int32_t, (0, 3, 1))])  # read, keep, data
-
-    return types.void(array_type, index_type), emit
-
-
-prefetch: Any = intrinsic(_prefetch)
 
 
 def record(**fields: object) -> np.dtype:

@@ -1,10 +1,11 @@
-"""Reading one field of many records touches a new cache line for each, so kernels ask for it early."""
+"""Kernels that jump about in memory would mostly wait for it, so they ask for it early."""
 
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from stream_features.kernels import inline
@@ -12,19 +13,25 @@ from stream_features.kernels import inline
 _ROWS_AHEAD = 24
 
 
+def _prefetch(_: Any, array_type: Any, index_type: Any) -> Any:
+    """Starts to load array[index] into the cache. It changes nothing, whatever the index."""
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        array = context.make_array(array_type)(context, builder, arguments[0])
+        index = context.cast(builder, arguments[1], index_type, types.intp)
+        offset = builder.mul(index, builder.extract_value(array.strides, 0))
+        address = cgutils.pointer_add(builder, array.data, offset, cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, *map(cgutils.int32_t, (0, 3, 1))])  # read, keep, data
+
+    return types.void(array_type, index_type), emit
+
+
+prefetch: Any = intrinsic(_prefetch)
+
+
 @inline
 def look_ahead(text: np.ndarray, begins: np.ndarray, row: int) -> None:
-    _prefetch(text, begins[np.uint64(min(row + _ROWS_AHEAD, len(begins) - 1))])
-
-
-def _type_prefetch(_: Any, text: Any, at: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = builder.gep(context.make_array(text)(context, builder, arguments[0]).data, [arguments[1]])
-        flags = [ir.IntType(32)(flag) for flag in (0, 3, 1)]  # to read, into the nearest cache, as data
-        kind = ir.FunctionType(ir.VoidType(), [address.type, *(flag.type for flag in flags)])
-        builder.call(builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind), [address, *flags])
-
-    return types.void(text, at), generate
-
-
-_prefetch: Any = intrinsic(_type_prefetch)
+    """For a kernel that reads one field of many records."""
+    prefetch(text, begins[np.uint64(min(row + _ROWS_AHEAD, len(begins) - 1))])

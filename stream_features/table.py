@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_features.kernels import inline, inner, kernel, pasted, prefetch, record
+from stream_features.kernels import inline, inner, kernel, pasted, record
+from stream_features.prefetch import prefetch
 
 LINK = record(key="u8", chain="i4")
 META = record(used="i8", free="i8", count="i8", mask="i8")

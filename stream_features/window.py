@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_features.kernels import inline, mix, prefetch, record
+from stream_features.kernels import inline, mix, record
+from stream_features.prefetch import prefetch
 from stream_features.table import Table, allocate, find, insert, keyed, release, remove
 
 HOST = keyed(

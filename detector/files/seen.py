@@ -100,7 +100,7 @@ def _read(inputs: list[Input], options: ReadOptions, may_be_empty: bool) -> Iter
 
 
 def _path(batch: Decoded) -> Path:
-    return batch.source.path if batch.source else STANDARD
+    return batch.path or STANDARD
 
 
 def _prefix_digests(flows: pl.DataFrame, before: int, carried: np.uint64) -> np.ndarray:

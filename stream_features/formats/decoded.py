@@ -3,16 +3,14 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from stream_features.flows import SCHEMA
 from stream_features.formats import limits
-
-if TYPE_CHECKING:
-    from stream_features.formats.inputs import Input
 
 _SKIPS = {
     "not_a_flow": "not a flow record",
@@ -63,7 +61,7 @@ class Decoded:
     bytes_read: int = 0
     mappings: dict[str, dict[str, str]] = field(default_factory=dict)
     """For each format that was met, the column or key that each field came from."""
-    source: "Input | None" = None
+    path: Path | None = None
 
 
 class Rejection(NamedTuple):

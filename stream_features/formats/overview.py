@@ -42,7 +42,7 @@ class Overview:
             self._examples.setdefault(reason, f"{id}: {detail}")
         if flows.is_empty():
             return
-        self._files |= {decoded.source.path} if decoded.source else set()
+        self._files |= {decoded.path} if decoded.path else set()
         self._flows += flows.height
         starts = flows["start"].to_numpy()
         times = [*self._span, int(starts.min()), int(starts.max())]

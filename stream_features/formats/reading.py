@@ -40,7 +40,7 @@ def read_flows(inputs: Iterable[Input], options: ReadOptions) -> Iterator[Decode
         raise NoFlows(f"no flows could be read: {run.cause(inputs)}")
     if unseen := [repr(column) for field, column in options.columns.items() if field not in run.fields]:
         yield Decoded(
-            notes=[f"input.columns names {', '.join(unseen)}, which no record has"], source=inputs[-1]
+            notes=[f"input.columns names {', '.join(unseen)}, which no record has"], path=inputs[-1].path
         )
 
 
@@ -133,7 +133,7 @@ class _Run:
         return f"{name}:" if self._prefixes[name] <= 1 else f"{name}~{self._prefixes[name]}:"
 
     def account(self, decoded: Decoded, source: Input) -> Decoded:
-        decoded.source = source
+        decoded.path = source.path
         decoded.notes = [note for note in decoded.notes if note not in self._notes]
         self._notes.update(decoded.notes)
         self.fields.update(*decoded.mappings.values())
