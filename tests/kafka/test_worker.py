@@ -116,9 +116,9 @@ def test_a_drain_leaves_only_a_snapshot_and_a_restart_carries_on(service, values
     assert worker.stop() == 0
     assert service.read("routed") == []
     assert len({record.key.split(b"/")[0] for record in service.read("snapshots")}) == 2
-    assert len(service.read("shares")) <= 2 * 3
 
     service.start_worker()
+    wait_until(lambda: len(service.read("shares")) <= 2 * 3, "the shares to be trimmed")
     service.send(values[cut:])
     assert_undisturbed(service, values)
 

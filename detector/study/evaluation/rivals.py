@@ -114,9 +114,10 @@ class _Learner:
 
 def _one_a_minute(flows: pl.DataFrame) -> pl.DataFrame:
     """A flow of each host in each minute, in random order: so busy hosts do not outweigh the others."""
-    shuffled = flows.sample(fraction=1, shuffle=True, seed=0)
-    first = shuffled.filter(pl.struct("host", pl.col("start") // (MINUTE * SECOND)).is_first_distinct())
-    return first.sample(fraction=1, shuffle=True, seed=1)
+    # By hashes, so that later flows have no say in which earlier ones are chosen.
+    minute = pl.struct("host", pl.col("start") // (MINUTE * SECOND))
+    shuffled = flows.sort(pl.struct("host", "start").hash(), maintain_order=True)
+    return shuffled.filter(minute.is_first_distinct()).sort(minute.hash(), maintain_order=True)
 
 
 def _tunings(scored: pl.DataFrame, ours: Run) -> Iterator[Tuning]:
