@@ -40,13 +40,17 @@ def throughput(traffic: Usual, folder: Path, repeats: int) -> Iterator[Row]:
     first_hour = write_zeek([traffic.learning], folder / "first.json")
     whole = write_zeek([traffic.learning, traffic.learned], folder / "whole.json")
     detect(whole, *home)  # compiles
-    short, full = (
-        min(detect(log, *home, events=events).cpu for _ in range(repeats)) for log in (first_hour, whole)
-    )
-    learned = pl.read_parquet(events).tail(count)
-    if learned["rho"].null_count():
-        raise RuntimeError("learning had not ended after the first hour")
-    ours, river = count / max(full - short, 1e-3), _river_rate(learned.head(50_000), repeats)
+
+    def race() -> tuple[float, float, float]:
+        short, full = (detect(log, *home, events=events).cpu for log in (first_hour, whole))
+        learned = pl.read_parquet(events).tail(count)
+        if learned["rho"].null_count():
+            raise RuntimeError("learning had not ended after the first hour")
+        return count / max(full - short, 1e-3), _river_rate(learned.head(50_000)), full
+
+    # In turns, as a machine's speed drifts. The race with the median ratio counts.
+    races = sorted((race() for _ in range(2 * repeats + 1)), key=lambda rates: rates[0] / rates[1])
+    ours, river, full = races[repeats]
     work = f"Zeek JSON to Parquet and incidents, {traffic.name}"
     yield Row(work, ours, RATE, "River HalfSpaceTrees", river, at_least=6)
     everything = traffic.learning.height + count
@@ -61,7 +65,7 @@ def throughput(traffic: Usual, folder: Path, repeats: int) -> Iterator[Row]:
     )
 
 
-def _river_rate(events: pl.DataFrame, repeats: int) -> float:
+def _river_rate(events: pl.DataFrame) -> float:
     """Its default forest, scoring and then learning from dicts that are already scaled to [0, 1]."""
     logs = events.select(pl.col(FEATURES).cast(pl.Float64).fill_null(0).arcsinh())
     points = logs.select(
@@ -75,7 +79,7 @@ def _river_rate(events: pl.DataFrame, repeats: int) -> float:
             forest.score_one(point)
             forest.learn_one(point)
 
-    return len(points) / cpu_seconds(score, repeats)
+    return len(points) / cpu_seconds(score, 1)
 
 
 def _library_rate(traffic: Usual, repeats: int) -> float:

@@ -13,6 +13,7 @@ def prepare() -> None:
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # its own pool holds on to freed memory
+    os.environ.setdefault("POLARS_MAX_THREADS", "1")  # the stages of a run have threads of their own
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # unused here, and its threads spin as they start
 
     import polars  # noqa: F401

@@ -81,14 +81,15 @@ def detect_files(
     named = [*paths, *(source.path for source in inputs), config, settings.detection.assets]
     outputs.check(filter(None, named), state)
     title = ", ".join("standard input" if path == STANDARD else path.absolute().name for path in paths)
+    threads = max(cores() - 1, 1)  # reading and writing fill one core
     if state is None:
-        scoring = Scoring(Engine(settings.detection, cores()))
+        scoring = Scoring(Engine(settings.detection, threads))
         return run(read_flows(inputs, options), scoring, settings, outputs, title, start(_size(inputs)))
 
     from detector.files.state import StateFolder
 
     folder = StateFolder(state)
-    with folder.open(settings.detection, cores(), lock=not dry_run) as session:
+    with folder.open(settings.detection, threads, lock=not dry_run) as session:
         seen = Seen(folder.mark)
         unread = [source for source in inputs if not seen.untouched(source.path)]
         batches = seen.read(unread, options, may_be_empty=len(unread) < len(inputs))

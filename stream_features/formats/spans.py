@@ -3,6 +3,9 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import types
+
+from stream_features.kernels import kernel
 
 PADDING = bytes(16)  # lets a kernel read a whole word at any byte
 UNRANKED = 127
@@ -35,7 +38,26 @@ class Spans(NamedTuple):
 
 def split_lines(data: bytes, newline: int = 10) -> Spans:
     """The finished lines of padded `data`, without their line ends."""
-    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == newline).astype(np.int32)
+    text, ends = np.frombuffer(data, np.uint8), np.empty(len(data) // 64, np.int32)
+    while (count := _find_all(text, newline, ends)) > len(ends):
+        ends = np.empty(count, np.int32)
+    ends = ends[:count]
     begins = np.zeros_like(ends)
     begins[1:] = ends[:-1] + 1
     return Spans(data, begins, ends)
+
+
+_memchr: Any = types.ExternalFunction("memchr", types.intp(types.intp, types.intc, types.intp))
+
+
+@kernel
+def _find_all(text: np.ndarray, byte: int, places: np.ndarray) -> int:
+    """Notes as many places as fit, and counts them all."""
+    first, count = int64(text.ctypes.data), 0
+    found = _memchr(first, np.int32(byte), len(text))
+    while found:
+        if count < len(places):
+            places[count] = found - first
+        count += 1
+        found = _memchr(found + 1, np.int32(byte), first + len(text) - found - 1)
+    return count
