@@ -315,7 +315,9 @@ PARTS: dict[str, Callable[[Bench], Findings]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; else all")
-    parser.add_argument("--first-seed", type=int, default=0, help="0 to 9 were used for tuning")
+    parser.add_argument(
+        "--first-seed", type=int, default=0, help="0 to 9 and 100 to 109 were used for tuning"
+    )
     parser.add_argument("--seeds", type=int, default=10, help="of splices")
     parser.add_argument("--days", type=int, default=30, help="of the simulated month")
     parser.add_argument("--baselines", action=argparse.BooleanOptionalAction, default=True)
