@@ -6,6 +6,7 @@ from typing import IO, NamedTuple
 
 import numpy as np
 import polars as pl
+from msgspec.structs import replace
 
 from detector.commands import Command
 from detector.config.detection import DetectionSettings
@@ -92,7 +93,11 @@ class Engine:
 
     def status(self) -> EngineStatus:
         counters = total(shard.counters() for shard in self._shards)
-        return EngineStatus(baseline=self._baseline.status(), counters=counters)
+        baseline = self._baseline.status()
+        if baseline.learning:  # a capture too short to learn from can still show who stands out
+            census = bytearray().join(shard.early_census() for shard in self._shards)
+            baseline = replace(baseline, review=self._baseline.reference.review(census))
+        return EngineStatus(baseline=baseline, counters=counters)
 
     def export(self) -> bytes:
         return export.pack(self._baseline, [shard.habits() for shard in self._shards])

@@ -174,6 +174,9 @@ class Shard:
             open_incidents=dict(severities),
         )
 
+    def early_census(self) -> bytearray:
+        return self._learner.census(early=True)
+
     def habits(self) -> bytes:
         return self._learner.export()
 

@@ -86,7 +86,7 @@ def print_learning(out: Printer, baseline: BaselineStatus) -> None:
 def print_review(out: Printer, baseline: BaselineStatus) -> None:
     if baseline.review:
         out.line()
-        out.line("To review: hosts that were already unlike their cohort when learning ended", "bold")
+        out.line("To review: hosts that were already unlike their cohort while learning", "bold")
         rows = [[_plain(f"{n}."), _plain(entry.text)] for n, entry in enumerate(baseline.review, 1)]
         out.rows(rows, right=(0,))
 

@@ -104,7 +104,8 @@ class Learner(ABC):
 
     # A profile without habits has nothing to add to these.
 
-    def census(self) -> bytearray:
+    def census(self, early: bool = False) -> bytearray:
+        """The habits. `early` counts the peaks that still wait to become one."""
         return bytearray()
 
     def usual(self, host: int, service: int) -> np.ndarray | None:

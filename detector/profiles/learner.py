@@ -80,14 +80,16 @@ class HabitLearner(Learner):
         offers = np.zeros(size(self._offers), SAMPLE)
         return offers[: release_offers(self._offers, held, clock, stage.learning, offers)]
 
-    def census(self) -> bytearray:
+    def census(self, early: bool = False) -> bytearray:
         habits = used_rows(self._habits)
-        rows = self._formed()
+        rows = np.flatnonzero(habits["key"]) if early else self._formed()
         if len(rows) > _MOST_IN_CENSUS:  # home hosts first, then a fair sample by hash
             rows = rows[np.lexsort((habits["key"][rows], ~habits["home"][rows]))[:_MOST_IN_CENSUS]]
         census = np.zeros(len(rows), CENSUS)
         for name in CENSUS.names or ():
             census[name] = habits[name][rows]
+        if early:
+            census["habit"] = np.maximum(census["habit"], habits["waiting"][rows].max(axis=1))
         return bytearray(census.tobytes())
 
     def usual(self, host: int, service: int) -> np.ndarray | None:

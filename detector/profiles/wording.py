@@ -40,6 +40,8 @@ def sentence(
     side = "" if service == ALL_SERVICES or service & INSIDE else "outside "
     flows, peers = _counted(value[FLOWS], "flow"), _counted(value[PEERS], f"{side}host")
     spell: Callable[[float], str]
+    if level == REGULARITY and value[level] <= similar[level]:  # only the paper's raw variance leads so
+        return f"opened {flows}{on} {during} at unusually uneven intervals"
     if level == REGULARITY:
         did, verb, spell = f"opened {flows}{on} {during} at intervals that varied by", "varies by", _variation
         did = f"{did} {spell(value[level])}"
