@@ -8,7 +8,17 @@ import typer
 from typer import Option
 
 from detector.cli import process
-from detector.cli.options import Config, Format, Home, Paths, Profile, Sensitivity, Timezone, Window
+from detector.cli.options import (
+    Config,
+    Format,
+    Home,
+    Paths,
+    Profile,
+    Sensitivity,
+    Timezone,
+    Window,
+    scoring_settings,
+)
 
 if TYPE_CHECKING:
     from detector.files.run import Outputs, Run
@@ -42,13 +52,8 @@ def detect(
 ) -> None:
     """Score flow logs and list the incidents in them."""
     process.prepare()
-    from detector.config import load_settings
 
-    settings = load_settings(
-        config,
-        detection={"home": home or None, "sensitivity": sensitivity, "profile": profile, "window": window},
-        input={"format": input_format, "timezone": timezone},
-    )
+    settings = scoring_settings(config, home, sensitivity, profile, window, input_format, timezone)
 
     from detector.files.progress import progress_bar
     from detector.files.run import Outputs, detect_files

@@ -8,7 +8,17 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from detector.cli.options import Config, Format, Home, Paths, Profile, Sensitivity, Timezone, Window
+from detector.cli.options import (
+    Config,
+    Format,
+    Home,
+    Paths,
+    Profile,
+    Sensitivity,
+    Timezone,
+    Window,
+    scoring_settings,
+)
 
 app = typer.Typer()
 
@@ -22,7 +32,7 @@ def evaluate(
     ] = None,
     seeds: Annotated[int, Option(min=1, max=1000, help="Each splices every kind twice.")] = 5,
     first_seed: Annotated[int, Option(min=0, max=2**32, help="Other seeds give other trials.")] = 0,
-    baselines: Annotated[bool, Option("--baselines", help="Compare with five other detectors.")] = False,
+    baselines: Annotated[bool, Option("--baselines", help="Compare with other detectors.")] = False,
     benign: Annotated[
         list[str] | None, Option(metavar="LABEL", help="A label that is no attack; may be repeated.")
     ] = None,
@@ -38,7 +48,6 @@ def evaluate(
     config: Config = None,
 ) -> None:
     """Measure how well attacks are found: labelled ones, or ones spliced into any capture."""
-    from detector.config import load_settings
     from detector.files.outputs import Draft, check_outputs, is_stdout
     from detector.study.evaluation.capture import read_capture
     from detector.study.evaluation.command import evaluate_labels, evaluate_splices
@@ -46,11 +55,7 @@ def evaluate(
     from detector.study.simulator.attacks import STANDARD_KINDS, kind_named
     from stream_features.formats import find_inputs
 
-    settings = load_settings(
-        config,
-        detection={"home": home or None, "sensitivity": sensitivity, "profile": profile, "window": window},
-        input={"format": input_format, "timezone": timezone},
-    )
+    settings = scoring_settings(config, home, sensitivity, profile, window, input_format, timezone)
     kinds = tuple(dict.fromkeys(map(kind_named, attack or STANDARD_KINDS)))
     if baselines:
         require_baselines()
