@@ -18,8 +18,7 @@ USER 10001:10001
 WORKDIR /data
 
 # The cache stays writable: on another model of CPU, the kernels are compiled again.
-RUN python -c "import stream_features.formats as formats; formats.warm_up()" \
- && rhowatch demo --report demo.html && rm demo.html
+RUN python -c "import detector.engine as e, stream_features.formats as f; e.warm_up(); f.warm_up()"
 
 ENTRYPOINT ["rhowatch"]
 CMD ["worker"]
