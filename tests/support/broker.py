@@ -135,9 +135,9 @@ class Worker:
 class Service:
     """A configuration with its own topics, here called "flows", "alerts", "incidents" and "rejected"."""
 
-    def __init__(self, address, folder):
+    def __init__(self, address, folder, name=None):
         self.address = address
-        self.name = f"t{uuid.uuid4().hex[:10]}"
+        self.name = name or f"t{uuid.uuid4().hex[:10]}"
         self.folder = folder
         self.config = folder / f"{self.name}.toml"
         self.workers = []
