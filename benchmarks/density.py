@@ -17,7 +17,7 @@ from benchmarks.measure import Row, cpu_seconds, report
 from benchmarks.traffic import usual
 from detector.config.detection import DetectionSettings
 from detector.engine import Engine
-from detector.manifold.index import build_index
+from detector.manifold.build import build_index
 from detector.manifold.paper_rule import MIN_PTS, paper_epsilon
 from stream_features.formats import flow_batch
 

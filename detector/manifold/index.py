@@ -1,18 +1,8 @@
-"""The two questions that the density rule asks of a reference, and the choice of who answers them.
-
->>> index = build_index(np.array([[0, 0], [0, 0], [3, 4]]))
->>> index.count(np.array([[0, 0], [3, 3]]), epsilon=1).tolist()
-[2, 1]
->>> index.kth_distance(np.array([[0, 0]]), k=3).tolist()
-[5.0]
-"""
+"""The two questions that the density rule asks of a reference."""
 
 from abc import ABC, abstractmethod
-from typing import Literal
 
 import numpy as np
-
-IndexKind = Literal["exact", "pynndescent"]
 
 RHO_CAP = 64
 """The most that the pynndescent index counts, unless told otherwise. It must not be below MinPts."""
@@ -64,19 +54,6 @@ class Index(ABC):
 
     @abstractmethod
     def _kth_distance(self, queries: np.ndarray, k: int) -> np.ndarray: ...
-
-
-def build_index(points: np.ndarray, kind: IndexKind = "exact", seed: int = 0, cap: int = RHO_CAP) -> Index:
-    """An index of points[n, d]. Only pynndescent uses `seed`, and stops counting at `cap`."""
-    if kind == "exact":
-        from detector.manifold.exact import ExactIndex
-
-        return ExactIndex(points)
-    if kind == "pynndescent":
-        from detector.manifold.approximate import ApproximateIndex
-
-        return ApproximateIndex(points, seed, cap)
-    raise ValueError(f"the index is exact or pynndescent, not {kind!r}")
 
 
 def _rows(array: np.ndarray) -> np.ndarray:

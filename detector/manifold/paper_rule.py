@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from detector.manifold.index import build_index
+from detector.manifold.build import build_index
 
 MIN_PTS = 50
 _SUBSET = 1000

@@ -6,7 +6,8 @@ import numpy as np
 
 from detector.config.detection import DetectionSettings
 from detector.manifold import calibration
-from detector.manifold.index import Index, build_index
+from detector.manifold.build import build_index
+from detector.manifold.index import Index
 from detector.manifold.reservoir import keep_lowest
 from detector.profiles.base import DAY, Learned, Learner, Profile, Reference
 from detector.profiles.cohorts import CENSUS, COHORT, cohort_ceilings, cohort_of

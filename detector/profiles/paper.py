@@ -7,7 +7,8 @@ import numpy as np
 
 from detector.config.detection import DetectionSettings
 from detector.manifold import calibration, reservoir
-from detector.manifold.index import Index, build_index
+from detector.manifold.build import build_index
+from detector.manifold.index import Index
 from detector.manifold.paper_rule import MIN_PTS, Scaler, paper_epsilon
 from detector.profiles.base import SAMPLE, Learned, Learner, Profile, Reference, Stage
 from detector.profiles.levels import from_plain

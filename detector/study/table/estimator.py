@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from detector.manifold.index import IndexKind
+from detector.manifold.build import IndexKind
 from detector.study.table.extras import extra
 from detector.study.table.model import Model, Rule
 

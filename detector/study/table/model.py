@@ -6,7 +6,8 @@ from numbers import Integral, Real
 
 import numpy as np
 
-from detector.manifold.index import RHO_CAP, Index, IndexKind, build_index
+from detector.manifold.build import IndexKind, build_index
+from detector.manifold.index import RHO_CAP, Index
 from detector.manifold.paper_rule import MIN_PTS, Scaler, paper_epsilon
 from stream_features.errors import UserError
 

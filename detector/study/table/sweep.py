@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from detector.manifold.index import build_index
+from detector.manifold.build import build_index
 from detector.study.table.model import Model
 from detector.study.table.summary import Sheet
 

@@ -12,7 +12,8 @@ from hypothesis.extra.numpy import arrays
 from scipy.spatial import cKDTree
 
 from detector.manifold import index as index_module
-from detector.manifold.index import RHO_CAP, build_index
+from detector.manifold.build import build_index
+from detector.manifold.index import RHO_CAP
 
 # pynndescent builds a graph from 128 distinct points on, and its first graph compiles for minutes.
 builds_a_graph = pytest.mark.long
@@ -90,7 +91,7 @@ def test_a_processor_without_wide_vectors_gives_the_same_answers(tmp_path):
     points = cloud(1, 2000, 5, grid=0.05)
     np.save(tmp_path / "points.npy", points)
     program = (
-        "import numpy as np; from detector.manifold.index import build_index;"
+        "import numpy as np; from detector.manifold.build import build_index;"
         "points = np.load('points.npy'); index = build_index(points);"
         "np.save('answers.npy', [index.count(points, 0.25), index.kth_distance(points, 20)])"
     )
@@ -185,7 +186,7 @@ def test_the_cap_on_rho_can_be_raised():
 
 def test_without_pynndescent_the_exact_index_works_and_the_other_names_the_extra():
     program = (
-        "import sys; sys.modules['pynndescent'] = None; from detector.manifold.index import build_index;"
+        "import sys; sys.modules['pynndescent'] = None; from detector.manifold.build import build_index;"
         "print(build_index([[0]]).count([[0]], 1)); build_index([[0]], 'pynndescent')"
     )
     run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)

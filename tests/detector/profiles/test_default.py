@@ -4,7 +4,7 @@ import pytest
 
 from detector.config.detection import DetectionSettings
 from detector.engine import Engine
-from detector.manifold.index import build_index
+from detector.manifold.build import build_index
 from detector.profiles import grid
 from detector.profiles.grid import Memo, snap
 from tests.support.engine import (
