@@ -9,9 +9,10 @@ import polars as pl
 
 from detector.config import load_settings
 from detector.config.inputs import InputSettings
+from detector.cores import cores
 from detector.engine import Engine
 from detector.files.outputs import Draft
-from detector.files.scoring import Scoring, cores
+from detector.files.scoring import Scoring
 from detector.incidents.record import Incident
 from detector.status import EngineStatus
 from stream_features.errors import UserError

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import msgspec
 import numpy as np
+import polars as pl
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -178,10 +179,9 @@ class Baseline:
 
     def _describe(self, view: int, home: bool) -> ReferenceStatus:
         points = self.reference.points(view, home)
-        distinct = list(dict.fromkeys(map(tuple, points[: 10 * _MAP_POINTS].astype(float).round(3).tolist())))
-        return ReferenceStatus(
-            view=VIEWS[view], home=home, size=len(points), sample=list(map(list, distinct[:_MAP_POINTS]))
-        )
+        some = pl.DataFrame(points[: 10 * _MAP_POINTS].astype(float).round(3), orient="row")
+        distinct = some.unique(maintain_order=True).head(_MAP_POINTS).to_numpy().tolist()
+        return ReferenceStatus(view=VIEWS[view], home=home, size=len(points), sample=distinct)
 
 
 def _census(parts: Sequence[Share]) -> bytearray:

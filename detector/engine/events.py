@@ -42,8 +42,9 @@ _COLUMNS: dict[str, Any] = {
 }
 SCHEMA = pl.Schema(_COLUMNS)
 _EMPTY = pl.DataFrame(schema=SCHEMA)
-_PROTOCOLS = pl.Series([protocol_name(number) for number in range(256)])
-_VIEWS = pl.Series(VIEWS)
+_PROTOCOLS = pl.Series("proto", [protocol_name(number) for number in range(256)])
+_VIEWS = pl.Series("view", VIEWS)
+_UNKNOWN_WHILE_LEARNING = ("rho", "distance", "p_value", "reference")
 
 
 def events_of(sheet: Sheet, lengths: Sequence[float], rule_ids: Sequence[str]) -> pl.DataFrame:
@@ -52,23 +53,22 @@ def events_of(sheet: Sheet, lengths: Sequence[float], rule_ids: Sequence[str]) -
     flows, scores = sheet.flows, sheet.scores
     chosen = np.empty((len(NAMES), len(scores)), np.float32)
     _chosen_features(sheet.features, scores, chosen)
-    columns = {name: pl.Series(values) for name, values in zip(NAMES, chosen, strict=True)}
-    columns["endpoints"] = columns["endpoints"].cast(pl.Int32)
-    learning = np.flatnonzero(scores["rho"] < 0)
-    for name in ("rho", "distance", "p_value", "reference"):
-        column = pl.Series(scores[name].copy())
-        columns[name] = column.scatter(learning, None) if len(learning) else column
-    view = pl.Series(scores["view_number"].astype(np.uint32))
-    rule = pl.Series(scores["rule"].astype(np.uint32))
+    numbers = dict(zip(NAMES, chosen, strict=True))
+    numbers |= {name: scores[name].copy() for name in ("anomaly", *_UNKNOWN_WHILE_LEARNING)}
+    numbers["endpoints"] = numbers["endpoints"].astype(np.int32)
+    numbers["window"] = np.array(lengths, np.float32)[scores["view_number"]]
+    columns = {column.name: column for column in flows.get_columns()}
+    columns |= {name: pl.Series(name, values) for name, values in numbers.items()}
+    if len(learning := np.flatnonzero(scores["rho"] < 0)):
+        columns |= {name: columns[name].scatter(learning, None) for name in _UNKNOWN_WHILE_LEARNING}
+    rules = pl.Series("suppressed_by", [None, *rule_ids], pl.String)
     columns |= {
-        "ts": flows["start"].cast(SCHEMA["ts"]),
-        "proto": _PROTOCOLS[flows["proto"].cast(pl.UInt32)],
-        "anomaly": pl.Series(scores["anomaly"].copy()),
-        "view": _VIEWS[view],
-        "window": pl.Series(np.array(lengths, np.float32))[view],
-        "suppressed_by": pl.Series([None, *rule_ids], dtype=pl.String)[rule],
+        "ts": columns["start"].cast(SCHEMA["ts"]).alias("ts"),
+        "proto": _PROTOCOLS[columns["proto"].cast(pl.UInt32)],
+        "view": _VIEWS[pl.Series(scores["view_number"].astype(np.uint32))],
+        "suppressed_by": rules[pl.Series(scores["rule"].astype(np.uint32))],
     }
-    return pl.DataFrame([columns[name].alias(name) if name in columns else flows[name] for name in SCHEMA])
+    return pl.DataFrame([columns[name] for name in _COLUMNS])
 
 
 @kernel
@@ -79,7 +79,12 @@ def _chosen_features(features: np.ndarray, scores: np.ndarray, out: np.ndarray) 
         out[3, row], out[4, row] = own.endpoints, own.z
 
 
-def to_ndjson(events: pl.DataFrame) -> bytes:
+def to_json(rows: pl.DataFrame) -> list[bytes]:
+    """The lines of `to_ndjson`, without its hand-over to another thread, which small batches would feel."""
+    return rows.to_struct().struct.json_encode().cast(pl.Binary).to_list()
+
+
+def to_ndjson(rows: pl.DataFrame) -> bytes:
     file = io.BytesIO()
-    events.write_ndjson(file)
+    rows.write_ndjson(file)
     return file.getvalue()

@@ -1,10 +1,11 @@
 """A run on a simulated office."""
 
 from detector.config import load_settings
+from detector.cores import cores
 from detector.engine import Engine
 from detector.files.progress import Start
 from detector.files.run import Outputs, Run, run
-from detector.files.scoring import Scoring, cores
+from detector.files.scoring import Scoring
 from detector.study.simulator import HOME, demo_traffic
 from stream_features.formats import Decoded
 

@@ -6,14 +6,13 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import polars as pl
-
 from detector.config import Settings
+from detector.cores import cores
 from detector.engine import Engine, events
 from detector.files.outputs import STANDARD, Draft, check_outputs, is_stdout, is_stream
 from detector.files.overlap import ahead
 from detector.files.progress import Advance, Start, silent
-from detector.files.scoring import REJECTED, Account, Scored, Scoring, cores
+from detector.files.scoring import REJECTED, Account, Scored, Scoring
 from detector.files.seen import ALREADY_PROCESSED, Seen
 from detector.files.tables import JSON_SUFFIXES, check_suffix, open_table
 from detector.incidents.record import Incident
@@ -115,10 +114,10 @@ def run(
     account = scoring.account
     with ExitStack() as files:
         drafts = {name: files.enter_context(Draft(path)) for name, path in outputs.given().items()}
-        layouts = {"events": (events.SCHEMA, events.to_ndjson), "rejected": (REJECTED, _to_ndjson)}
+        schemas = {"events": events.SCHEMA, "rejected": REJECTED}
         tables = {
-            name: files.enter_context(closing(open_table(drafts[name], *layout)))
-            for name, layout in layouts.items()
+            name: files.enter_context(closing(open_table(drafts[name], schema)))
+            for name, schema in schemas.items()
             if name in drafts
         }
         with (
@@ -158,10 +157,6 @@ def _score(batches: Iterable[Decoded], scoring: Scoring, advance: Advance) -> It
 def _size(inputs: Sequence[Input]) -> int | None:
     sizes = [source.size for source in inputs if source.size is not None]
     return sum(sizes) if len(sizes) == len(inputs) else None
-
-
-def _to_ndjson(rows: pl.DataFrame) -> bytes:
-    return rows.write_ndjson().encode()
 
 
 def _write_incidents(draft: Draft, incidents: list[Incident], settings: Settings) -> None:

@@ -1,6 +1,5 @@
 """An engine, with the account of every record it was given and the latest state of every incident."""
 
-import os
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -106,7 +105,3 @@ class Scoring:
 def _rank(incident: Incident) -> tuple[bool, int, float, str]:
     severity = get_args(Severity).index(incident.severity)
     return incident.status == "suppressed", -severity, -incident.score, incident.id
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

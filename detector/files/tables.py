@@ -1,11 +1,11 @@
 """Tables that are written a batch at a time, as JSON Lines or Parquet."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 import polars as pl
 
+from detector.engine.events import to_ndjson
 from detector.files.outputs import Draft
 from stream_features.errors import UserError
 
@@ -20,13 +20,12 @@ def check_suffix(flag: str, path: Path, suffixes: tuple[str, ...]) -> None:
 
 
 class JsonLines:
-    def __init__(self, draft: Draft, encode: Callable[[pl.DataFrame], bytes]) -> None:
+    def __init__(self, draft: Draft) -> None:
         self._draft = draft
-        self._encode = encode
 
     def write(self, rows: pl.DataFrame) -> None:
         if rows.height:
-            self._draft.write(self._encode(rows))
+            self._draft.write(to_ndjson(rows))
 
     def finish(self) -> None:
         pass
@@ -73,7 +72,5 @@ class Parquet:
                 self._writer.write_table(rows.to_arrow(compat_level=_UNCOPIED))
 
 
-def open_table(
-    draft: Draft, schema: pl.Schema, encode: Callable[[pl.DataFrame], bytes]
-) -> JsonLines | Parquet:
-    return Parquet(draft, schema) if draft.target.suffix.lower() == ".parquet" else JsonLines(draft, encode)
+def open_table(draft: Draft, schema: pl.Schema) -> JsonLines | Parquet:
+    return Parquet(draft, schema) if draft.target.suffix.lower() == ".parquet" else JsonLines(draft)

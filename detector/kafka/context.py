@@ -15,6 +15,8 @@ from detector.metrics import Metrics
 
 T = TypeVar("T")
 
+_SMALL_BATCH = 3 * 2**20  # about 10,000 flows, or 20 ms
+
 
 @dataclass(frozen=True)
 class Context:
@@ -31,6 +33,13 @@ class Context:
     def compute(self, work: Callable[..., T], *arguments: Any) -> Awaitable[T]:
         """Runs `work` off the event loop, which must stay free for heartbeats."""
         return asyncio.get_running_loop().run_in_executor(self.threads, work, *arguments)
+
+    async def compute_batch(self, size: int, work: Callable[[], T]) -> T:
+        """A batch of few bytes runs right here: passing the GIL to and fro would cost a fifth of a core."""
+        # An approximate index takes seconds to build, whichever batch is the first to need it.
+        if size <= _SMALL_BATCH and self.settings.detection.index == "exact":
+            return work()
+        return await self.compute(work)
 
     def output(self, topic: str, shard: int = 0) -> TopicPartition:
         """A shard keeps to one partition of an output, so each host's records stay in order."""

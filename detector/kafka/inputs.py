@@ -25,6 +25,7 @@ class Messages:
     ids: pl.Series  # topic:partition:offset
     topics: np.ndarray  # each message's place in kafka.inputs
     oldest: int  # Kafka timestamp, in milliseconds
+    size: int  # in bytes
 
 
 class Queue:
@@ -152,4 +153,4 @@ def merge(queues: list[Queue], horizon: float) -> Messages | None:
     prefixes = pl.Series(["{}:{}:".format(*queue.cursor.partition) for queue in queues])
     ids = prefixes.gather(source) + pl.Series(np.ascontiguousarray(rows["offset"])).cast(pl.String)
     topics = np.array([queue.topic for queue in queues])[source]
-    return Messages(values, ids.alias("id"), topics, int(rows["time"][0]))
+    return Messages(values, ids.alias("id"), topics, int(rows["time"][0]), int(rows["size"].sum()))

@@ -14,6 +14,7 @@ from itertools import count
 from typing import Any
 
 from aiokafka import AIOKafkaClient, TopicPartition, errors
+from aiokafka.client import ConnectionGroup
 from aiokafka.protocol.admin import DeleteRecordsRequest
 from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.metadata import MetadataRequest
@@ -34,6 +35,7 @@ _READ_COMMITTED = 1
 _EARLIEST, _LATEST = -2, -1
 _FETCH_BYTES = 8 * 2**20
 _LONG_POLL_MS = 5000
+_SHARED = ConnectionGroup.DEFAULT  # the lane of requests that a broker answers at once
 
 
 class Cursor:
@@ -126,15 +128,18 @@ class Reader:
     async def end(self, partition: TopicPartition) -> int:
         return (await self.ends([partition]))[partition]
 
-    async def fetch(self, cursors: Collection[Cursor], limit: int = _FETCH_BYTES) -> None:
-        """Loads each cursor with its part of `limit` bytes, without waiting for new records."""
+    async def fetch(
+        self, cursors: Collection[Cursor], limit: int = _FETCH_BYTES, lane: int = _SHARED
+    ) -> None:
+        """Loads each cursor with its part of `limit` bytes. Only a doorbell's lane waits for records."""
         if not cursors:
             return
-        each = max(limit // len(cursors), 2**18)
+        each, patience = max(limit // len(cursors), 2**18), 0 if lane == _SHARED else _LONG_POLL_MS
         answers = await self._ask(
             {cursor.partition: (cursor.position, each) for cursor in cursors},
-            lambda topics: FetchRequest(0, 0, 8 * _FETCH_BYTES, _READ_COMMITTED, topics),
+            lambda topics: FetchRequest(patience, 1, 8 * _FETCH_BYTES, _READ_COMMITTED, topics),
             tolerated=errors.OffsetOutOfRangeError,
+            lane=lane,
         )
         moved = []
         for cursor in cursors:
@@ -198,6 +203,7 @@ class Reader:
         *,
         code_at: int = 1,
         tolerated: type[errors.KafkaError] = errors.NoError,
+        lane: int = _SHARED,
     ) -> dict[TopicPartition, Any]:
         """Each partition's answer from its leader. Waits out an election or a restart."""
         answers: dict[TopicPartition, Any] = {}
@@ -208,7 +214,8 @@ class Reader:
                 partition: item for partition, item in questions.items() if partition not in answers
             }
             sent = [
-                self.client.send(node, request(part)) for node, part in self.by_leader(unanswered).items()
+                self.client.send(node, request(part), group=lane)
+                for node, part in self.by_leader(unanswered).items()
             ]
             for response in await asyncio.gather(*sent, return_exceptions=True):
                 if isinstance(response, BaseException):
@@ -252,6 +259,10 @@ class Doorbell:
                 self._polls[node] = asyncio.create_task(self._poll(node, topics))
         if self._polls:
             await asyncio.wait(self._polls.values(), return_when=asyncio.FIRST_COMPLETED)
+
+    async def fetch(self, cursor: Cursor, limit: int) -> None:
+        """Waits and fetches in one request."""
+        await self._reader.fetch([cursor], limit, self._lane)
 
     def close(self) -> None:
         for poll in self._polls.values():

@@ -3,6 +3,7 @@
 import asyncio
 import io
 from collections import deque
+from collections.abc import Callable
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Self
@@ -16,7 +17,7 @@ from detector.kafka.baselines import Baselines
 from detector.kafka.checkpoint import Manifest, ShardCheckpoint
 from detector.kafka.context import Context
 from detector.kafka.pieces import Joiner, label
-from detector.kafka.reader import Cursor
+from detector.kafka.reader import Cursor, Doorbell
 from stream_features.errors import UserError
 
 _FETCH_BYTES = 2**20  # compressed, so some tens of thousands of flows
@@ -110,8 +111,12 @@ class Replica:
         file.seek(0)
         return file
 
-    async def fetch(self) -> None:
-        await self._context.reader.fetch([self.cursor], _FETCH_BYTES)
+    async def fetch(self, doorbell: Doorbell | None = None) -> None:
+        """With a doorbell, it waits a few seconds for the log to grow."""
+        if doorbell:
+            await doorbell.fetch(self.cursor, _FETCH_BYTES)
+        else:
+            await self._context.reader.fetch([self.cursor], _FETCH_BYTES)
         for batch in self.cursor.batches():
             for record in batch:
                 if whole := self._joiner.add(record.key, record.value):
@@ -131,10 +136,18 @@ class Replica:
             self.baseline = await asyncio.shield(self._upcoming)
             self._upcoming = self._baselines.after(self.number, self.baseline, self._settings)
 
-    async def step(self, until: float = float("inf")) -> Step:
-        """Scores the next entries, up to the end of their epoch or the position `until` at most."""
+    async def step(self, until: float = float("inf"), then: Callable[[Step], None] = lambda _: None) -> Step:
+        """Scores the next entries, up to the end of their epoch or the position `until` at most.
+
+        `then` runs on the same thread, so that it does not queue behind the other shards' steps.
+        """
+
+        def work() -> Step:
+            then(step := self._score(until))
+            return step
+
         await self.update_baseline()
-        return await self._context.compute(self._score, until)
+        return await self._context.compute_batch(sum(len(entry.payload) for entry in self.entries), work)
 
     def _score(self, until: float) -> Step:
         arrived, flows = self.entries[0].arrived, 0

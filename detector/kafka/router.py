@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 
 import msgspec
 import numpy as np
@@ -101,7 +102,7 @@ class RouterStage:
         for position, payload in commands:
             await context.compute(self._route_command, position, payload, this)
         if messages:
-            await context.compute(self._route_messages, messages, this)
+            await context.compute_batch(messages.size, partial(self._route_messages, messages, this))
         moved = before != (self._inputs.positions, self._commands.position)
         if moved or self._due_group_offsets():
             await self._commit(this)

@@ -4,14 +4,15 @@ import asyncio
 import logging
 import time
 import uuid
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing, closing
+from functools import partial
 from itertools import islice
 
 import msgspec
 from aiokafka import TopicPartition
 
-from detector.engine.events import to_ndjson
+from detector.engine.events import to_json
 from detector.incidents import feed
 from detector.kafka import checkpoint, pieces
 from detector.kafka.baselines import Baselines
@@ -24,7 +25,7 @@ from detector.kafka.writer import Outbox, Writer
 log = logging.getLogger(__name__)
 
 _FLOWS_A_TRANSACTION = 30_000
-_PIECES_A_TRANSACTION = 16
+_PIECES_A_TRANSACTION = 4
 # A snapshot is due once replaying would take this long, or 20 times as long as the last snapshot did.
 _REPLAY_SECONDS, _REPLAY_RATIO = 5, 20
 _REPLAY_EPOCHS = 48  # bounds the shares that are kept
@@ -50,7 +51,8 @@ class Scorer:
                 if not await unless(leaving, self._restore()):
                     return
                 ready()
-                await self._score_until(leaving)
+                with closing(Doorbell(self._context.reader)) as doorbell:
+                    await self._score_until(leaving, doorbell)
                 if self._has_changed:
                     await self._snapshot()
         finally:
@@ -78,31 +80,27 @@ class Scorer:
         log.info("shard restored" if saved else "shard created", extra={"shard": number})
         return True
 
-    async def _score_until(self, leaving: asyncio.Event) -> None:
+    async def _score_until(self, leaving: asyncio.Event, doorbell: Doorbell) -> None:
         replica = self._replica
-        with closing(Doorbell(self._context.reader)) as doorbell:
-            while not leaving.is_set():
-                # Shards come due together, and those whose turn it is not yet go on scoring.
-                if self._snapshot_due() and not self._context.snapshot_turn.locked():
-                    await self._snapshot()
-                if replica.can_step:
-                    await self._score()
-                elif replica.needs_baseline:
-                    await unless(leaving, replica.update_baseline())
-                else:
-                    if not replica.cursor.backlog:
-                        await unless(leaving, doorbell.wait([replica.cursor]))
-                    await replica.fetch()
-                self._report_lag()
+        while not leaving.is_set():
+            # Shards come due together, and those whose turn it is not yet go on scoring.
+            if self._snapshot_due() and not self._context.snapshot_turn.locked():
+                await self._snapshot_while_scoring(leaving)
+            if replica.can_step:
+                await self._score()
+            elif replica.needs_baseline:
+                await unless(leaving, replica.update_baseline())
+            else:
+                await unless(leaving, replica.fetch(doorbell))
+            self._report_lag()
 
     async def _score(self) -> None:
-        context, replica, metrics = self._context, self._replica, self._context.metrics
+        replica, metrics = self._replica, self._context.metrics
         outbox, began = self._writer.outbox(), time.monotonic()
         steps: list[Step] = []
         while replica.can_step and sum(step.flows for step in steps) < _FLOWS_A_TRANSACTION:
-            steps.append(await replica.step())
+            steps.append(await replica.step(then=partial(self._pack, outbox)))
         self._replay_seconds += time.monotonic() - began
-        await context.compute(self._pack, steps, outbox)
         metrics.latency("score", time.monotonic() - began)
         with metrics.timed("commit"):
             await self._commit(outbox)
@@ -110,23 +108,22 @@ class Scorer:
             metrics.scored(step.outcome.events, step.outcome.changes)
         metrics.latency("end_to_end", time.time() - steps[0].arrived / 1000)
 
-    def _pack(self, steps: list[Step], outbox: Outbox) -> None:
+    def _pack(self, outbox: Outbox, step: Step) -> None:
         context, settings = self._context, self._context.settings
         alerts = context.output(settings.kafka.alerts_topic, self._number)
         incidents = context.output(settings.kafka.incidents_topic, self._number)
-        for step in steps:
-            events = step.outcome.events
-            if settings.feed.alerts == "flagged":
-                events = events.filter("anomaly")
-            if events.height:
-                outbox.extend(alerts, to_ndjson(events).split(b"\n")[:-1])
-            for change in step.outcome.changes:
-                key = change.incident.id.encode()
-                outbox.add(context.output(context.topics.changes), msgspec.json.encode(change), key)
-                if change.announce:
-                    outbox.add(incidents, feed.encode(change.incident, settings.feed.format), key)
-            if step.outcome.share is not None:
-                self._baselines.offer(outbox, self._number, step.epoch, step.outcome.share)
+        events = step.outcome.events
+        if settings.feed.alerts == "flagged":
+            events = events.filter("anomaly")
+        if events.height:
+            outbox.extend(alerts, to_json(events))
+        for change in step.outcome.changes:
+            key = change.incident.id.encode()
+            outbox.add(context.output(context.topics.changes), msgspec.json.encode(change), key)
+            if change.announce:
+                outbox.add(incidents, feed.encode(change.incident, settings.feed.format), key)
+        if step.outcome.share is not None:
+            self._baselines.offer(outbox, self._number, step.epoch, step.outcome.share)
 
     async def _commit(self, outbox: Outbox) -> None:
         saved = ShardCheckpoint(
@@ -150,6 +147,20 @@ class Scorer:
         )
 
     async def _snapshot(self) -> None:
+        async for _ in self._write_snapshot():
+            pass
+
+    async def _snapshot_while_scoring(self, leaving: asyncio.Event) -> None:
+        replica = self._replica
+        async with aclosing(self._write_snapshot()) as pauses:
+            async for _ in pauses:
+                if not replica.entries:
+                    await replica.fetch()
+                if replica.can_step and not leaving.is_set():
+                    await self._score()
+
+    async def _write_snapshot(self) -> AsyncGenerator[None, None]:
+        """Pauses between its transactions, where the shard may score on."""
         context, replica = self._context, self._replica
         partition = TopicPartition(context.topics.snapshots, self._number)
         async with context.snapshot_turn:
@@ -164,8 +175,12 @@ class Scorer:
             )
             # 2. The pieces, a few at a time. Nothing refers to them yet.
             content = (await replica.snapshot()).getbuffer()
+            self._snapshot_at, self._replay_seconds = time.monotonic(), 0
             unsent = pieces.split(manifest.name, content)
             while some := list(islice(unsent, _PIECES_A_TRANSACTION)):
+                paused = time.monotonic()
+                yield
+                began += time.monotonic() - paused
                 outbox = self._writer.outbox()
                 for key, value in some:
                     outbox.add(partition, value, key)
@@ -173,8 +188,7 @@ class Scorer:
             # 3. The checkpoint that names them.
             self._manifest = manifest
             await self._commit(self._writer.outbox())
-        self._snapshot_at, self._replay_seconds = time.monotonic(), 0
-        self._snapshot_seconds = self._snapshot_at - began
+        self._snapshot_seconds = time.monotonic() - began
         context.metrics.latency("checkpoint", self._snapshot_seconds)
         context.metrics.checkpointed(len(content))
         # 4. Only now may the old snapshot and the log before the new one go.

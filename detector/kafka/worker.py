@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import logging
-import os
 import random
 import time
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from aiokafka import errors
 
 from detector import engine
 from detector.config import Settings
+from detector.cores import cores
 from detector.kafka import topics
 from detector.kafka.baselines import Baselines
 from detector.kafka.client import Unreachable, describe
@@ -44,7 +44,7 @@ class Worker:
     def __init__(self, settings: Settings, metrics: Metrics) -> None:
         self._settings = settings
         self._metrics = metrics
-        self._threads = ThreadPoolExecutor(settings.kafka.threads or min(os.cpu_count() or 1, 4))
+        self._threads = ThreadPoolExecutor(settings.kafka.threads or min(cores(), 4))
         self._unrestored: set[int | None] | None = None  # of the roles held; None between two deals
         self._warm = False
         self._delivery: asyncio.Task[None] | None = None
