@@ -126,9 +126,10 @@ def _update(store: Store, flows: np.ndarray, rows: np.ndarray, features: np.ndar
             prefetch(flows, rows[done + 12])
             prefetch(features, rows[done + 4])
             far, near = flows[rows[done + 8]], flows[rows[done + 4]]
+            every = np.uint32(ALL_SERVICES)
             expect(store.hosts, far.host, near.host)
-            expect(store.windows, mix(far.host, ALL_SERVICES), mix(near.host, ALL_SERVICES))
-            expect(store.windows, mix(far.host, far.service), mix(near.host, near.service))
+            expect(store.windows, window_key(far.host, every), window_key(near.host, every))
+            expect(store.windows, window_key(far.host, far.service), window_key(near.host, near.service))
         flow, out = flows[rows[done]], features[rows[done]]
         host_row = find(store.hosts, flow.host) or insert(store.hosts, flow.host)
         host = store.hosts.rows[host_row]
