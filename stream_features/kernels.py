@@ -1,13 +1,20 @@
 """How the engine's kernels are compiled, and the hash that they share."""
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 from numba.extending import register_jitable
 
-# These kernels allocate nothing. Without the runtime, passing an array costs no reference counting.
-kernel = njit(cache=True, nogil=True, _nrt=False, no_cfunc_wrapper=True, error_model="numpy")  # type: ignore[call-overload]
-inner = register_jitable(_nrt=False, error_model="numpy")
-inline = register_jitable(_nrt=False, error_model="numpy", forceinline=True)
+# Nothing calls them from C, and that wrapper would have each function compiled twice.
+_ALL: dict[str, Any] = {"no_cfunc_wrapper": True}
+# Without the runtime nothing can be allocated, and passing an array costs no reference counting.
+_BARE: dict[str, Any] = {**_ALL, "_nrt": False, "error_model": "numpy"}
+
+kernel = njit(cache=True, nogil=True, **_BARE)
+allocating_kernel = njit(cache=True, nogil=True, **_ALL)
+inner = register_jitable(**_BARE)
+inline = register_jitable(**_BARE, forceinline=True)
 # For one-liners over many types, which would each be compiled apart.
 pasted = njit(inline="always")
 

@@ -7,7 +7,6 @@ so independent columns the boxes prune little, and a query becomes a vectorised 
 """
 
 import numpy as np
-from numba import njit
 
 from detector.manifold.index import Index
 from detector.manifold.lanes import (
@@ -22,6 +21,7 @@ from detector.manifold.lanes import (
     store,
 )
 from detector.manifold.tree import Tree, build_tree, spatial_order
+from stream_features.kernels import allocating_kernel, pasted
 
 _ZERO = np.float32(0)
 _INFINITY = np.float32(np.inf)
@@ -53,7 +53,7 @@ class ExactIndex(Index):
         return spatial_order(queries) if large else np.arange(len(queries), dtype=np.int64)
 
 
-@njit(inline="always")
+@pasted
 def _to_points(points: np.ndarray, leaf: int, queries: np.ndarray, query: int) -> object:
     """Squared distances to a leaf's points."""
     total = fill(_ZERO)
@@ -63,7 +63,7 @@ def _to_points(points: np.ndarray, leaf: int, queries: np.ndarray, query: int) -
     return total
 
 
-@njit(inline="always")
+@pasted
 def _to_boxes(low: np.ndarray, high: np.ndarray, node: int, queries: np.ndarray, query: int) -> tuple:
     """Squared distances to the nearest and the farthest point of each of a node's boxes."""
     nearest = farthest = fill(_ZERO)
@@ -76,7 +76,7 @@ def _to_boxes(low: np.ndarray, high: np.ndarray, node: int, queries: np.ndarray,
     return nearest, farthest
 
 
-@njit(cache=True, nogil=True)
+@allocating_kernel
 def _squared_radius(epsilon: np.float32) -> np.float32:
     """The largest float32 whose rounded root is at most ε."""
     square = epsilon * epsilon
@@ -87,7 +87,7 @@ def _squared_radius(epsilon: np.float32) -> np.float32:
     return square
 
 
-@njit(cache=True, nogil=True)
+@allocating_kernel
 def _count(
     tree: Tree,
     queries: np.ndarray,
@@ -121,7 +121,7 @@ def _count(
         rho[query] = total
 
 
-@njit(cache=True, nogil=True)
+@allocating_kernel
 def _kth_distance(
     tree: Tree,
     queries: np.ndarray,

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from detector.manifold.lanes import WIDTH
+from stream_features.kernels import allocating_kernel
 
 _SPREAD_SAMPLE = 16
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
@@ -79,7 +79,7 @@ def _aligned(array: np.ndarray) -> np.ndarray:
     return copy
 
 
-@njit(cache=True, nogil=True)
+@allocating_kernel
 def _count_copies(bits: np.ndarray, slots: np.ndarray, copies: np.ndarray) -> None:
     """Counts each row at its first appearance, through the open hash table `slots`."""
     rows, columns = bits.shape
@@ -100,7 +100,7 @@ def _count_copies(bits: np.ndarray, slots: np.ndarray, copies: np.ndarray) -> No
                 break
 
 
-@njit(cache=True, nogil=True)
+@allocating_kernel
 def _split_cells(points: np.ndarray, bits: np.ndarray, keys: np.ndarray, pending: np.ndarray) -> None:
     """A key is a row's number under its coordinate, so keys never tie and one word moves both."""
     pending[0, 0], pending[0, 1] = 0, len(keys)
@@ -126,7 +126,7 @@ def _split_cells(points: np.ndarray, bits: np.ndarray, keys: np.ndarray, pending
         depth += 2
 
 
-@njit(cache=True, nogil=True)
+@allocating_kernel
 def _widest_column(points: np.ndarray, keys: np.ndarray, start: int, end: int) -> int:
     widest, most = 0, -1.0
     step = (end - start) // _SPREAD_SAMPLE
@@ -142,7 +142,7 @@ def _widest_column(points: np.ndarray, keys: np.ndarray, start: int, end: int) -
     return widest
 
 
-@njit(cache=True, nogil=True)
+@allocating_kernel
 def _select(keys: np.ndarray, start: int, middle: int, end: int) -> None:
     """Moves the least of keys[start:end] before `middle`: quickselect, with no branch on the data."""
     draw = np.uint64(end)
