@@ -37,7 +37,6 @@ PAGES = {
     "queue, by a word, severity and time": "/?q=tcp&severity=medium&since=2000-01-01&sort=newest",
     "queue, open ones": "/?status=open",
     "queue, a page half-way down": "/?offset={half}",
-    "an incident's page": "/incidents/copy-0",
 }
 
 
@@ -50,7 +49,7 @@ def rows(scale: float = 1.0) -> list[Row]:
                 store.add(incident)
         measured = [
             Row(f"console, {count:,} incidents: {name}", slowest, "ms", at_most=200)
-            for name, slowest in _time_pages(state, count)
+            for name, slowest in time_pages(state, count, "copy-0")
         ]
         if samples := os.environ.get("RHOWATCH_SAMPLES"):
             page = Path(folder) / "report.html"
@@ -87,13 +86,14 @@ def _copies(originals: list[Incident], count: int) -> Iterator[Incident]:
         )
 
 
-def _time_pages(state: Path, count: int) -> Iterator[tuple[str, float]]:
+def time_pages(state: Path, count: int, incident: str | None) -> Iterator[tuple[str, float]]:
+    pages = PAGES | ({"an incident's page": f"/incidents/{incident}"} if incident else {})
     command = [*RHOWATCH, "console", "--state", str(state), "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as console:
         try:
             assert console.stdout
             connection = HTTPConnection(urlsplit(console.stdout.readline().split()[-1]).netloc)
-            for name, path in PAGES.items():
+            for name, path in pages.items():
                 times = [_milliseconds(connection, path.format(half=count // 2)) for _ in range(11)]
                 yield name, max(times[1:])
         finally:

@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TextIO
 
 from rich.console import Console
 from rich.table import Table
@@ -96,7 +97,7 @@ def report(rows: Callable[[float], list[Row]], description: str | None) -> None:
     sys.exit(0 if all(row.met for row in measured) else 1)
 
 
-def print_rows(rows: Iterable[Row]) -> None:
+def print_rows(rows: Iterable[Row], file: TextIO = sys.stdout) -> None:
     table = Table("work", "rhowatch", "beside", "ratio", "target", "", box=None)
     for row in rows:
         compared = row.theirs is not None
@@ -111,7 +112,7 @@ def print_rows(rows: Iterable[Row]) -> None:
             target,
             target and ("met" if row.met else "MISSED"),
         )
-    Console(markup=False, width=None if sys.stdout.isatty() else 180).print(table)
+    Console(file=file, markup=False, width=None if file.isatty() else 180).print(table)
 
 
 def _figure(value: float) -> str:

@@ -1,14 +1,16 @@
-"""Awkward traffic against the usual."""
+"""Awkward traffic against the usual, through the command, the library and Kafka."""
 
 from collections.abc import Iterator
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from functools import partial
 
 import numpy as np
 import polars as pl
 
+from benchmarks import interfaces
+from benchmarks.interfaces import Interface
 from benchmarks.measure import Row, report
-from benchmarks.traffic import HOUR, Usual, detect, ipv4, probes, strangers, usual, write_zeek
+from benchmarks.service import own_broker
+from benchmarks.traffic import HOUR, Usual, ipv4, probes, strangers, usual
 from stream_features.flows import SECOND
 from stream_features.networks import parse_network
 
@@ -16,33 +18,32 @@ COST = "CPU µs/flow"
 
 
 def rows(scale: float = 1.0) -> list[Row]:
-    traffic = usual(scale)
-    detect([traffic.learning, traffic.learned], "--home", traffic.home)  # compiles
-    return list(awkward(traffic, round(1_000_000 * scale)))
+    traffic, count = usual(scale), round(1_000_000 * scale)
+    interfaces.command([traffic.learning, traffic.learned], [traffic.home])  # compiles
+    table = [
+        *awkward("command", interfaces.command, traffic, count),
+        *awkward("library", interfaces.library, traffic, count),
+    ]
+    with own_broker() as broker:
+        return [*table, *awkward("Kafka", partial(interfaces.kafka, broker), traffic, count)]
 
 
-def awkward(traffic: Usual, count: int) -> Iterator[Row]:
+def awkward(through: str, interface: Interface, traffic: Usual, count: int) -> Iterator[Row]:
     """Each cost is what the flows after the first hour add to the run."""
     normal = None
-    as_ipv6 = "fd00:db8:{}:{}::/64".format(*traffic.home.split("."))
-    homes = ("--home", traffic.home, "--home", as_ipv6)
-    with TemporaryDirectory() as folder:
-        for name, learning, learned in _shapes(traffic, count):
-            log, events = Path(folder) / "conn.log", Path(folder) / "events.parquet"
-            before, after = (
-                detect(write_zeek(parts, log), *homes, events=events).cpu
-                for parts in ([learning], [learning, learned])
-            )
-            cost = 1e6 * (after - before) / learned.height
-            flagged = pl.read_parquet(events)["anomaly"].tail(learned.height).sum() / learned.height
-            work = f"{name} ({flagged:.0%} flagged)"
-            yield Row(work, cost, COST, "usual", normal, at_most=3 if normal else None)
-            normal = normal or cost
+    home = [traffic.home, "fd00:db8:{}:{}::/64".format(*traffic.home.split("."))]
+    for name, learning, learned in _shapes(traffic, count):
+        before, after = interface([learning], home), interface([learning, learned], home)
+        cost = 1e6 * (after.cpu - before.cpu) / learned.height
+        flagged = (after.counters.flagged - before.counters.flagged) / learned.height
+        work = f"{through}: {name} ({flagged:.0%} flagged)"
+        yield Row(work, cost, COST, "usual", normal, at_most=3 if normal else None)
+        normal = normal or cost
 
 
 def _shapes(traffic: Usual, count: int) -> Iterator[tuple[str, pl.DataFrame, pl.DataFrame]]:
     learning = traffic.learning
-    learned = pl.concat(traffic.laps(learning.height + count)).tail(count)
+    learned = pl.concat(traffic.laps(count, after=learning.height))
     yield f"usual: {traffic.name}", learning, learned
 
     numbers, begin = np.arange(count), learning["start"][-1]

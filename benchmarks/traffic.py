@@ -34,12 +34,16 @@ class Usual:
     learning: pl.DataFrame
     learned: pl.DataFrame
 
-    def laps(self, flows: int) -> Iterator[pl.DataFrame]:
-        """That many flows: the whole, over and over, each time later."""
+    def laps(self, flows: int, after: int = 0) -> Iterator[pl.DataFrame]:
+        """That many flows, which follow the first `after`: the whole, over and over, each time later."""
         whole = pl.concat([self.learning, self.learned])
         first, last = whole.select(a=pl.min("start"), b=pl.max("start")).row(0)
-        for lap, done in enumerate(range(0, flows, whole.height)):
-            yield whole.head(flows - done).with_columns(pl.col("start") + lap * (last - first + SECOND))
+        end = after + flows
+        while after < end:
+            lap, row = divmod(after, whole.height)
+            part = whole.slice(row, end - after)
+            yield part.with_columns(pl.col("start") + lap * (last - first + SECOND))
+            after += part.height
 
 
 def usual(scale: float) -> Usual:
@@ -49,6 +53,7 @@ def usual(scale: float) -> Usual:
         options = ReadOptions(timezone="Europe/Prague")
         flows = pl.concat(batch.flows for batch in read_flows(find_inputs([capture], options), options))
         flows = flows.filter(pl.col("host_lo").hash() % 1000 < 1000 * scale)
+        flows = flows.filter(pl.col("proto").is_in([1, 6, 17]))  # what every sensor can write
         name, home = "CTU-13", "147.32.0.0/16"
     else:
         flows = pl.concat(simulate(0, max(10, round(600 * scale)), MORNING, hours=2.2))
@@ -106,12 +111,30 @@ def as_zeek(flows: pl.DataFrame) -> pl.DataFrame:
     return flows.select(**columns)
 
 
+def sliced(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    return (part for flows in batches for part in flows.iter_slices(BATCH))
+
+
+def zeek_json(batches: Iterable[pl.DataFrame]) -> Iterator[bytes]:
+    return (as_zeek(part).write_ndjson().encode() for part in sliced(batches))
+
+
 def write_zeek(batches: Iterable[pl.DataFrame], path: Path) -> Path:
     with path.open("wb") as file:
-        for flows in batches:
-            for part in flows.iter_slices(BATCH):
-                file.write(as_zeek(part).write_ndjson().encode())
+        file.writelines(zeek_json(batches))
     return path
+
+
+def piped(content: Iterable[bytes], pipe: Path) -> Path:
+    """A named pipe that gives this content, which so needs no disk."""
+
+    def feed() -> None:
+        with suppress(BrokenPipeError), pipe.open("wb") as file:  # a reader that fails says why
+            file.writelines(content)
+
+    os.mkfifo(pipe)
+    threading.Thread(target=feed, daemon=True).start()
+    return pipe
 
 
 def detect(
@@ -121,22 +144,15 @@ def detect(
     cores: int | None = None,
     env: dict[str, str] | None = None,
 ) -> Usage:
-    """Writes Parquet events and incidents. Batches arrive through a pipe, as Zeek JSON, and so need no disk.
+    """Writes Parquet events and incidents. Batches arrive through a pipe, as Zeek JSON.
 
     Events that are not asked for are still encoded, and then thrown away.
     """
     with TemporaryDirectory() as name:
         folder = Path(name)
         if not isinstance(source, Path):
-            os.mkfifo(pipe := folder / "conn.log")
-            threading.Thread(target=_feed, args=(source, pipe), daemon=True).start()
-            source = pipe
+            source = piped(zeek_json(source), folder / "conn.log")
         if events is None:
             (events := folder / "events.parquet").symlink_to(os.devnull)
         outputs = ("--events", events, "--incidents", folder / "incidents.ndjson")
         return run_process([*RHOWATCH, "detect", source, *outputs, *flags], cores=cores, env=env)
-
-
-def _feed(batches: Iterable[pl.DataFrame], pipe: Path) -> None:
-    with suppress(BrokenPipeError):  # the reader has failed, and will say why
-        write_zeek(batches, pipe)
