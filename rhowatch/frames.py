@@ -58,7 +58,7 @@ class Detector:
         batch = read_frame(frame, self._options, first_row=self._rows)
         scored = self._scoring.score(batch)
         self._rows += len(frame)
-        learning = self.status().baseline.learning
+        learning = self._scoring.engine.learning
         return Detection(
             scored.events, scored.incidents, scored.rejected, batch.skipped, batch.notes, learning
         )

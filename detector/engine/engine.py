@@ -47,6 +47,10 @@ class Engine:
         self._baseline = Baseline.initial(detection)
         self._shares: list[bytes] = []  # of the last epoch that ended
 
+    @property
+    def learning(self) -> bool:
+        return self._baseline.stage.learning
+
     def process(self, flows: pl.DataFrame) -> Result:
         routed = self._router.route(flows)
         sheet, changes = self._run(routed)

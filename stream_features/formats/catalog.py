@@ -434,13 +434,15 @@ def candidates(options: ReadOptions) -> list[Format]:
 
 
 def _with_columns(format: Format, mapped: dict[str, str]) -> Format:
+    if not mapped:
+        return format
     # A column has one meaning, and the user's comes first.
     taken = {name.lower() for name in mapped.values()}
     kept = {
         field: [name for name in names if name.lower() not in taken] for field, names in format.names.items()
     }
     fields = {field: "|".join(names) for field, names in kept.items() if names}
-    return replace(format, fields=fields | mapped, mapped=tuple(mapped)) if mapped else format
+    return replace(format, fields=fields | mapped, mapped=tuple(mapped))
 
 
 def _check(options: ReadOptions) -> None:
