@@ -21,19 +21,24 @@ def rows(scale: float = 1.0) -> list[Row]:
     traffic, count = usual(scale), round(1_000_000 * scale)
     interfaces.command([traffic.learning, traffic.learned], [traffic.home])  # compiles
     table = [
-        *awkward("command", interfaces.command, traffic, count),
+        *awkward("command", interfaces.command, traffic, count, repeats=3),
         *awkward("library", interfaces.library, traffic, count),
     ]
     with own_broker() as broker:
         return [*table, *awkward("Kafka", partial(interfaces.kafka, broker), traffic, count)]
 
 
-def awkward(through: str, interface: Interface, traffic: Usual, count: int) -> Iterator[Row]:
+def awkward(
+    through: str, interface: Interface, traffic: Usual, count: int, repeats: int = 1
+) -> Iterator[Row]:
     """Each cost is what the flows after the first hour add to the run."""
     normal = None
     home = [traffic.home, "fd00:db8:{}:{}::/64".format(*traffic.home.split("."))]
     for name, learning, learned in _shapes(traffic, count):
-        before, after = interface([learning], home), interface([learning, learned], home)
+        before, after = (
+            min((interface(parts, home) for _ in range(repeats)), key=lambda work: work.cpu)
+            for parts in ([learning], [learning, learned])
+        )
         cost = 1e6 * (after.cpu - before.cpu) / learned.height
         flagged = (after.counters.flagged - before.counters.flagged) / learned.height
         work = f"{through}: {name} ({flagged:.0%} flagged)"
@@ -61,8 +66,9 @@ def _shapes(traffic: Usual, count: int) -> Iterator[tuple[str, pl.DataFrame, pl.
     delays = np.random.default_rng(0).integers(0, 600 * SECOND, count)
     yield "disorder of up to 10 min", learning, learned[np.argsort(learned["start"].to_numpy() + delays)]
 
-    sweeps = probes(in_ten_minutes.to_numpy(), ipv4(home + 1 + numbers % 200), strangers(numbers), 445)
-    yield "200 hosts sweeping", learning, sweeps
+    for hosts in (200, max(count // 200, 1)):  # the second fills every place for an incident
+        sweeps = probes(in_ten_minutes.to_numpy(), ipv4(home + 1 + numbers % hosts), strangers(numbers), 445)
+        yield f"{hosts:,} hosts sweeping", learning, sweeps
 
     hosts = max(count // 360, 1)  # each asks one peer the same thing every 10 s
     ticks = np.arange(hosts * 720)

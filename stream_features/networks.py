@@ -1,6 +1,7 @@
 """Networks as ranges of the 128-bit addresses in a flow batch."""
 
 from ipaddress import IPv4Network, IPv6Address, IPv6Network, ip_network
+from socket import inet_ntoa
 
 IPV4_MAPPED = 0xFFFF << 32
 PRIVATE = ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "169.254.0.0/16", "fc00::/7", "fe80::/10")
@@ -19,5 +20,5 @@ def network_bits(text: str) -> tuple[int, int, int, int]:
 
 
 def address_text(hi: int, lo: int) -> str:
-    address = IPv6Address(int(hi) << 64 | int(lo))
-    return str(address.ipv4_mapped or address)
+    bits = int(hi) << 64 | int(lo)
+    return inet_ntoa(bits.to_bytes(16)[12:]) if bits >> 32 == IPV4_MAPPED >> 32 else str(IPv6Address(bits))

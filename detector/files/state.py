@@ -139,11 +139,14 @@ class StateFolder:
     def commit(
         self,
         session: Session,
-        incidents: Iterable[Incident] = (),
+        incidents: Iterable[Incident] | None = None,
         marks: Mapping[str, bytes] = {},
         skipped: Mapping[str, int] = {},
         rejected: Mapping[str, int] = {},
     ) -> None:
+        """`incidents` are all that have changed, as they stand now. Without them the engine is asked."""
+        if incidents is None:
+            incidents = (*session.changed.values(), *session.engine.incidents())
         generation = session.generation + 1
         snapshot = self._snapshot(generation)
         status, last = session.engine.status(), session.last_status
@@ -159,8 +162,7 @@ class StateFolder:
             db.execute("DELETE FROM head")
             head = (generation, session.detection.model_dump_json(), msgspec.json.encode(status))
             db.execute("INSERT INTO head VALUES (?, ?, ?)", head)
-            latest = (*session.changed.values(), *incidents, *session.engine.incidents())
-            records = ((incident.id, msgspec.json.encode(incident)) for incident in latest)
+            records = ((incident.id, msgspec.json.encode(incident)) for incident in incidents)
             db.executemany("INSERT OR REPLACE INTO incidents VALUES (?, ?)", records)
             db.executemany("INSERT OR REPLACE INTO marks VALUES (?, ?)", marks.items())
             applied = ((msgspec.json.encode(_without_content(done)), done.id) for done in session.applied)

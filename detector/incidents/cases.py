@@ -66,10 +66,8 @@ def blank_incident(
     )
 
 
-def brought_up_to_date(
-    case: Case, entry: np.void, reasons: list[Reason], sample: SampleFlow | None
-) -> Incident:
-    old = case.incident
+def noted(old: Incident, entry: np.void, sample: SampleFlow | None = None) -> Incident:
+    """With its latest score, sample and trail point."""
     score = max(old.score, int(entry["peak"] * 100) / 100)
     samples = [*old.samples, sample] if sample else old.samples
     return replace(
@@ -77,14 +75,20 @@ def brought_up_to_date(
         last_seen=max(old.last_seen, to_datetime(entry["last_seen"])),
         score=score,
         severity=explain.severity_of(score, old.home, old.asset),
+        samples=samples[-_MOST_SAMPLES:],
+        trail=_extended(old.trail, explain.trail_ends(entry, old.trail[-1].ts if old.trail else None)),
+    )
+
+
+def explained(old: Incident, entry: np.void, reasons: list[Reason], earlier_flows: int) -> Incident:
+    return replace(
+        old,
         summary=explain.summary_of(old.host, old.site, old.asset, reasons),
         reasons=reasons,
         techniques=techniques_for(explain.telling(reasons), old.home),
-        flows=case.earlier_flows + int(entry["flows"]),
+        flows=earlier_flows + int(entry["flows"]),
         top_peers=explain.top_peers(entry),
         top_ports=explain.top_ports(entry),
-        samples=samples[-_MOST_SAMPLES:],
-        trail=_extended(old.trail, explain.trail_ends(entry)),
     )
 
 

@@ -1,6 +1,8 @@
 """Turns a host's evidence into the parts of an incident that an analyst reads."""
 
 from collections.abc import Callable, Sequence
+from datetime import datetime
+from operator import attrgetter
 from typing import Any, get_args
 
 import numpy as np
@@ -15,15 +17,16 @@ from stream_features.networks import address_text
 from stream_features.services import ALL_SERVICES, protocol_name, service_text, split_service
 
 MINOR = 0.05  # of the evidence
+_SEVERITIES = get_args(Severity)
 _SEVERITY_STARTS = (2, 8, 32)  # the scores at which medium, high and critical begin
 
 
 def reasons_of(entry: np.void, learner: Learner, reference: Reference) -> list[Reason]:
     weights = entry["strand_weight"]
-    shares = weights / weights.sum()
     reasons = [
-        _reason(entry, strand, float(shares[strand]), learner, reference)
-        for strand in np.flatnonzero(shares >= MINOR / 10).tolist()
+        _reason(entry, strand, share, learner, reference)
+        for strand, share in enumerate((weights / weights.sum()).tolist())
+        if share >= MINOR / 10
     ]
     return sorted(reasons, key=lambda reason: -reason.share * (0.2 if is_echo(reason, reasons) else 1))
 
@@ -47,7 +50,8 @@ def _reason(entry: np.void, strand: int, share: float, learner: Learner, referen
     value = to_plain(levels, inside)
     usual = None if habit is None else to_plain(habit, inside)
     similar = to_plain(reference.similar(service, bool(entry["home"])), inside)
-    shares = (point**2 / max(np.sum(point**2), 1e-12)).tolist()
+    squares = point * point
+    shares = (squares / max(squares.sum(), 1e-12)).tolist()
     level = leading_level(point, view == 0)
     proto, port = split_service(service) if view else (None, None)
     names: Any = zip(NAMES, UNITS, strict=True)
@@ -83,7 +87,7 @@ def summary_of(host: str, site: str | None, asset: Asset | None, reasons: Sequen
 def severity_of(score: float, home: bool, asset: Asset | None) -> Severity:
     rank = sum(score >= start for start in _SEVERITY_STARTS) - (not home)
     rank += asset is not None and asset.criticality in ("high", "critical")
-    return get_args(Severity)[min(max(rank, 0), len(_SEVERITY_STARTS))]
+    return _SEVERITIES[min(max(rank, 0), len(_SEVERITY_STARTS))]
 
 
 def top_peers(entry: np.void) -> list[Count]:
@@ -97,20 +101,22 @@ def top_ports(entry: np.void) -> list[Count]:
 
 def _top(items: np.ndarray, counts: np.ndarray, name: Callable[[int, int], str]) -> list[Count]:
     pairs = zip(items.tolist(), counts.tolist(), strict=True)
-    top = [Count(name=name(*item), flows=count - error) for item, (count, error) in pairs if count]
-    return sorted(top, key=lambda count: -count.flows)
+    top = [Count(name=name(hi, lo), flows=count - error) for (hi, lo), (count, error) in pairs if count]
+    return sorted(top, key=attrgetter("flows"), reverse=True)
 
 
-def trail_ends(entry: np.void) -> list[TrailPoint]:
+def trail_ends(entry: np.void, after: datetime | None) -> list[TrailPoint]:
+    """Its first flagged flow and its last, where they are later than `after`."""
     return [
         TrailPoint(
-            ts=to_datetime(entry["trail_time"][end]),
+            ts=moment,
             rho=int(entry["trail_rho"][end]),
             distance=round(float(entry["trail_distance"][end]), 3),
             view=VIEWS[entry["trail_view"][end]],
             point=[round(coordinate, 3) for coordinate in entry["trail_point"][end].tolist()],
         )
-        for end in range(2)
+        for end, moment in enumerate(map(to_datetime, entry["trail_time"].tolist()))
+        if not after or moment > after
     ]
 
 

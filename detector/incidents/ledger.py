@@ -23,6 +23,8 @@ from stream_features.table import new_table, put_all, row_bytes, size, stored_pa
 
 _CASE_BYTES = 16_000
 _REOPENS_WITHIN = 35 * DAY
+# With more incidents live, one is explained anew only when it is announced, and at the end of an epoch.
+_CROWD = 32
 
 
 class Book(Struct):
@@ -60,17 +62,22 @@ class Ledger:
         while len(rows):
             taken, place = gather(self._table, self._gauges, self.orders.rules, rows, *arrays)
             row, rows = int(rows[taken - 1]), rows[taken:]
-            if place:
-                entry, flow = self._table.rows[place], batch.row(row, named=True)
+            if not place:
+                continue
+            entry, flow = self._table.rows[place], batch.row(row, named=True)
+            sample = explain.sample_of(flow)
+            if case := self._live.get(int(entry["key"])):
+                incident = cases.noted(case.incident, entry, sample)
+                if len(self._live) > _CROWD and incident.severity == case.incident.severity:
+                    case.incident = incident
+                    continue
                 reasons = explain.reasons_of(entry, self._learner, reference)
-                case = self._live.get(int(entry["key"]))
-                is_new = case is None
-                case = case or self._open(entry, flow, reasons, reference, provisional)
-                incident = cases.brought_up_to_date(case, entry, reasons, explain.sample_of(flow))
-                if is_new:
-                    incident = self._as_opened(incident, int(entry["lane"]))
-                entry["noticed_flows"] = entry["flows"]
-                yield row, cases.revise(case, incident)
+            else:
+                reasons = explain.reasons_of(entry, self._learner, reference)
+                case = self._open(entry, flow, reasons, reference, provisional)
+                incident = self._as_opened(cases.noted(case.incident, entry, sample), int(entry["lane"]))
+            entry["noticed_flows"] = entry["flows"]
+            yield row, cases.revise(case, cases.explained(incident, entry, reasons, case.earlier_flows))
 
     def _open(
         self,
@@ -220,9 +227,8 @@ class Ledger:
     def _current(self, case: Case, entry: np.void, reference: Reference) -> Incident:
         if entry["flows"] == entry["noticed_flows"]:
             return case.incident
-        return cases.brought_up_to_date(
-            case, entry, explain.reasons_of(entry, self._learner, reference), None
-        )
+        reasons = explain.reasons_of(entry, self._learner, reference)
+        return cases.explained(cases.noted(case.incident, entry), entry, reasons, case.earlier_flows)
 
     def incidents(self, reference: Reference) -> list[Incident]:
         live = [self._current(case, entry, reference) for _, entry, case in self._open_entries()]

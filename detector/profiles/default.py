@@ -1,6 +1,6 @@
 """The default profile: two views, levels measured from ceilings, and a reference balanced over hosts."""
 
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
@@ -51,6 +51,7 @@ class DefaultReference(Reference):
     def __init__(self, learned: Learned, profile: Profile) -> None:
         super().__init__(learned, profile)
         self._cohorts = np.frombuffer(learned.cohorts, COHORT)
+        self._cohort_of = lru_cache(1024)(partial(cohort_of, self._cohorts))
         self._indexes: dict[tuple[int, bool], Index] = {}
 
     @cached_property
@@ -94,7 +95,7 @@ class DefaultReference(Reference):
         )
 
     def similar(self, service: int, home: bool) -> np.ndarray:
-        return self._cohorts["ceiling"][cohort_of(self._cohorts, service, home)]
+        return self._cohorts["ceiling"][self._cohort_of(service, home)]
 
     def fullness(self) -> float:
         counted = min(len(self.sample), self.profile.min_pts) + self.reaches.sum()
