@@ -25,7 +25,7 @@ from detector.console.search import SEVERITIES
 from detector.console.server import DATABASE
 from detector.console.store import Store
 from detector.files.state import StateFolder
-from detector.incidents.record import Incident
+from detector.incident import Incident
 from detector.study.simulator import demo_traffic
 
 CAPTURE = "data/ctu13-scenario6.binetflow.gz"

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from detector.incidents.record import Kind, Reason
+from detector.incident import Kind, Reason
 
 
 class BaseCommand(Struct, kw_only=True, tag_field="type"):

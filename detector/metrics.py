@@ -12,7 +12,7 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from detector.incidents.record import Change, Severity, Status
+from detector.incident import Change, Severity, Status
 from detector.status import BaselineStatus, Counters
 from stream_features.formats import REASONS, SKIPS
 

@@ -13,7 +13,7 @@ from detector.cores import cores
 from detector.engine import Engine
 from detector.files.outputs import Draft
 from detector.files.scoring import Scoring
-from detector.incidents.record import Incident
+from detector.incident import Incident
 from detector.status import EngineStatus
 from stream_features.errors import UserError
 from stream_features.formats import read_frame

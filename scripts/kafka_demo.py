@@ -15,7 +15,7 @@ from contextlib import ExitStack, aclosing, contextmanager, suppress
 from pathlib import Path
 
 from detector.config import load_settings
-from detector.incidents.record import Incident
+from detector.incident import Incident
 from detector.kafka import link
 from detector.status import EngineStatus
 from scripts.kafka_broker import Broker, BrokerError, free_port

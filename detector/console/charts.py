@@ -11,7 +11,7 @@ import leather
 from markupsafe import Markup
 
 from detector.console.units import moment
-from detector.incidents.record import Feature, Incident, Measure, TrailPoint
+from detector.incident import Feature, Incident, Measure, TrailPoint
 from detector.status import EngineStatus
 
 WIDTH, HEIGHT = 414, 226  # of a plot with its ticks

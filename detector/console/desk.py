@@ -15,7 +15,7 @@ from detector.console.search import validated
 from detector.console.sources import Source
 from detector.console.store import Entry, Store
 from detector.console.units import parse_span
-from detector.incidents.record import Incident
+from detector.incident import Incident
 from stream_features.errors import UserError
 
 LATEST_EXPIRY = datetime.max.replace(tzinfo=UTC)

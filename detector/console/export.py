@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from detector.incidents.record import Incident
+from detector.incident import Incident
 
 COLUMNS = (
     *("id", "host", "name", "site", "status", "verdict", "severity", "score", "flows"),

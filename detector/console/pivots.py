@@ -3,7 +3,7 @@
 import math
 from datetime import UTC, datetime
 
-from detector.incidents.record import Incident, Reason
+from detector.incident import Incident, Reason
 from stream_features.networks import parse_network
 
 WIRESHARK_PROTOCOLS = ("tcp", "udp", "sctp")

@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from detector.console.search import SEVERITIES, rank
 from detector.console.views import STATIC, render
-from detector.incidents.record import Incident
+from detector.incident import Incident
 from detector.status import EngineStatus
 from stream_features.errors import UserError
 

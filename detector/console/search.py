@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from detector.config.detection import Expiry
 from detector.console.pivots import is_roll_up
 from detector.console.units import parse_span
-from detector.incidents.record import Incident, Severity
+from detector.incident import Incident, Severity
 from stream_features.errors import UserError
 
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)

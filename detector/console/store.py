@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from detector.commands import Command, Rebase, Suppress, Undo, Verdict
 from detector.console.search import SEVERITIES, Search, rank
-from detector.incidents.record import Incident
+from detector.incident import Incident
 from detector.status import EngineStatus
 from stream_features.errors import UserError
 from stream_features.networks import IPV4_MAPPED, parse_network

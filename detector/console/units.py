@@ -6,7 +6,7 @@ from typing import Any
 
 from rich.filesize import decimal
 
-from detector.incidents.record import Measure
+from detector.incident import Measure
 
 SPAN_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 

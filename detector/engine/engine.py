@@ -17,7 +17,7 @@ from detector.engine.router import Routed, Router, Step
 from detector.engine.shard import Shard
 from detector.engine.sheet import Sheet
 from detector.engine.storage import Reader, Writer
-from detector.incidents.record import Change, Incident
+from detector.incident import Change, Incident
 from detector.status import EngineStatus, total
 
 Observer = Callable[[pl.DataFrame, Sheet, pl.DataFrame], None]

@@ -17,8 +17,8 @@ from detector.engine.events import events_of
 from detector.engine.parcel import Parcel
 from detector.engine.sheet import Sheet
 from detector.engine.storage import Layout, Reader, StateError, Writer
+from detector.incident import Change, Incident
 from detector.incidents.ledger import Book, Ledger
-from detector.incidents.record import Change, Incident
 from detector.incidents.rollup import RollUp
 from detector.incidents.scanning import ProbeCounter
 from detector.profiles import profile_for

@@ -15,7 +15,7 @@ from detector.files.progress import Advance, Start, silent
 from detector.files.scoring import REJECTED, Account, Scored, Scoring
 from detector.files.seen import ALREADY_PROCESSED, Seen
 from detector.files.tables import JSON_SUFFIXES, check_suffix, open_table
-from detector.incidents.record import Incident
+from detector.incident import Incident
 from detector.status import EngineStatus
 from stream_features.formats import Decoded, Input, find_inputs, read_flows
 

@@ -9,7 +9,7 @@ from typing import get_args
 import polars as pl
 
 from detector.engine import Engine
-from detector.incidents.record import Incident, Severity
+from detector.incident import Incident, Severity
 from detector.status import EngineStatus
 from stream_features.errors import UserError
 from stream_features.formats import Decoded

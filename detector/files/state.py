@@ -21,7 +21,7 @@ from filelock import FileLock, Timeout
 from detector.commands import Command, Rebase
 from detector.config.detection import DetectionSettings
 from detector.files.outputs import sync_folder
-from detector.incidents.record import Incident
+from detector.incident import Incident
 from detector.status import EngineStatus
 from stream_features.errors import UserError
 

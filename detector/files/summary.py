@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from detector.files.scoring import Account
-from detector.incidents.record import Incident
+from detector.incident import Incident
 from detector.status import BaselineStatus, EngineStatus
 from stream_features.formats import explain
 

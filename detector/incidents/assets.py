@@ -7,7 +7,7 @@ from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import Any, get_args
 
-from detector.incidents.record import Asset, Severity
+from detector.incident import Asset, Severity
 from stream_features.errors import UserError
 from stream_features.networks import parse_network
 

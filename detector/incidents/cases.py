@@ -7,8 +7,8 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
+from detector.incident import Change, Incident, Reason, SampleFlow, TrailPoint
 from detector.incidents import explain
-from detector.incidents.record import Change, Incident, Reason, SampleFlow, TrailPoint
 from detector.incidents.techniques import techniques_for
 from detector.incidents.times import to_datetime
 

@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 import numpy as np
 
-from detector.incidents.record import Asset, Count, Measure, Reason, SampleFlow, Severity, TrailPoint
+from detector.incident import Asset, Count, Measure, Reason, SampleFlow, Severity, TrailPoint
 from detector.incidents.times import to_datetime
 from detector.profiles.base import Learner, Reference
 from detector.profiles.levels import UNITS, to_plain

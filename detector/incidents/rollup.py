@@ -3,10 +3,10 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
+from detector.incident import Change, Count, Incident, Reason
 from detector.incidents import cases
 from detector.incidents.cases import Case
 from detector.incidents.orders import Orders
-from detector.incidents.record import Change, Count, Incident, Reason
 from detector.incidents.scanning import Probes
 from detector.incidents.suppression import is_in_force
 from detector.incidents.techniques import techniques_for

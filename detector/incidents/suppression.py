@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from detector.commands import Suppress
+from detector.incident import Count, Incident
 from detector.incidents.explain import MINOR, telling
-from detector.incidents.record import Count, Incident
 from detector.incidents.times import to_micros
 from detector.profiles.wording import KINDS
 from stream_features.kernels import inline, record

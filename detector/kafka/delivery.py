@@ -15,11 +15,11 @@ import msgspec
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition, errors
 
 from detector.config import Settings
+from detector.incident import Change, Incident
 from detector.incidents.feed.alertmanager import Alertmanager
 from detector.incidents.feed.paging import Pager
 from detector.incidents.feed.receiver import Receiver, Refused, Undelivered
 from detector.incidents.feed.webhook import Webhook
-from detector.incidents.record import Change, Incident
 from detector.kafka.client import connection
 from detector.kafka.topics import Topics
 from detector.metrics import Delivery, Metrics

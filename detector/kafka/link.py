@@ -11,7 +11,7 @@ from aiokafka import TopicPartition, errors
 
 from detector.commands import Command, Rebase
 from detector.config import Settings
-from detector.incidents.record import Change, Incident
+from detector.incident import Change, Incident
 from detector.kafka.client import Unreachable, describe
 from detector.kafka.pieces import PIECE_BYTES, Joiner
 from detector.kafka.reader import Cursor, Doorbell, Latest, Reader

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from prometheus_client import CollectorRegistry, Histogram
 
-from detector.incidents.record import Change
+from detector.incident import Change
 from detector.metrics import Metrics
 from detector.status import BaselineStatus, Counters, ReferenceStatus
 from tests.support.feed import an_incident

@@ -7,7 +7,7 @@ import msgspec
 import pytest
 from aiokafka import AIOKafkaProducer
 
-from detector.incidents.record import Change
+from detector.incident import Change
 from detector.kafka.delivery import deliver
 from detector.metrics import Metrics
 from tests.support.broker import wait_until

@@ -13,7 +13,7 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from detector.commands import Rebase, Suppress
 from detector.engine import Engine
 from detector.engine.export import unpack
-from detector.incidents.record import Incident
+from detector.incident import Incident
 from detector.kafka import link
 from detector.status import EngineStatus
 from detector.study.simulator import simulate

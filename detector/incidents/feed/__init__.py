@@ -3,9 +3,9 @@
 import msgspec
 
 from detector.config.feed import FeedFormat
+from detector.incident import Incident
 from detector.incidents.feed.ecs import to_ecs
 from detector.incidents.feed.ocsf import to_ocsf
-from detector.incidents.record import Incident
 
 
 def encode(incident: Incident, format: FeedFormat = "json") -> bytes:

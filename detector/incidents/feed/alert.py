@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from detector.incidents.record import Incident
+from detector.incident import Incident
 
 _TITLES: dict[str, str] = {
     "sweep": "Network sweep",

@@ -11,9 +11,9 @@ import aiohttp
 import msgspec
 
 from detector.config.feed import FeedSettings
+from detector.incident import Incident
 from detector.incidents.feed import alert
 from detector.incidents.feed.receiver import Receiver, Undelivered, post
-from detector.incidents.record import Incident
 
 _LEASE = 900  # seconds for which an alert outlives its last repeat: enough to restart the workers
 _SKEW = 30  # seconds by which our clock may be ahead of Alertmanager's

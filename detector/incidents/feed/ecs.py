@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from detector.incident import Incident
 from detector.incidents.feed import alert
-from detector.incidents.record import Incident
 
 VERSION = "9.4.0"
 SEVERITIES = {"low": 21, "medium": 47, "high": 73, "critical": 99}

@@ -3,8 +3,8 @@
 from datetime import datetime
 from typing import Any
 
+from detector.incident import Incident, SampleFlow, Technique
 from detector.incidents.feed import alert
-from detector.incidents.record import Incident, SampleFlow, Technique
 
 VERSION = "1.3.0"
 _CLASS = 2004

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from detector.incidents.record import Incident
+from detector.incident import Incident
 
 
 class Pager:

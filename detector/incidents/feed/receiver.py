@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import aiohttp
 
-from detector.incidents.record import Incident
+from detector.incident import Incident
 
 _TIMEOUT = aiohttp.ClientTimeout(total=10)
 

@@ -6,9 +6,9 @@ from urllib.parse import quote
 import aiohttp
 
 from detector.config.feed import FeedSettings
+from detector.incident import Incident
 from detector.incidents.feed import alert, encode
 from detector.incidents.feed.receiver import Receiver, Refused, Undelivered, post
-from detector.incidents.record import Incident
 
 # Other statuses, 400 among them, are as likely to come from a wrong address or an expired token.
 _ABOUT_THE_BODY = (HTTPStatus.REQUEST_ENTITY_TOO_LARGE, HTTPStatus.UNPROCESSABLE_ENTITY)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from detector.incidents.record import Incident
+from detector.incident import Incident
 from detector.study.simulator.draft import MINUTE, microseconds
 from stream_features.flows import SECOND
 

@@ -9,7 +9,7 @@ import polars as pl
 from detector.config.detection import DetectionSettings
 from detector.engine import Engine
 from detector.engine.sheet import Sheet
-from detector.incidents.record import Incident
+from detector.incident import Incident
 from detector.profiles.levels import fill_levels
 from detector.status import BaselineStatus
 from detector.study.evaluation.alarms import HOST, Openings

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from detector.incidents.record import (
+from detector.incident import (
     Asset,
     Count,
     Incident,

@@ -4,7 +4,7 @@ import io
 import pytest
 
 from detector.console.export import csv_lines
-from detector.incidents.record import Asset
+from detector.incident import Asset
 from tests.detector.console.examples import incident
 
 

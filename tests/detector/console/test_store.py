@@ -7,7 +7,7 @@ import pytest
 from detector.commands import Rebase, Suppress, Undo, Verdict
 from detector.console.search import Search, validated
 from detector.console.store import COUNT_LIMIT, Entry, Store
-from detector.incidents.record import Asset, Count
+from detector.incident import Asset, Count
 from stream_features.errors import UserError
 from tests.detector.console.examples import NOON, incident, reason
 

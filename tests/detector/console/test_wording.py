@@ -1,7 +1,7 @@
 from typing import get_args
 
 from detector.console.wording import KINDS, cause, deed
-from detector.incidents.record import Kind
+from detector.incident import Kind
 
 
 def test_no_kind_lacks_a_name():

@@ -1,7 +1,7 @@
 import pytest
 
+from detector.incident import Asset
 from detector.incidents.assets import Assets
-from detector.incidents.record import Asset
 from stream_features.errors import UserError
 from tests.support.engine import HOST, OTHER, Watch, sweep
 

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from detector.commands import Suppress, Undo, Verdict
-from detector.incidents.record import Incident
+from detector.incident import Incident
 from tests.support.engine import (
     HOST,
     OTHER,

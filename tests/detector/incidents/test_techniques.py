@@ -1,6 +1,6 @@
 import pytest
 
-from detector.incidents.record import Measure, Reason
+from detector.incident import Measure, Reason
 from detector.incidents.techniques import techniques_for
 
 

@@ -7,8 +7,8 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from detector.incident import Count, Incident, Kind, SampleFlow, Technique
 from detector.incidents.feed import alert, encode
-from detector.incidents.record import Count, Incident, Kind, SampleFlow, Technique
 from tests.support.feed import an_incident
 from tests.support.standards import check_ecs, check_ocsf
 
