@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import platform
 import signal
 import sys
 
@@ -12,7 +13,9 @@ def prepare() -> None:
     # Those leave a great many objects and no garbage, which the collector would search again and again.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # its own pool holds on to freed memory
+    # Arrow's default pool holds on to freed memory, and in glibc's heap its buffers leave ever more gaps.
+    has_jemalloc = sys.platform == "linux" and platform.machine() == "x86_64"
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "jemalloc" if has_jemalloc else "system")
     os.environ.setdefault("POLARS_MAX_THREADS", "1")  # the stages of a run have threads of their own
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # unused here, and its threads spin as they start
 
