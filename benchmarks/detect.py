@@ -1,5 +1,6 @@
 """`rhowatch detect` beside River, on two cores against one, at start-up and with a million hosts."""
 
+import os
 import time
 from collections.abc import Iterator
 from itertools import chain
@@ -11,7 +12,7 @@ import polars as pl
 from river.anomaly import HalfSpaceTrees
 
 import rhowatch
-from benchmarks.measure import RHOWATCH, Row, Usage, cpu_seconds, report, run_process
+from benchmarks.measure import RHOWATCH, Row, Usage, cpu_seconds, report, run_process, stolen_time
 from benchmarks.traffic import BATCH, Usual, as_zeek, detect, probes, strangers, usual, write_zeek
 from detector.files.state import StateFolder
 from stream_features.flows import SECOND
@@ -101,13 +102,19 @@ def two_cores(traffic: Usual, folder: Path, repeats: int) -> Iterator[Row]:
     def run(cores: int) -> Usage:
         return detect(log, "--home", traffic.home, events=folder / f"{cores}.parquet", cores=cores)
 
-    pairs = sorted(((run(1), run(2)) for _ in range(repeats)), key=lambda pair: pair[0].wall / pair[1].wall)
+    os.sync()  # or writing the log out would take from the second core
+    with stolen_time(stolen := []):
+        pairs = [(run(1), run(2)) for _ in range(2 * repeats - 1)]
+    pairs.sort(key=lambda pair: pair[0].wall / pair[1].wall)
     one, two = pairs[len(pairs) // 2]
     same_events = pl.read_parquet(folder / "1.parquet").equals(pl.read_parquet(folder / "2.parquet"))
     if not same_events or one.stdout.split("Wrote")[0] != two.stdout.split("Wrote")[0]:
         raise RuntimeError("one core and two gave different results")
     work = f"detect on two cores, {count:,} flows"
     yield Row(work, count / two.wall, "flows/s", "one core", count / one.wall, at_least=1.5)
+    for name, (one, two) in (("worst", pairs[0]), ("best", pairs[-1])):
+        yield Row(f"  the {name} pair", count / two.wall, "flows/s", "one core", count / one.wall)
+    yield from stolen
 
 
 def start_up(traffic: Usual, folder: Path, repeats: int) -> Iterator[Row]:

@@ -55,7 +55,9 @@ def _growth(name: str, interface: Interface, traffic: Usual, sizes: tuple[int, .
         yield Row(f"{name}: {size:,} flows", run.cpu, f"CPU-s, {run.peak_mib:,.0f} MiB")
     # One-way formats take unanswered UDP from a lower port to a higher one for a reply.
     slack = 0.05 if name in SENSORS and SENSORS[name].one_way else 0
-    yield Row(f"{name}: events", many.counters.flows, "", "flows", large, at_least=1 - slack, at_most=1 + slack)
+    yield Row(
+        f"{name}: events", many.counters.flows, "", "flows", large, at_least=1 - slack, at_most=1 + slack
+    )
     first, last = 1e6 * (some.cpu - few.cpu) / middle, 1e6 * (many.cpu - few.cpu) / large
     yield Row(f"{name}: time at {large:,}", last, COST, f"at {middle:,}", first, at_most=1.5)
     yield Row(

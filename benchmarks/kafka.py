@@ -2,17 +2,15 @@
 
 import asyncio
 import gc
-import os
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 
-from benchmarks.measure import Row, report
+from benchmarks.measure import Row, report, stolen_time
 from benchmarks.service import Bench, Speed, bench, messages, own_broker
 from benchmarks.traffic import Usual, usual
 from scripts.kafka_broker import Broker
@@ -95,16 +93,11 @@ def _bytes(broker: Broker, one: Bench) -> Iterator[Row]:
 
 def _half_load(one: Bench, more: Next, rate: float, seconds: float) -> Iterator[Row]:
     values = more(round(rate * seconds))
-    stolen, began = _stolen_seconds(), time.perf_counter()
-    waits = asyncio.run(one.latencies(rate, values))
-    stolen = (_stolen_seconds() - stolen) / (time.perf_counter() - began)
+    with stolen_time(stolen := []):
+        waits = asyncio.run(one.latencies(rate, values))
     yield Row("Kafka, flow to alert at half load: median", float(np.median(waits)), "s")
     yield Row("Kafka, flow to alert at half load: p99", float(np.quantile(waits, 0.99)), "s", at_most=0.5)
-    yield Row("  taken by the hypervisor meanwhile", stolen, "cores")
-
-
-def _stolen_seconds() -> float:
-    return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
+    yield from stolen
 
 
 def _light_loads(one: Bench, more: Next, seconds: float) -> Iterator[Row]:

@@ -6,8 +6,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TextIO
 
 from rich.console import Console
@@ -64,6 +66,19 @@ def cpu_seconds(work: Callable[[], object], repeats: int = 3) -> float:
         work()
         times.append(time.process_time() - began)
     return min(times)
+
+
+@contextmanager
+def stolen_time(table: list[Row]) -> Iterator[None]:
+    """Adds a row with what the hypervisor took meanwhile, which spoils any figure by the wall clock."""
+
+    def stolen() -> float:
+        return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
+
+    before, began = stolen(), time.perf_counter()
+    yield
+    cores = (stolen() - before) / (time.perf_counter() - began)
+    table.append(Row("  taken by the hypervisor meanwhile", cores, "cores"))
 
 
 def run_process(
