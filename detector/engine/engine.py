@@ -51,9 +51,10 @@ class Engine:
     def learning(self) -> bool:
         return self._baseline.stage.learning
 
-    def process(self, flows: pl.DataFrame) -> Result:
+    def process(self, flows: pl.DataFrame, brief: bool = False) -> Result:
+        """With `brief`, an open incident's changes wait for the epoch's end. Its final state is the same."""
         routed = self._router.route(flows)
-        sheet, changes = self._run(routed)
+        sheet, changes = self._run(routed, brief)
         events = events_of(sheet, self._baseline.profile.lengths, self._shards[0].rule_ids)
         if self._observe:
             kept = flows.filter(~pl.int_range(pl.len()).is_in(routed.rejected["index"].implode()))
@@ -63,7 +64,7 @@ class Engine:
     def apply(self, command: Command) -> list[Change]:
         return self._run(self._router.command(command))[1]
 
-    def _run(self, routed: Routed) -> tuple[Sheet, list[Change]]:
+    def _run(self, routed: Routed, brief: bool = False) -> tuple[Sheet, list[Change]]:
         sheet = Sheet(routed.flows, routed.records, len(self._baseline.profile.lengths))
         changes = []
         for step in routed.steps:
@@ -72,7 +73,7 @@ class Engine:
                     change for shard in self._shards for change in shard.obey(command, self._baseline)
                 ]
             if step.rows.stop > step.rows.start:
-                changes += self._score(sheet, step, routed.deal(step))
+                changes += self._score(sheet, step, routed.deal(step), brief)
             if step.end_clock is not None:
                 ends = [shard.end_epoch(step.end_clock, self._baseline) for shard in self._shards]
                 changes += [change for _, closing in ends for change in closing]
@@ -82,13 +83,13 @@ class Engine:
                 )
         return sheet, changes
 
-    def _score(self, sheet: Sheet, step: Step, dealt: list[np.ndarray]) -> list[Change]:
+    def _score(self, sheet: Sheet, step: Step, dealt: list[np.ndarray], brief: bool) -> list[Change]:
         baseline = self._baseline
         work = [(shard, rows) for shard, rows in zip(self._shards, dealt, strict=True) if len(rows)]
         each = self._pool.map if self._pool and step.rows.stop - step.rows.start >= _WORTH_THREADS else map
         list(each(lambda job: job[0].place(sheet, job[1], baseline), work))
         sheet.score(step.rows, baseline)
-        found = [pair for shard, rows in work for pair in shard.gather(sheet, rows, baseline)]
+        found = [pair for shard, rows in work for pair in shard.gather(sheet, rows, baseline, brief)]
         return [change for _, change in sorted(found, key=lambda pair: pair[0])]
 
     def incidents(self) -> list[Incident]:

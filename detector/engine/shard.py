@@ -94,12 +94,16 @@ class Shard:
         )
         self._probes.count(sheet.records, rows)
 
-    def gather(self, sheet: Sheet, rows: np.ndarray, baseline: Baseline) -> list[tuple[int, Change]]:
+    def gather(
+        self, sheet: Sheet, rows: np.ndarray, baseline: Baseline, brief: bool = False
+    ) -> list[tuple[int, Change]]:
         if not _count(self._totals, rows, sheet.features, sheet.scores):
             return []
         arrays = (sheet.records, sheet.features, sheet.points, sheet.reach, sheet.scores)
         return list(
-            self._ledger.gather(sheet.flows, rows, arrays, baseline.reference, baseline.stage.provisional)
+            self._ledger.gather(
+                sheet.flows, rows, arrays, baseline.reference, baseline.stage.provisional, brief
+            )
         )
 
     def end_epoch(self, clock: int, baseline: Baseline) -> tuple[bytes, list[Change]]:

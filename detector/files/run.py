@@ -149,7 +149,7 @@ def run(
 
 def _score(batches: Iterable[Decoded], scoring: Scoring, advance: Advance) -> Iterator[Scored]:
     for batch in batches:
-        scored = scoring.score(batch)
+        scored = scoring.score(batch, brief=True)  # a run reports only how its incidents end
         advance(batch.bytes_read, scoring.account.events)
         yield scored
 

@@ -61,8 +61,8 @@ class Scoring:
         self._inherited = {incident.id: incident for incident in engine.incidents()}
         self._changed = {incident.id: incident for incident in changed}
 
-    def score(self, batch: Decoded) -> Scored:
-        result = self.engine.process(batch.flows)
+    def score(self, batch: Decoded, brief: bool = False) -> Scored:
+        result = self.engine.process(batch.flows, brief)
         rejected = pl.concat(
             part.select(REJECTED.names()).cast(REJECTED) for part in (batch.rejected, result.rejected)
         )

@@ -56,6 +56,7 @@ class Ledger:
         arrays: tuple[Any, ...],
         reference: Reference,
         provisional: bool,
+        brief: bool,
     ) -> Iterator[tuple[int, Change]]:
         """Takes in the flagged flows among `rows`. Yields each change with the row that caused it."""
         self._gauges["epsilon"] = np.float32(reference.learned.epsilon)
@@ -68,8 +69,8 @@ class Ledger:
             sample = explain.sample_of(flow)
             if case := self._live.get(int(entry["key"])):
                 incident = cases.noted(case.incident, entry, sample)
-                if len(self._live) > _CROWD and incident.severity == case.incident.severity:
-                    case.incident = incident
+                if brief or (len(self._live) > _CROWD and incident.severity == case.incident.severity):
+                    cases.revise(case, incident)
                     continue
                 reasons = explain.reasons_of(entry, self._learner, reference)
             else:
