@@ -28,8 +28,8 @@ from detector.cli import main
 owner, _, name = sys.argv.pop(1).rpartition(".")
 owner = pkgutil.resolve_name(owner)
 original = getattr(owner, name)
-def fatal(*arguments):
-    original(*arguments)
+def fatal(*arguments, **options):
+    original(*arguments, **options)
     os.kill(os.getpid(), signal.SIGKILL)
 setattr(owner, name, fatal)
 main()

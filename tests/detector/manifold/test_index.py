@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy.spatial import cKDTree
 
-from detector.manifold import index as index_module
+from detector.manifold import build
 from detector.manifold.build import build_index
 from detector.manifold.index import RHO_CAP
 
@@ -195,4 +195,4 @@ def test_without_pynndescent_the_exact_index_works_and_the_other_names_the_extra
 
 
 def test_the_example_in_the_docstring_holds():
-    assert doctest.testmod(index_module) == (0, 3)
+    assert doctest.testmod(build) == (0, 3)
