@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo kafka-demo test chaos long lint benchmarks clean
+.PHONY: demo kafka-demo test chaos long lint benchmarks
 
 demo: .venv/run
 	$(BIN)/rhowatch demo
@@ -26,9 +26,6 @@ lint: .venv/dev
 
 benchmarks: .venv/dev
 	$(BIN)/python -m benchmarks
-
-clean:
-	find detector stream_features -name "*.nb[ci]" -delete
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

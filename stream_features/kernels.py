@@ -6,13 +6,15 @@ import numpy as np
 from numba import njit
 from numba.extending import register_jitable
 
+from stream_features.kernel_cache import cached
+
 # Nothing calls them from C, and that wrapper would have each function compiled twice.
 _ALL: dict[str, Any] = {"no_cfunc_wrapper": True}
 # Without the runtime nothing can be allocated, and passing an array costs no reference counting.
 _BARE: dict[str, Any] = {**_ALL, "_nrt": False, "error_model": "numpy"}
 
-kernel = njit(cache=True, nogil=True, **_BARE)
-allocating_kernel = njit(cache=True, nogil=True, **_ALL)
+kernel = cached(njit(nogil=True, **_BARE))
+allocating_kernel = cached(njit(nogil=True, **_ALL))
 inner = register_jitable(**_BARE)
 inline = register_jitable(**_BARE, forceinline=True)
 # For one-liners over many types, which would each be compiled apart.

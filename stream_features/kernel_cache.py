@@ -1,0 +1,80 @@
+"""Keeps compiled kernels from run to run, under a digest of all the product's sources.
+
+Numba's own cache looks only at a kernel's file, so it would keep old machine code for a kernel that calls
+changed code in another.
+"""
+
+import hashlib
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from numba.core import caching
+
+_PACKAGES = ("detector", "stream_features")
+_PREFIX = "kernels-"
+
+
+@cache
+def sources_digest() -> str:
+    root, digest = Path(__file__).parents[1], hashlib.sha256()
+    for package in _PACKAGES:
+        for source in sorted((root / package).rglob("*.py")):
+            digest.update(source.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+class _ByDigest:
+    """A folder for each digest: an index from other sources may name types that no longer exist."""
+
+    def get_cache_path(self) -> str:
+        return str(Path(super().get_cache_path(), _PREFIX + sources_digest()))  # type: ignore[misc]
+
+    def get_source_stamp(self) -> str:
+        return sources_digest()
+
+
+class _Named(_ByDigest, caching.UserProvidedCacheLocator):
+    pass
+
+
+class _BesideSources(_ByDigest, caching.InTreeCacheLocator):
+    pass
+
+
+class _InHome(_ByDigest, caching.UserWideCacheLocator):
+    pass
+
+
+class _ReadOnly(_BesideSources):
+    """Where nothing can be written, whatever the installer compiled still loads."""
+
+    def ensure_cache_path(self) -> None:
+        pass
+
+
+class _Storage(caching.CompileResultCacheImpl):
+    _locator_classes = [_Named, _BesideSources, _InHome, _ReadOnly]
+
+
+class _Cache(caching.FunctionCache):
+    _impl_class = _Storage
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        folder = Path(self.cache_path)
+        with suppress(OSError):  # a cache that cannot be written costs only time
+            for stale in set(folder.parent.glob(_PREFIX + "*")) - {folder}:
+                shutil.rmtree(stale)
+            super().save_overload(sig, data)
+
+
+def cached(compiler: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def decorate(function: Any) -> Any:
+        dispatcher = compiler(function)
+        dispatcher._cache = _Cache(function)
+        return dispatcher
+
+    return decorate
