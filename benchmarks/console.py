@@ -21,12 +21,12 @@ from msgspec.structs import replace
 
 from benchmarks.measure import RHOWATCH, Row, report, run_process
 from detector.config.detection import DetectionSettings
-from detector.console.search import SEVERITIES
 from detector.console.server import DATABASE
-from detector.console.store import Store
 from detector.files.state import StateFolder
-from detector.incident import Incident
+from detector.records.incident import Incident
 from detector.study.simulator import demo_traffic
+from detector.triage.search import SEVERITIES
+from detector.triage.store import Store
 
 CAPTURE = "data/ctu13-scenario6.binetflow.gz"
 PAGES = {

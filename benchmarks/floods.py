@@ -12,7 +12,7 @@ import polars as pl
 from benchmarks.measure import Row, Usage, report
 from benchmarks.traffic import COLUMNS, MORNING, detect, probes, strangers
 from detector.files.state import StateFolder
-from detector.status import Counters
+from detector.records.status import Counters
 from detector.study.simulator import HOME, Attack, Office, simulate
 from stream_features.eviction import ESTABLISHED
 from stream_features.flows import SECOND

@@ -14,7 +14,7 @@ from benchmarks.measure import run_process
 from benchmarks.service import bench, messages
 from benchmarks.traffic import as_zeek, detect, piped, sliced
 from detector.files.state import StateFolder
-from detector.status import Counters
+from detector.records.status import Counters
 from scripts.kafka_broker import Broker
 from stream_features.formats import flow_batch
 from tests.support.sensors import SENSORS

@@ -24,7 +24,7 @@ from detector.study.evaluation.rivals import OURS, WITH_CEILINGS, Rivals
 from detector.study.evaluation.run import NO_FLOW, Run, score
 from detector.study.evaluation.splice import Splicer, recall
 from detector.study.simulator import STANDARD_KINDS, Attack, Office, simulate, worm
-from detector.study.simulator.draft import DAY, HOUR, MINUTE, microseconds, moment_at
+from detector.study.simulator.columns import DAY, HOUR, MINUTE, microseconds, moment_at
 from stream_features.flows import SECOND
 from stream_features.formats import ReadOptions, find_inputs
 

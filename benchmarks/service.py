@@ -16,11 +16,11 @@ import numpy as np
 import polars as pl
 from aiokafka import TopicPartition
 
-from detector.kafka.checkpoint import Checkpoints
-from detector.kafka.reader import Cursor, Reader
-from detector.kafka.replay import Sender
-from detector.kafka.topics import Topics
-from detector.status import Counters, total
+from detector.kafka.client.reader import Cursor, Reader
+from detector.kafka.client.topics import Topics
+from detector.kafka.service.checkpoint import Checkpoints
+from detector.kafka.tools.replay import Sender
+from detector.records.status import Counters, total
 from scripts.kafka_broker import Broker
 from stream_features.formats import flow_batch, write_records
 from tests.support.broker import Service, Worker

@@ -12,8 +12,8 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from detector.incident import Change, Severity, Status
-from detector.status import BaselineStatus, Counters
+from detector.records.incident import Change, Severity, Status
+from detector.records.status import BaselineStatus, Counters
 from stream_features.formats import REASONS, SKIPS
 
 CONTENT_TYPE = CONTENT_TYPE_PLAIN_0_0_4

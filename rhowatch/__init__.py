@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from detector.incident import Incident
+    from detector.records.incident import Incident
     from detector.study.table.estimator import DensityDetector
     from rhowatch.frames import Detection, Detector, detect
     from stream_features.errors import UserError
@@ -20,7 +20,7 @@ _MODULES = {
     "DensityDetector": "detector.study.table.estimator",
     "Detection": "rhowatch.frames",
     "Detector": "rhowatch.frames",
-    "Incident": "detector.incident",
+    "Incident": "detector.records.incident",
     "UserError": "stream_features.errors",
     "detect": "rhowatch.frames",
 }

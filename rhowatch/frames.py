@@ -11,10 +11,10 @@ from detector.config import load_settings
 from detector.config.inputs import InputSettings
 from detector.cores import cores
 from detector.engine import Engine
-from detector.files.outputs import Draft
+from detector.files.outputs import PendingOutput
 from detector.files.scoring import Scoring
-from detector.incident import Incident
-from detector.status import EngineStatus
+from detector.records.incident import Incident
+from detector.records.status import EngineStatus
 from stream_features.errors import UserError
 from stream_features.formats import read_frame
 
@@ -72,7 +72,7 @@ class Detector:
         return self._scoring.status()
 
     def save(self, path: str | Path) -> None:
-        with Draft(Path(path)) as draft, draft.writing():
+        with PendingOutput(Path(path)) as draft, draft.writing():
             draft.write(_MAGIC + _ROWS.pack(self._rows))
             self._scoring.engine.save(draft.file)
             draft.publish()

@@ -8,7 +8,7 @@ import msgspec
 import polars as pl
 
 from detector.engine import events
-from detector.incident import Incident
+from detector.records.incident import Incident
 from stream_features.formats import RECORD_SCHEMA
 
 FOLDER = Path(__file__).parent

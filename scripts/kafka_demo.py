@@ -15,9 +15,9 @@ from contextlib import ExitStack, aclosing, contextmanager, suppress
 from pathlib import Path
 
 from detector.config import load_settings
-from detector.incident import Incident
-from detector.kafka import link
-from detector.status import EngineStatus
+from detector.kafka.tools import link
+from detector.records.incident import Incident
+from detector.records.status import EngineStatus
 from scripts.kafka_broker import Broker, BrokerError, free_port
 from stream_features.errors import UserError
 

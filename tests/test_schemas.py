@@ -10,7 +10,7 @@ import pytest
 from detector.config.detection import DetectionSettings
 from detector.engine import Engine
 from detector.engine.events import to_ndjson
-from detector.incidents.feed import encode
+from detector.feed import encode
 from detector.study.simulator import demo_traffic
 from schemas import generate
 from stream_features.formats import write_records

@@ -48,7 +48,7 @@ def evaluate(
     config: Config = None,
 ) -> None:
     """Measure how well attacks are found: labelled ones, or ones spliced into any capture."""
-    from detector.files.outputs import Draft, check_outputs, is_stdout
+    from detector.files.outputs import PendingOutput, check_outputs, is_stdout
     from detector.study.evaluation.capture import read_capture
     from detector.study.evaluation.command import evaluate_labels, evaluate_splices
     from detector.study.evaluation.rivals import require_baselines
@@ -65,7 +65,7 @@ def evaluate(
     check_outputs({"--details": details} if details else {}, filter(None, read))
     say = partial(typer.echo, err=bool(details and is_stdout(details)))
 
-    with Draft(details) if details else nullcontext() as draft:
+    with PendingOutput(details) if details else nullcontext() as draft:
         capture = read_capture(inputs, options, benign or ())
         for note in capture.notes:
             say(f"Note: {note}")

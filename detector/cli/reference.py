@@ -13,7 +13,7 @@ from stream_features.errors import UserError
 
 if TYPE_CHECKING:
     from detector.files.baseline import FolderBaseline
-    from detector.kafka.reference import KafkaBaseline
+    from detector.kafka.tools.reference import KafkaBaseline
 
 app = typer.Typer()
 reference = typer.Typer(help="Show, export, import, freeze or reset what was learned.", no_args_is_help=True)
@@ -45,10 +45,10 @@ def show(
 @reference.command()
 def export(file: Path, state: State = None, brokers: Brokers = None, config: Config = None) -> None:
     """Write the reference, the ceilings and the habits to a file."""
-    from detector.files.outputs import Draft, check_outputs
+    from detector.files.outputs import PendingOutput, check_outputs
 
     check_outputs({"the export": file}, filter(None, [config]), state)
-    with Draft(file) as draft:
+    with PendingOutput(file) as draft:
         draft.write(_baseline(state, brokers, config).export())
         draft.publish()
     typer.echo(f"Wrote {file}", err=True)
@@ -112,7 +112,7 @@ def _baseline(
         raise UserError(
             "name a state folder with --state, or a Kafka service with --brokers or kafka.brokers"
         )
-    from detector.kafka.reference import KafkaBaseline
+    from detector.kafka.tools.reference import KafkaBaseline
 
     return KafkaBaseline(settings)
 
@@ -130,6 +130,6 @@ def _send(
     from datetime import UTC, datetime
     from uuid import uuid4
 
-    from detector.commands import Rebase
+    from detector.records.commands import Rebase
 
     typer.echo(baseline.send(Rebase(id=uuid4().hex, at=datetime.now(UTC), action=action, exported=exported)))

@@ -65,7 +65,7 @@ def table(
     ] = None,
 ) -> None:
     """Run the paper's density rule on any numeric table."""
-    from detector.files.outputs import Draft, check_outputs, is_stdout
+    from detector.files.outputs import PendingOutput, check_outputs, is_stdout
     from detector.study.table import summary, writing
     from detector.study.table.model import Rule
     from detector.study.table.reading import Dialect, read_table
@@ -84,7 +84,7 @@ def table(
     check_outputs(outputs, [file])
 
     with ExitStack() as stack:
-        drafts = {flag: stack.enter_context(Draft(path)) for flag, path in outputs.items()}
+        drafts = {flag: stack.enter_context(PendingOutput(path)) for flag, path in outputs.items()}
         choice = Choice(columns or [], ignore or [], normal or [], label)
         scored = score_table(read_table(file, dialect), choice, rule)
         swept = sweep(scored.model, scored.points) if report or show_sweep else None

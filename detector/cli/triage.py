@@ -10,7 +10,7 @@ from detector.cli.options import Brokers, Config
 from stream_features.errors import UserError
 
 if TYPE_CHECKING:
-    from detector.console.terminal import Terminal
+    from detector.triage.terminal import Terminal
 
 app = typer.Typer()
 PANEL = "Triage"
@@ -122,8 +122,8 @@ def _note(comment: str, author: str | None) -> dict[str, str]:
 
 def _terminal(state: Path | None, brokers: str | None, config: Path | None) -> "Terminal":
     from detector.config import load_settings
-    from detector.console.sources import open_source
-    from detector.console.terminal import Terminal
+    from detector.triage.sources import open_source
+    from detector.triage.terminal import Terminal
 
     if state and brokers:
         raise UserError("give --state or --brokers, not both")

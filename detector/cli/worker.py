@@ -42,7 +42,7 @@ def worker(
         _check(settings)
         return
 
-    from detector.kafka import shell
+    from detector.kafka.service import shell
     from detector.logs import setup_logging
 
     setup_logging()
@@ -54,7 +54,7 @@ def _check(settings: "Settings") -> None:
 
     from rich.console import Console
 
-    from detector.kafka.check import check
+    from detector.kafka.tools.check import check
 
     console = Console(markup=False, highlight=False, width=None if sys.stdout.isatty() else 200)
     asyncio.run(check(settings, console))
@@ -79,7 +79,7 @@ def replay(
     import asyncio
 
     from detector.config import load_settings
-    from detector.kafka.replay import Replay
+    from detector.kafka.tools.replay import Replay
 
     settings = load_settings(
         config, kafka={"brokers": brokers}, input={"format": format, "timezone": timezone}

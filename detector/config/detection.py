@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from detector.config.section import Section
-from detector.incident import Kind
+from detector.records.incident import Kind
 from stream_features.networks import parse_network
 
 

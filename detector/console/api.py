@@ -10,10 +10,10 @@ from aiohttp import web
 from pydantic import Field
 
 from detector.config.section import Section
-from detector.console.desk import Desk
-from detector.console.export import csv_lines
 from detector.console.follower import Follower
-from detector.console.search import Search, validated
+from detector.triage.actions import Triage
+from detector.triage.export import csv_lines
+from detector.triage.search import Search, validated
 from stream_features.errors import UserError
 
 
@@ -27,9 +27,9 @@ def reply(body: Any, status: int = 200) -> web.Response:
 
 
 class Api:
-    def __init__(self, desk: Desk, follower: Follower) -> None:
-        self._desk = desk
-        self._store = desk.store
+    def __init__(self, triage: Triage, follower: Follower) -> None:
+        self._triage = triage
+        self._store = triage.store
         self._follower = follower
 
     def routes(self) -> list[web.RouteDef]:
@@ -67,23 +67,23 @@ class Api:
         return response
 
     async def incident(self, request: web.Request) -> web.Response:
-        return reply(self._desk.incident(request.match_info["id"]))
+        return reply(self._triage.incident(request.match_info["id"]))
 
     async def judge(self, request: web.Request) -> web.Response:
-        return reply(await self._desk.judge(request.match_info["id"], await _fields(request)), 202)
+        return reply(await self._triage.judge(request.match_info["id"], await _fields(request)), 202)
 
     async def suppressions(self, request: web.Request) -> web.Response:
         return reply({"suppressions": self._store.suppressions()})
 
     async def suppress(self, request: web.Request) -> web.Response:
-        return reply(await self._desk.suppress(await _fields(request)), 202)
+        return reply(await self._triage.suppress(await _fields(request)), 202)
 
     async def audit(self, request: web.Request) -> web.Response:
         paging = validated(Paging, request.query)
         return reply({"commands": self._store.audit(paging.limit, paging.offset)})
 
     async def undo(self, request: web.Request) -> web.Response:
-        return reply(await self._desk.undo(request.match_info["id"], await _fields(request)), 202)
+        return reply(await self._triage.undo(request.match_info["id"], await _fields(request)), 202)
 
 
 async def _fields(request: web.Request) -> Mapping[str, Any]:

@@ -10,9 +10,9 @@ from xml.etree import ElementTree
 import leather
 from markupsafe import Markup
 
-from detector.console.units import moment
-from detector.incident import Feature, Incident, Measure, TrailPoint
-from detector.status import EngineStatus
+from detector.records.incident import Feature, Incident, Measure, TrailPoint
+from detector.records.status import EngineStatus
+from detector.triage.units import moment
 
 WIDTH, HEIGHT = 414, 226  # of a plot with its ticks
 HOST, FLAGGED, NORMAL = "#2563eb", "#dc2626", "#94a3b8"

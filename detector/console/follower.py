@@ -5,10 +5,10 @@ import logging
 import time
 
 from detector.config.console import ConsoleSettings
-from detector.console.sources import Source
-from detector.console.store import Store
-from detector.console.units import span
-from detector.status import EngineStatus
+from detector.records.status import EngineStatus
+from detector.triage.sources import Source
+from detector.triage.store import Store
+from detector.triage.units import span
 from stream_features.errors import UserError
 
 RETRY_SECONDS = 2

@@ -6,11 +6,11 @@ from aiohttp import web
 
 from detector.config.detection import SuppressionRule
 from detector.console.api import Paging
-from detector.console.desk import Desk
 from detector.console.follower import Follower
 from detector.console.guard import COOKIE, Guard
-from detector.console.search import Search, validated
 from detector.console.views import render
+from detector.triage.actions import Triage
+from detector.triage.search import Search, validated
 from stream_features.errors import UserError
 
 
@@ -19,9 +19,11 @@ def page(template: str, code: int = 200, **context: Any) -> web.Response:
 
 
 class Pages:
-    def __init__(self, desk: Desk, follower: Follower, guard: Guard, rules: list[SuppressionRule]) -> None:
-        self._desk = desk
-        self._store = desk.store
+    def __init__(
+        self, triage: Triage, follower: Follower, guard: Guard, rules: list[SuppressionRule]
+    ) -> None:
+        self._triage = triage
+        self._store = triage.store
         self._follower = follower
         self._guard = guard
         self._rules = rules
@@ -65,7 +67,7 @@ class Pages:
         )
 
     async def incident(self, request: web.Request) -> web.Response:
-        incident = self._desk.incident(request.match_info["id"])
+        incident = self._triage.incident(request.match_info["id"])
         return self._page(
             "incident",
             request,
@@ -83,7 +85,7 @@ class Pages:
         return self._page("audit", request, entries=entries, paging=paging)
 
     async def status(self, request: web.Request) -> web.Response:
-        return self._page("status", request, source=self._desk.source.name, stored=self._store.count())
+        return self._page("status", request, source=self._triage.source.name, stored=self._store.count())
 
     async def sign_in(self, request: web.Request) -> web.Response:
         """Only a caller who presents the token gets this far."""

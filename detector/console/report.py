@@ -8,10 +8,10 @@ from pathlib import Path
 
 from markupsafe import Markup
 
-from detector.console.search import SEVERITIES, rank
 from detector.console.views import STATIC, render
-from detector.incident import Incident
-from detector.status import EngineStatus
+from detector.records.incident import Incident
+from detector.records.status import EngineStatus
+from detector.triage.search import SEVERITIES, rank
 from stream_features.errors import UserError
 
 # These keep the file small enough to mail, whatever the capture.

@@ -13,13 +13,13 @@ from aiohttp.typedefs import Handler
 
 from detector.config import Settings
 from detector.console.api import Api, reply
-from detector.console.desk import Desk, NotFound, NotSent
 from detector.console.follower import Follower
 from detector.console.guard import HEADERS, Guard
 from detector.console.pages import Pages, page
-from detector.console.sources import open_source
-from detector.console.store import Store
 from detector.console.views import STATIC
+from detector.triage.actions import NotFound, NotSent, Triage
+from detector.triage.sources import open_source
+from detector.triage.store import Store
 from stream_features.errors import UserError
 
 DATABASE = "rhowatch-console.sqlite"
@@ -33,7 +33,7 @@ def build_app(settings: Settings, state: Path | None) -> web.Application:
     guard = Guard(settings.console)
     source = open_source(settings, state)
     store = Store(settings.console.database or (state or Path()) / DATABASE)
-    desk, follower = Desk(store, source), Follower(store, source, settings.console)
+    triage, follower = Triage(store, source), Follower(store, source, settings.console)
 
     @web.middleware
     async def gate(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -64,8 +64,8 @@ def build_app(settings: Settings, state: Path | None) -> web.Application:
 
     app = web.Application(middlewares=[gate], client_max_size=LARGEST_BODY)
     static = app.router.add_static("/static", STATIC)
-    app.add_routes(Api(desk, follower).routes())
-    app.add_routes(Pages(desk, follower, guard, settings.detection.suppress).routes())
+    app.add_routes(Api(triage, follower).routes())
+    app.add_routes(Pages(triage, follower, guard, settings.detection.suppress).routes())
     app.on_response_prepare.append(add_headers)
     app.cleanup_ctx.append(follow)
     return app

@@ -5,9 +5,10 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from detector.console import charts, units, wording
-from detector.console.pivots import is_roll_up, main_reasons, narrowest_rule, pivots
-from detector.console.search import SEVERITIES
+from detector.console import charts
+from detector.triage import units, wording
+from detector.triage.pivots import is_roll_up, main_reasons, narrowest_rule, pivots
+from detector.triage.search import SEVERITIES
 
 STATIC = Path(__file__).with_name("static")
 

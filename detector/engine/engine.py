@@ -8,17 +8,17 @@ import numpy as np
 import polars as pl
 from msgspec.structs import replace
 
-from detector.commands import Command
 from detector.config.detection import DetectionSettings
 from detector.engine import export
-from detector.engine.baseline import Baseline, Knowledge
 from detector.engine.events import events_of
+from detector.engine.network import Baseline, Knowledge
 from detector.engine.router import Routed, Router, Step
 from detector.engine.shard import Shard
 from detector.engine.sheet import Sheet
 from detector.engine.storage import Reader, Writer
-from detector.incident import Change, Incident
-from detector.status import EngineStatus, total
+from detector.records.commands import Command
+from detector.records.incident import Change, Incident
+from detector.records.status import EngineStatus, total
 
 Observer = Callable[[pl.DataFrame, Sheet, pl.DataFrame], None]
 _WORTH_THREADS = 8192  # flows in a step

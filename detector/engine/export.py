@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from detector.config.detection import DetectionSettings
-from detector.engine.baseline import Baseline, Knowledge
-from detector.engine.storage import Layout, Reader, Writer
-from detector.profiles import profile_for
-from detector.status import BaselineStatus
+from detector.engine.network import Baseline, Knowledge
+from detector.engine.storage import FixedSettings, Reader, Writer
+from detector.records.status import BaselineStatus
+from detector.signals.density import profile_for
 
 
 class Export(Struct):
-    layout: Layout
+    layout: FixedSettings
     knowledge: Knowledge
     habits: bytes
 
@@ -22,7 +22,7 @@ def pack(baseline: Baseline, habits: Sequence[bytes]) -> bytes:
     """`habits` holds each shard's `habits()`."""
     file = io.BytesIO()
     Writer(file, "export").value(
-        Export(Layout.of(baseline.profile.detection), baseline.knowledge, b"".join(habits))
+        Export(FixedSettings.of(baseline.profile.detection), baseline.knowledge, b"".join(habits))
     )
     return file.getvalue()
 

@@ -9,13 +9,13 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from detector.commands import Command, Rebase, Suppress, Verdict
 from detector.config.detection import DetectionSettings, SuppressionRule
 from detector.engine import export
-from detector.engine.parcel import SHOWN, Parcel
-from detector.engine.storage import Layout, Reader, Writer
+from detector.engine.log import SHOWN, LogEntry
+from detector.engine.storage import FixedSettings, Reader, Writer
 from detector.incidents.orders import Orders
-from detector.profiles.base import EPOCH
+from detector.records.commands import Command, Rebase, Suppress, Verdict
+from detector.signals.density.profile import EPOCH
 from stream_features.clock import CLOCK, REJECTED, stamp
 from stream_features.errors import UserError
 from stream_features.packing import FLOW, Packer, key_of_host
@@ -49,10 +49,10 @@ class Routed:
         ends = np.cumsum(np.bincount(owners, minlength=self.shards)).tolist()
         return [rows[first:end] for first, end in zip([0, *ends], ends, strict=False)]
 
-    def parcels(self) -> list[tuple[int, Parcel]]:
-        return [parcel for step in self.steps for parcel in self._parcels(step)]
+    def log_entries(self) -> list[tuple[int, LogEntry]]:
+        return [entry for step in self.steps for entry in self._entries(step)]
 
-    def _parcels(self, step: Step) -> Iterator[tuple[int, Parcel]]:
+    def _entries(self, step: Step) -> Iterator[tuple[int, LogEntry]]:
         dealt = self.deal(step)
         order = np.concatenate(dealt)
         flows = self.flows[order] if len(order) else self.flows
@@ -60,7 +60,7 @@ class Routed:
         for shard, rows in enumerate(dealt):
             if len(rows) or step.commands or step.end_clock is not None:
                 own = flows.slice(first, len(rows)), records[first : first + len(rows)]
-                yield shard, Parcel(step.epoch, *own, step.end_clock, list(step.commands))
+                yield shard, LogEntry(step.epoch, *own, step.end_clock, list(step.commands))
             first += len(rows)
 
 
@@ -122,7 +122,9 @@ class Router:
 
     def state(self) -> bytes:
         file = io.BytesIO()
-        Writer(file, "router").value(_Stored(Layout.of(self._detection), self._epoch, self._clock.tobytes()))
+        Writer(file, "router").value(
+            _Stored(FixedSettings.of(self._detection), self._epoch, self._clock.tobytes())
+        )
         return file.getvalue()
 
     @classmethod
@@ -135,7 +137,7 @@ class Router:
 
 
 class _Stored(msgspec.Struct):
-    layout: Layout
+    layout: FixedSettings
     epoch: int
     clock: bytes
 

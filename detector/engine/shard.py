@@ -9,20 +9,20 @@ import numpy as np
 import polars as pl
 from msgspec.structs import replace
 
-from detector.commands import Command, Rebase, Suppress, Undo, Verdict
 from detector.config.detection import DetectionSettings
 from detector.engine import export
-from detector.engine.baseline import Baseline, Knowledge, Order, Share
 from detector.engine.events import events_of
-from detector.engine.parcel import Parcel
+from detector.engine.log import LogEntry
+from detector.engine.network import Baseline, Knowledge, Order, Share
 from detector.engine.sheet import Sheet
-from detector.engine.storage import Layout, Reader, StateError, Writer
-from detector.incident import Change, Incident
+from detector.engine.storage import FixedSettings, Reader, StateError, Writer
 from detector.incidents.ledger import Book, Ledger
 from detector.incidents.rollup import RollUp
 from detector.incidents.scanning import ProbeCounter
-from detector.profiles import profile_for
-from detector.status import Counters
+from detector.records.commands import Command, Rebase, Suppress, Undo, Verdict
+from detector.records.incident import Change, Incident
+from detector.records.status import Counters
+from detector.signals.density import profile_for
 from stream_features.features import Windows
 from stream_features.kernels import kernel
 from stream_features.packing import key_of_host
@@ -62,28 +62,28 @@ class Shard:
 
     @property
     def epoch(self) -> int:
-        """Of the next parcel."""
+        """Of the next entry."""
         return self._header.epoch
 
     @property
     def rule_ids(self) -> list[str]:
         return [rule.id for rule in self._ledger.orders.suppressions]
 
-    def process(self, parcel: Parcel, baseline: Baseline) -> Outcome:
-        """Takes one parcel through every stage. The engine runs the same stages over all shards at once."""
-        if not parcel.epoch == baseline.epoch == self.epoch:
+    def process(self, entry: LogEntry, baseline: Baseline) -> Outcome:
+        """Takes one entry through every stage. The engine runs the same stages over all shards at once."""
+        if not entry.epoch == baseline.epoch == self.epoch:
             raise ValueError(
-                f"a shard at epoch {self.epoch} got parcel {parcel.epoch} and baseline {baseline.epoch}"
+                f"a shard at epoch {self.epoch} got entry {entry.epoch} and baseline {baseline.epoch}"
             )
-        changes = [change for command in parcel.commands for change in self.obey(command, baseline)]
-        sheet = Sheet(parcel.flows, parcel.records, len(self._profile.lengths))
-        if len(rows := np.arange(len(parcel.records))):
+        changes = [change for command in entry.commands for change in self.obey(command, baseline)]
+        sheet = Sheet(entry.flows, entry.records, len(self._profile.lengths))
+        if len(rows := np.arange(len(entry.records))):
             self.place(sheet, rows, baseline)
             sheet.score(slice(None), baseline)
             changes += [change for _, change in self.gather(sheet, rows, baseline)]
         share = None
-        if parcel.end_clock is not None:
-            share, closing = self.end_epoch(parcel.end_clock, baseline)
+        if entry.end_clock is not None:
+            share, closing = self.end_epoch(entry.end_clock, baseline)
             changes += closing
         return Outcome(events_of(sheet, self._profile.lengths, self.rule_ids), changes, share)
 
@@ -186,13 +186,13 @@ class Shard:
 
     def save(self, file: IO[bytes], baseline: Baseline) -> None:
         writer = Writer(file, "shard")
-        writer.value((Layout.of(self._detection), baseline.knowledge))
+        writer.value((FixedSettings.of(self._detection), baseline.knowledge))
         self.write(writer)
 
     @classmethod
     def load(cls, file: IO[bytes], detection: DetectionSettings, number: int) -> tuple["Shard", Baseline]:
         reader = Reader(file, "shard")
-        layout, knowledge = reader.value(tuple[Layout, Knowledge])
+        layout, knowledge = reader.value(tuple[FixedSettings, Knowledge])
         layout.require(detection)
         return cls.read(reader, detection, number), Baseline(knowledge, profile_for(detection))
 

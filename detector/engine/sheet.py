@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from detector.engine.baseline import Baseline
+from detector.engine.network import Baseline
 from detector.incidents.evidence import SCORE
 from stream_features.features import FEATURES
 from stream_features.kernels import kernel

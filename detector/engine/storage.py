@@ -25,7 +25,7 @@ class StateError(UserError):
     """Stored state that cannot be used as it is."""
 
 
-class Layout(msgspec.Struct, frozen=True):
+class FixedSettings(msgspec.Struct, frozen=True):
     """The settings that give stored state its meaning."""
 
     profile: str
@@ -33,7 +33,7 @@ class Layout(msgspec.Struct, frozen=True):
     shards: int
 
     @classmethod
-    def of(cls, detection: DetectionSettings) -> "Layout":
+    def of(cls, detection: DetectionSettings) -> "FixedSettings":
         return cls(detection.profile, detection.window, detection.shards)
 
     def require(

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import NoReturn
 
-from detector.commands import Rebase
 from detector.config import Settings
 from detector.files.state import StateFolder
-from detector.status import EngineStatus
+from detector.records.commands import Rebase
+from detector.records.status import EngineStatus
 from stream_features.errors import UserError
 
 

@@ -50,7 +50,7 @@ def _identity(path: Path, descriptor: int) -> object:
     return (path.stat().st_dev, path.stat().st_ino) if path.exists() else path.resolve()
 
 
-class Draft:
+class PendingOutput:
     """An output under a hidden name beside its own, until it is published."""
 
     def __init__(self, target: Path) -> None:
@@ -92,7 +92,7 @@ class Draft:
                 final = self.path.replace(self.target.resolve())
                 sync_folder(final.parent)
 
-    def __enter__(self) -> "Draft":
+    def __enter__(self) -> "PendingOutput":
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -9,14 +9,14 @@ from pathlib import Path
 from detector.config import Settings
 from detector.cores import cores
 from detector.engine import Engine, events
-from detector.files.outputs import STANDARD, Draft, check_outputs, is_stdout, is_stream
+from detector.files.outputs import STANDARD, PendingOutput, check_outputs, is_stdout, is_stream
 from detector.files.overlap import ahead
 from detector.files.progress import Advance, Start, silent
 from detector.files.scoring import REJECTED, Account, Scored, Scoring
 from detector.files.seen import ALREADY_PROCESSED, Seen
 from detector.files.tables import JSON_SUFFIXES, check_suffix, open_table
-from detector.incident import Incident
-from detector.status import EngineStatus
+from detector.records.incident import Incident
+from detector.records.status import EngineStatus
 from stream_features.formats import Decoded, Input, find_inputs, read_flows
 
 ReportWriter = Callable[[Path, list[Incident], EngineStatus, str], None]  # the last is the title
@@ -113,7 +113,7 @@ def run(
 ) -> Run:
     account = scoring.account
     with ExitStack() as files:
-        drafts = {name: files.enter_context(Draft(path)) for name, path in outputs.given().items()}
+        drafts = {name: files.enter_context(PendingOutput(path)) for name, path in outputs.given().items()}
         schemas = {"events": events.SCHEMA, "rejected": REJECTED}
         tables = {
             name: files.enter_context(closing(open_table(drafts[name], schema)))
@@ -159,12 +159,12 @@ def _size(inputs: Sequence[Input]) -> int | None:
     return sum(sizes) if len(sizes) == len(inputs) else None
 
 
-def _write_incidents(draft: Draft, incidents: list[Incident], settings: Settings) -> None:
-    from detector.incidents.feed import encode
+def _write_incidents(draft: PendingOutput, incidents: list[Incident], settings: Settings) -> None:
+    from detector.feed import encode
 
     draft.write(b"".join(encode(incident, settings.feed.format) + b"\n" for incident in incidents))
 
 
-def _write_report(draft: Draft, write_report: ReportWriter, done: Run, title: str) -> None:
+def _write_report(draft: PendingOutput, write_report: ReportWriter, done: Run, title: str) -> None:
     with draft.writing():
         write_report(draft.path or draft.target, done.incidents, done.status, title)

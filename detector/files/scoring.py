@@ -9,8 +9,8 @@ from typing import get_args
 import polars as pl
 
 from detector.engine import Engine
-from detector.incident import Incident, Severity
-from detector.status import EngineStatus
+from detector.records.incident import Incident, Severity
+from detector.records.status import EngineStatus
 from stream_features.errors import UserError
 from stream_features.formats import Decoded
 

@@ -18,11 +18,11 @@ from typing import TYPE_CHECKING
 import msgspec
 from filelock import FileLock, Timeout
 
-from detector.commands import Command, Rebase
 from detector.config.detection import DetectionSettings
 from detector.files.outputs import sync_folder
-from detector.incident import Incident
-from detector.status import EngineStatus
+from detector.records.commands import Command, Rebase
+from detector.records.incident import Incident
+from detector.records.status import EngineStatus
 from stream_features.errors import UserError
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ from rich.table import Table
 from rich.text import Text
 
 from detector.files.scoring import Account
-from detector.incident import Incident
-from detector.status import BaselineStatus, EngineStatus
+from detector.records.incident import Incident
+from detector.records.status import BaselineStatus, EngineStatus
 from stream_features.formats import explain
 
 SHOWN = 20  # incidents; the outputs hold them all

@@ -6,7 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from detector.engine.events import to_ndjson
-from detector.files.outputs import Draft
+from detector.files.outputs import PendingOutput
 from stream_features.errors import UserError
 
 ROW_GROUP = 60_000
@@ -20,7 +20,7 @@ def check_suffix(flag: str, path: Path, suffixes: tuple[str, ...]) -> None:
 
 
 class JsonLines:
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: PendingOutput) -> None:
         self._draft = draft
 
     def write(self, rows: pl.DataFrame) -> None:
@@ -35,7 +35,7 @@ class JsonLines:
 
 
 class Parquet:
-    def __init__(self, draft: Draft, schema: pl.Schema) -> None:
+    def __init__(self, draft: PendingOutput, schema: pl.Schema) -> None:
         from pyarrow.parquet import ParquetWriter
 
         self._draft = draft
@@ -72,5 +72,5 @@ class Parquet:
                 self._writer.write_table(rows.to_arrow(compat_level=_UNCOPIED))
 
 
-def open_table(draft: Draft, schema: pl.Schema) -> JsonLines | Parquet:
+def open_table(draft: PendingOutput, schema: pl.Schema) -> JsonLines | Parquet:
     return Parquet(draft, schema) if draft.target.suffix.lower() == ".parquet" else JsonLines(draft)

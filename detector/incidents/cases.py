@@ -7,10 +7,10 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from detector.incident import Change, Incident, Reason, SampleFlow, TrailPoint
 from detector.incidents import explain
 from detector.incidents.techniques import techniques_for
-from detector.incidents.times import to_datetime
+from detector.records.incident import Change, Incident, Reason, SampleFlow, TrailPoint
+from detector.records.times import to_datetime
 
 _MOST_SAMPLES = 10
 _MOST_TRAIL = 48

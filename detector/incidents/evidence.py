@@ -6,8 +6,8 @@ import numpy as np
 
 from detector.incidents.grouping import HALF_LIFE, SUM_FIELDS, add_flag
 from detector.incidents.suppression import matching_rule
-from detector.profiles.levels import BYTES, levels_of
-from detector.profiles.wording import leading_level
+from detector.signals.density.levels import BYTES, levels_of
+from detector.signals.density.wording import leading_level
 from stream_features.features import window_service
 from stream_features.flows import SECOND
 from stream_features.kernels import inline, inner, kernel, mix, record

@@ -7,11 +7,11 @@ from typing import Any, get_args
 
 import numpy as np
 
-from detector.incident import Asset, Count, Measure, Reason, SampleFlow, Severity, TrailPoint
-from detector.incidents.times import to_datetime
-from detector.profiles.base import Learner, Reference
-from detector.profiles.levels import UNITS, to_plain
-from detector.profiles.wording import KINDS, leading_level, sentence
+from detector.records.incident import Asset, Count, Measure, Reason, SampleFlow, Severity, TrailPoint
+from detector.records.times import to_datetime
+from detector.signals.density.levels import UNITS, to_plain
+from detector.signals.density.profile import Learner, Reference
+from detector.signals.density.wording import KINDS, leading_level, sentence
 from stream_features.features import NAMES, VIEWS
 from stream_features.networks import address_text
 from stream_features.services import ALL_SERVICES, protocol_name, service_text, split_service

@@ -8,16 +8,16 @@ import polars as pl
 from msgspec import Struct
 from msgspec.structs import replace
 
-from detector.commands import Suppress, Verdict
+from detector.config.assets import Assets
 from detector.config.detection import DetectionSettings
-from detector.incident import Change, Incident, Reason
 from detector.incidents import cases, explain
-from detector.incidents.assets import Assets
 from detector.incidents.cases import Case
 from detector.incidents.evidence import EVIDENCE, GAUGE, age, discard, evidence_key, gather, has_gone_quiet
 from detector.incidents.orders import Orders
 from detector.incidents.suppression import covers, lane_of
-from detector.profiles.base import DAY, Learner, Reference
+from detector.records.commands import Suppress, Verdict
+from detector.records.incident import Change, Incident, Reason
+from detector.signals.density.profile import DAY, Learner, Reference
 from stream_features.flows import SECOND
 from stream_features.table import new_table, put_all, row_bytes, size, stored_parts, used_rows
 

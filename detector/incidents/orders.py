@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from detector.commands import Suppress, Verdict
 from detector.config.detection import SuppressionRule
 from detector.incidents.suppression import compile_rules
-from detector.profiles.base import Ruling
+from detector.records.commands import Suppress, Verdict
+from detector.signals.density.profile import Ruling
 from stream_features.packing import key_of_host
 from stream_features.services import ALL_SERVICES, join_service
 

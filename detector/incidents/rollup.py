@@ -3,14 +3,14 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from detector.incident import Change, Count, Incident, Reason
 from detector.incidents import cases
 from detector.incidents.cases import Case
 from detector.incidents.orders import Orders
 from detector.incidents.scanning import Probes
 from detector.incidents.suppression import is_in_force
 from detector.incidents.techniques import techniques_for
-from detector.incidents.times import to_datetime, to_micros
+from detector.records.incident import Change, Count, Incident, Reason
+from detector.records.times import to_datetime, to_micros
 from stream_features.flows import SECOND
 from stream_features.networks import address_text
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from msgspec import Struct
 
-from detector.profiles.base import DAY
+from detector.signals.density.profile import DAY
 from stream_features.kernels import kernel, record
 from stream_features.table import Table, clear, find, insert, keyed, new_table, room, stored_parts, used_rows
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from detector.commands import Suppress
-from detector.incident import Count, Incident
 from detector.incidents.explain import MINOR, telling
-from detector.incidents.times import to_micros
-from detector.profiles.wording import KINDS
+from detector.records.commands import Suppress
+from detector.records.incident import Count, Incident
+from detector.records.times import to_micros
+from detector.signals.density.wording import KINDS
 from stream_features.kernels import inline, record
 from stream_features.networks import network_bits, parse_network
 from stream_features.packing import contains

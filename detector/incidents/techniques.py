@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from detector.incident import Reason, Technique
+from detector.records.incident import Reason, Technique
 
 _TECHNIQUES = {
     "T1018": ("Remote System Discovery", "Discovery"),

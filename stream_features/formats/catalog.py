@@ -7,9 +7,9 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from stream_features.errors import UserError
+from stream_features.formats.candidates import Candidates
 from stream_features.formats.cells import OTHER
 from stream_features.formats.declaration import FIELDS, Format
-from stream_features.formats.draft import Draft
 from stream_features.formats.numbers import ABSENT
 from stream_features.formats.options import ReadOptions
 from stream_features.formats.orient import ACK, CLIENT, EITHER_END, FIRST_SEEN, SENDER, SYN
@@ -19,20 +19,20 @@ from stream_features.formats.scan_json import ANY_KEY
 from stream_features.networks import IPV4_MAPPED
 
 
-def _icmp_type_in_port(draft: Draft) -> np.ndarray:
+def _icmp_type_in_port(candidates: Candidates) -> np.ndarray:
     """NetFlow puts type * 256 + code in the destination port; nfdump may print it as type.code."""
-    return np.where(draft.port > 255, draft.port >> 8, draft.port)
+    return np.where(candidates.port > 255, candidates.port >> 8, candidates.port)
 
 
-def _zeek(draft: Draft) -> None:
-    cells = draft.cells
+def _zeek(candidates: Candidates) -> None:
+    cells = candidates.cells
     # dns.log, http.log and others have a connection's addresses too, but other fields and no state.
-    draft.skip(cells.has(OTHER) & ~cells.has("state") & ~cells.has("bytes_sent"), "not_a_flow")
+    candidates.skip(cells.has(OTHER) & ~cells.has("state") & ~cells.has("bytes_sent"), "not_a_flow")
     if "log" in cells:
-        draft.skip(cells.words("log", lambda log: log == "conn_long"), "interim_report")
-    if draft.proto.min() <= ICMP:  # Zeek has one name for both kinds
-        ipv6 = (draft.host[:, 0] != 0) | (draft.host[:, 1] >> 32 != 0xFFFF)
-        draft.proto[(draft.proto == ICMP) & ipv6] = ICMPV6
+        candidates.skip(cells.words("log", lambda log: log == "conn_long"), "interim_report")
+    if candidates.proto.min() <= ICMP:  # Zeek has one name for both kinds
+        ipv6 = (candidates.host[:, 0] != 0) | (candidates.host[:, 1] >> 32 != 0xFFFF)
+        candidates.proto[(candidates.proto == ICMP) & ipv6] = ICMPV6
 
 
 _ZEEK_COLUMNS = (
@@ -70,16 +70,16 @@ ZEEK = Format(
 )
 
 
-def _suricata(draft: Draft) -> None:
-    kinds = draft.cells.words("event", lambda kind: ("flow", "netflow", kind).index(kind))
-    draft.skip(kinds == 1, "netflow_event")
-    draft.skip(kinds == 2, "not_a_flow")
+def _suricata(candidates: Candidates) -> None:
+    kinds = candidates.cells.words("event", lambda kind: ("flow", "netflow", kind).index(kind))
+    candidates.skip(kinds == 1, "netflow_event")
+    candidates.skip(kinds == 2, "not_a_flow")
 
 
-def _suricata_netflow(draft: Draft) -> None:
-    draft.skip(draft.cells.words("event", lambda kind: kind != "netflow"), "not_a_flow")
+def _suricata_netflow(candidates: Candidates) -> None:
+    candidates.skip(candidates.cells.words("event", lambda kind: kind != "netflow"), "not_a_flow")
     is_byte = re.compile("[0-9a-f]{1,2}").fullmatch
-    draft.tcp_flags = draft.cells.words(
+    candidates.tcp_flags = candidates.cells.words(
         "hex_flags", lambda flags: int(flags, 16) if is_byte(flags) else ABSENT
     )
 
@@ -124,13 +124,13 @@ SURICATA_NETFLOW = Format(
 )
 
 
-def _goflow2(draft: Draft) -> None:
-    sampled_packet = draft.cells.words("kind", lambda kind: kind in ("sflow_5", "1"))
-    draft.direction[sampled_packet & (draft.direction == SENDER)] = EITHER_END
-    in_port = np.where(sampled_packet, ABSENT, _icmp_type_in_port(draft))
-    draft.icmp_type = np.maximum(draft.icmp_type, in_port)
-    not_ip = draft.cells.words("ether_type", lambda kind: kind in ("arp", "2054"))
-    draft.skip(not_ip, "not_ip")
+def _goflow2(candidates: Candidates) -> None:
+    sampled_packet = candidates.cells.words("kind", lambda kind: kind in ("sflow_5", "1"))
+    candidates.direction[sampled_packet & (candidates.direction == SENDER)] = EITHER_END
+    in_port = np.where(sampled_packet, ABSENT, _icmp_type_in_port(candidates))
+    candidates.icmp_type = np.maximum(candidates.icmp_type, in_port)
+    not_ip = candidates.cells.words("ether_type", lambda kind: kind in ("arp", "2054"))
+    candidates.skip(not_ip, "not_ip")
 
 
 GOFLOW2 = Format(
@@ -158,10 +158,12 @@ GOFLOW2 = Format(
 )
 
 
-def _pmacct(draft: Draft) -> None:
-    draft.skip(draft.cells.words("event", lambda kind: kind in ("purge_init", "purge_close")), "not_a_flow")
+def _pmacct(candidates: Candidates) -> None:
+    candidates.skip(
+        candidates.cells.words("event", lambda kind: kind in ("purge_init", "purge_close")), "not_a_flow"
+    )
     # pmacct writes 0 as the port of any ICMP that it captures itself.
-    draft.icmp_type = np.where(draft.port > 0, _icmp_type_in_port(draft), ABSENT)
+    candidates.icmp_type = np.where(candidates.port > 0, _icmp_type_in_port(candidates), ABSENT)
 
 
 PMACCT = Format(
@@ -186,10 +188,12 @@ PMACCT = Format(
 )
 
 
-def _nfdump(draft: Draft) -> None:
-    if "kind" in draft.cells:
-        draft.skip(draft.cells.words("kind", lambda kind: kind == "event"), "not_a_flow")
-    draft.icmp_type = np.where(draft.icmp_type < 0, _icmp_type_in_port(draft), draft.icmp_type)
+def _nfdump(candidates: Candidates) -> None:
+    if "kind" in candidates.cells:
+        candidates.skip(candidates.cells.words("kind", lambda kind: kind == "event"), "not_a_flow")
+    candidates.icmp_type = np.where(
+        candidates.icmp_type < 0, _icmp_type_in_port(candidates), candidates.icmp_type
+    )
 
 
 NFDUMP_JSON = Format(
@@ -239,14 +243,16 @@ NFDUMP_CSV = Format(
 )
 
 
-def _aws_vpc(draft: Draft) -> None:
-    if "status" in draft.cells:
-        draft.skip(draft.cells.words("status", lambda status: status in ("nodata", "skipdata")), "no_data")
+def _aws_vpc(candidates: Candidates) -> None:
+    if "status" in candidates.cells:
+        candidates.skip(
+            candidates.cells.words("status", lambda status: status in ("nodata", "skipdata")), "no_data"
+        )
     # AWS reports ACK only as part of a SYN-ACK, which only a server sends.
-    flags = draft.tcp_flags
-    draft.direction[(flags > 0) & (flags & (SYN | ACK) == SYN)] = CLIENT
-    answers = (flags > 0) & (flags & (SYN | ACK) == SYN | ACK) & (draft.direction == SENDER)
-    draft.skip(answers & (draft.fates == 0), "reply")
+    flags = candidates.tcp_flags
+    candidates.direction[(flags > 0) & (flags & (SYN | ACK) == SYN)] = CLIENT
+    answers = (flags > 0) & (flags & (SYN | ACK) == SYN | ACK) & (candidates.direction == SENDER)
+    candidates.skip(answers & (candidates.fates == 0), "reply")
     flags[flags > 0] |= ACK
 
 
@@ -281,18 +287,18 @@ _ECS_NOT_FLOWS = re.compile(
 )
 
 
-def _ecs(draft: Draft) -> None:
-    cells = draft.cells
+def _ecs(candidates: Candidates) -> None:
+    cells = candidates.cells
     for field in ("dataset", "kind"):
-        draft.skip(cells.words(field, lambda kind: bool(_ECS_NOT_FLOWS.match(kind))), "not_a_flow")
-    if "final" in cells and not draft.options.delta_reports:
-        draft.skip(cells.words("final", lambda final: final == "false"), "interim_report")
-    if draft.options.one_way is None:
+        candidates.skip(cells.words(field, lambda kind: bool(_ECS_NOT_FLOWS.match(kind))), "not_a_flow")
+    if "final" in cells and not candidates.options.delta_reports:
+        candidates.skip(cells.words("final", lambda final: final == "false"), "interim_report")
+    if candidates.options.one_way is None:
         one_way = cells.has("netflow") | cells.words("dataset", lambda name: name.endswith("vpcflow"))
-        draft.direction[:] = np.where(one_way, SENDER, np.where(cells.has("final"), FIRST_SEEN, CLIENT))
-    draft.icmp_type = np.where(draft.port > 0, _icmp_type_in_port(draft), ABSENT)
+        candidates.direction[:] = np.where(one_way, SENDER, np.where(cells.has("final"), FIRST_SEEN, CLIENT))
+    candidates.icmp_type = np.where(candidates.port > 0, _icmp_type_in_port(candidates), ABSENT)
     if "type_and_code" in cells:
-        draft.icmp_type = np.maximum(draft.icmp_type, cells.numbers("type_and_code") >> 8)
+        candidates.icmp_type = np.maximum(candidates.icmp_type, cells.numbers("type_and_code") >> 8)
 
 
 ECS = Format(
@@ -328,8 +334,8 @@ ECS = Format(
 )
 
 
-def _argus(draft: Draft) -> None:
-    draft.direction[draft.cells.words("arrow", lambda arrow: "?" in arrow)] = FIRST_SEEN
+def _argus(candidates: Candidates) -> None:
+    candidates.direction[candidates.cells.words("arrow", lambda arrow: "?" in arrow)] = FIRST_SEEN
 
 
 ARGUS = Format(
@@ -359,13 +365,17 @@ ARGUS = Format(
 )
 
 
-def _cicflowmeter(draft: Draft) -> None:
+def _cicflowmeter(candidates: Candidates) -> None:
     # It reads the first bytes of an ARP packet as these addresses, and calls all but TCP and UDP 0.
-    arp = (draft.host[:, 1] == IPV4_MAPPED | 0x08060001) & (draft.peer[:, 1] == IPV4_MAPPED | 0x08000604)
-    draft.skip(arp & (draft.proto == 0), "not_ip")
-    for column in (draft.port, draft.src_port, draft.proto):
-        column[draft.proto == 0] = ABSENT
-    draft.direction[(draft.proto == TCP) & (draft.cells.numbers("syn_count") == 0)] = FIRST_SEEN
+    arp = (candidates.host[:, 1] == IPV4_MAPPED | 0x08060001) & (
+        candidates.peer[:, 1] == IPV4_MAPPED | 0x08000604
+    )
+    candidates.skip(arp & (candidates.proto == 0), "not_ip")
+    for column in (candidates.port, candidates.src_port, candidates.proto):
+        column[candidates.proto == 0] = ABSENT
+    candidates.direction[(candidates.proto == TCP) & (candidates.cells.numbers("syn_count") == 0)] = (
+        FIRST_SEEN
+    )
 
 
 CICFLOWMETER = Format(

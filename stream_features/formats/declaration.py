@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from stream_features.formats.draft import Draft
+from stream_features.formats.candidates import Candidates
 
 # The fields that a column mapping may name. A format may declare others, for its own rules.
 FIELDS = (
@@ -29,7 +29,7 @@ class Format:
     """The headers that are assumed for rows that come without one, with the rows' separator."""
     footer: str = ""
     """A pattern for the lines of a summary."""
-    rules: Callable[[Draft], None] | None = None
+    rules: Callable[[Candidates], None] | None = None
     """Skips what is no flow, and corrects what the fields alone get wrong."""
     mapped: tuple[str, ...] = ()
     """The fields whose columns the user has named."""

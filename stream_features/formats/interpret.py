@@ -11,10 +11,10 @@ from stream_features.addresses import parse_addresses, spell_addresses
 from stream_features.errors import UserError
 from stream_features.flows import SCHEMA
 from stream_features.formats import times
+from stream_features.formats.candidates import Candidates
 from stream_features.formats.cells import UNSET, Cells
 from stream_features.formats.declaration import Format
 from stream_features.formats.decoded import Rejection, Tally, excerpt
-from stream_features.formats.draft import Draft
 from stream_features.formats.limits import EARLIEST, LATEST, MAX_FLOW_BYTES, MAX_TEXT_BYTES
 from stream_features.formats.numbers import ABSENT, COUNT, EPOCH, INVALID, parse_numbers
 from stream_features.formats.options import ReadOptions
@@ -45,84 +45,90 @@ _ARROW_TYPES = {field.name: field.type for field in SCHEMA.to_frame().drop("id")
 def interpret(cells: Cells, records: np.ndarray, format: Format, options: ReadOptions, tally: Tally) -> None:
     """Add the outcome of each record to the tally, where `records` holds their numbers."""
     reading = _Reading(cells, format, options)
-    draft = reading.draft
+    candidates = reading.candidates
     reading.addresses()
     tally.clues |= reading.times()
     reading.services()
     reading.sizes()
     if format.rules:
-        format.rules(draft)
+        format.rules(candidates)
     reading.drop_false_ports()
-    orient(draft)
+    orient(candidates)
 
-    for number, (reason, detail) in enumerate(draft.causes, 1):
-        rows = np.flatnonzero(draft.fates == number)
+    for number, (reason, detail) in enumerate(candidates.causes, 1):
+        rows = np.flatnonzero(candidates.fates == number)
         if detail:
             tally.rejections += [Rejection(int(records[row]), reason, detail(row)) for row in rows.tolist()]
         else:
             tally.skip(len(rows), reason)
-    kept = np.flatnonzero(draft.fates == 0)
+    kept = np.flatnonzero(candidates.fates == 0)
     if len(kept):
-        tally.parts.append((records[kept], _to_frame(draft, kept)))
-        tally.notes |= dict.fromkeys(draft.notes)
+        tally.parts.append((records[kept], _to_frame(candidates, kept)))
+        tally.notes |= dict.fromkeys(candidates.notes)
 
 
 class _Reading:
-    """Fills a draft, and rejects the records that cannot be flows."""
+    """Fills the candidates, and rejects the records that cannot be flows."""
 
     def __init__(self, cells: Cells, format: Format, options: ReadOptions) -> None:
         self.cells, self.format, self.options = cells, format, options
-        self.draft = Draft(cells, options)
+        self.candidates = Candidates(cells, options)
         one_way = format.one_way if options.one_way is None else options.one_way
-        self.draft.direction = np.full(cells.size, SENDER if one_way else CLIENT, np.int8)
+        self.candidates.direction = np.full(cells.size, SENDER if one_way else CLIENT, np.int8)
 
     def reject(self, rows: np.ndarray, reason: str, field: str, advice: str = "") -> None:
         cells = self.cells
-        self.draft.reject(rows, reason, lambda row: f"{field} is {excerpt(cells[field].raw(row))}{advice}")
+        self.candidates.reject(
+            rows, reason, lambda row: f"{field} is {excerpt(cells[field].raw(row))}{advice}"
+        )
 
     def require(self, missing: np.ndarray, field: str, meaning: str) -> None:
         names = " or ".join(self.format.names.get(field, [field]))
-        self.draft.reject(missing, "missing_field", lambda _: f"no {meaning} ({self.format.name}: {names})")
+        self.candidates.reject(
+            missing, "missing_field", lambda _: f"no {meaning} ({self.format.name}: {names})"
+        )
 
     def addresses(self) -> None:
         for field, meaning in (("host", "source address"), ("peer", "destination address")):
             cells = self.cells[field]
             bits, valid = parse_addresses(cells.text, cells.begins, cells.ends)
-            setattr(self.draft, field, bits)
+            setattr(self.candidates, field, bits)
             if not valid.all():
                 self.require(cells.ends == 0, field, meaning)
                 self.reject(~valid, "bad_address", field)
             home = f"{field}_is_home"
-            setattr(self.draft, home, self.cells.words(home, lambda word: _TRUTH.get(word, ABSENT)))
+            setattr(self.candidates, home, self.cells.words(home, lambda word: _TRUTH.get(word, ABSENT)))
 
     def times(self) -> int:
         """Returns all the flags that the spellings of start times showed."""
-        draft, cells = self.draft, self.cells
+        candidates, cells = self.candidates, self.cells
         unit = self.options.duration_unit or self.format.duration_unit
-        draft.duration = self.bounded("duration", LATEST - EARLIEST, _SCALES[unit])
+        candidates.duration = self.bounded("duration", LATEST - EARLIEST, _SCALES[unit])
         start, flags = self.instants("start")
         known = cells.has("start")
-        if "end" in cells and (draft.duration.min() < 0 or not known.all()):
+        if "end" in cells and (candidates.duration.min() < 0 or not known.all()):
             end, end_flags = self.instants("end")
             ended = (end >= EARLIEST) & (end <= LATEST)
-            derived = ~known & ended & (draft.duration >= 0)
-            start[derived], flags[derived] = (end - draft.duration)[derived], end_flags[derived]
+            derived = ~known & ended & (candidates.duration >= 0)
+            start[derived], flags[derived] = (end - candidates.duration)[derived], end_flags[derived]
             known |= derived
-            draft.duration = np.where((draft.duration < 0) & ended, end - start, draft.duration)
+            candidates.duration = np.where(
+                (candidates.duration < 0) & ended, end - start, candidates.duration
+            )
         untimed = ~known | (start == 0) & (flags == times.READ)
         if "logged" in cells and untimed.any():
             untimed &= cells.has("logged")
             logged, logged_flags = self.instants("logged")
-            start[untimed], flags[untimed], draft.duration[untimed] = (
+            start[untimed], flags[untimed], candidates.duration[untimed] = (
                 logged[untimed],
                 logged_flags[untimed],
                 ABSENT,
             )
             known |= untimed
-            draft.notes.append(
+            candidates.notes.append(
                 "some records give no start time, so the time at which they were logged stands in"
             )
-        draft.start = start
+        candidates.start = start
 
         clues = int(np.bitwise_or.reduce(flags))
         if start.min() < EARLIEST or start.max() > LATEST:
@@ -164,39 +170,39 @@ class _Reading:
                 flags[days] |= times.NO_ZONE
         local = flags & (times.READ | times.NO_ZONE) == times.READ | times.NO_ZONE
         if local.any() and options.timezone is None:
-            self.draft.notes.append("times name no zone and were taken as UTC; --timezone sets another")
+            self.candidates.notes.append("times name no zone and were taken as UTC; --timezone sets another")
         elif local.any() and options.timezone:
             values[local], repeated = times.from_wall_clock(values[local], options.timezone)
             if field == "start":
                 advice = f", a time that clocks in {options.timezone} skipped"
                 self.reject(local & (values == -1), "bad_time", field, advice)
             if repeated:
-                self.draft.notes.append(
+                self.candidates.notes.append(
                     "clocks went back: times in the repeated hour were taken as its first pass"
                 )
         return values, flags
 
     def services(self) -> None:
-        draft, cells = self.draft, self.cells
+        candidates, cells = self.candidates, self.cells
         proto = cells.numbers("proto", named=_protocol_number)
-        draft.skip(proto == _NOT_IP, "not_ip")
+        candidates.skip(proto == _NOT_IP, "not_ip")
         proto[proto == 65535] = ABSENT  # Zeek's "unknown"
         self.reject((proto == INVALID) | (proto > 255), "bad_number", "proto")
-        draft.proto = np.where((proto < 0) | (proto > 255), ABSENT, proto)
+        candidates.proto = np.where((proto < 0) | (proto > 255), ABSENT, proto)
         for field in ("port", "src_port"):
             port = cells.numbers(field, named=_port_number)
             wrong = (port == INVALID) | (port > 65535)
             if wrong.any():
-                self.reject(wrong & _HAS_PORTS[draft.proto], "bad_number", field)
+                self.reject(wrong & _HAS_PORTS[candidates.proto], "bad_number", field)
                 # nfdump's type.code, where the protocol is ICMP.
                 whole = parse_numbers(cells[field].take(wrong), 2, cells.decimal_mark) // 100
                 port[wrong] = np.where((whole >= 0) & (whole < 256), whole, ABSENT)
-            setattr(draft, field, port)
-        draft.tcp_flags = cells.numbers("tcp_flags", named=_tcp_flags)
-        draft.icmp_type = cells.numbers("icmp_type")
+            setattr(candidates, field, port)
+        candidates.tcp_flags = cells.numbers("tcp_flags", named=_tcp_flags)
+        candidates.icmp_type = cells.numbers("icmp_type")
 
     def sizes(self) -> None:
-        draft, cells = self.draft, self.cells
+        candidates, cells = self.candidates, self.cells
         sent, received = (
             self.bounded("bytes_sent", MAX_FLOW_BYTES),
             self.bounded("bytes_received", MAX_FLOW_BYTES),
@@ -211,7 +217,7 @@ class _Reading:
             excess = np.maximum(sent, received) > MAX_FLOW_BYTES // rate
             self.reject(excess, "bad_number", "bytes_sent", ", which is too much at its sampling rate")
             sent, received = sent * rate, received * rate
-        draft.bytes_sent, draft.bytes_received = sent, received
+        candidates.bytes_sent, candidates.bytes_received = sent, received
         for field in (*_TEXTS, "site", "label", "label_detail"):
             if field in cells:
                 too_long = cells[field].ends - cells[field].begins > MAX_TEXT_BYTES
@@ -224,12 +230,17 @@ class _Reading:
         return values
 
     def drop_false_ports(self) -> None:
-        draft = self.draft
-        portless = ~_HAS_PORTS[draft.proto]
-        draft.port[portless] = draft.src_port[portless] = ABSENT
-        draft.icmp_type[(draft.icmp_type < 0) | (draft.icmp_type > 255)] = ABSENT
-        if draft.direction.any() and ((draft.direction == SENDER) & ~portless & (draft.src_port < 0)).all():
-            draft.notes.append("one-way records without ports: a server's replies count as flows of its own")
+        candidates = self.candidates
+        portless = ~_HAS_PORTS[candidates.proto]
+        candidates.port[portless] = candidates.src_port[portless] = ABSENT
+        candidates.icmp_type[(candidates.icmp_type < 0) | (candidates.icmp_type > 255)] = ABSENT
+        if (
+            candidates.direction.any()
+            and ((candidates.direction == SENDER) & ~portless & (candidates.src_port < 0)).all()
+        ):
+            candidates.notes.append(
+                "one-way records without ports: a server's replies count as flows of its own"
+            )
 
 
 def _protocol_number(name: str) -> int:
@@ -259,30 +270,30 @@ def _attack(label: str) -> str | None:
     return None if lowered in _BENIGN else label
 
 
-def _to_frame(draft: Draft, kept: np.ndarray) -> pl.DataFrame:
+def _to_frame(candidates: Candidates, kept: np.ndarray) -> pl.DataFrame:
     size = len(kept)
-    whole = size == draft.cells.size
-    cells = draft.cells if whole else draft.cells.take(kept)
+    whole = size == candidates.cells.size
+    cells = candidates.cells if whole else candidates.cells.take(kept)
     pick: Callable[[np.ndarray], np.ndarray] = (
         (lambda values: values) if whole else (lambda values: values[kept])
     )
     columns = {}
     for side in ("host", "peer"):
-        bits = pick(getattr(draft, side))
+        bits = pick(getattr(candidates, side))
         columns[side] = spell_addresses(bits)
         for half, values in zip(("hi", "lo"), bits.T.copy(), strict=True):
             columns[f"{side}_{half}"] = pa.Array.from_buffers(pa.uint64(), size, [None, pa.py_buffer(values)])
-        home = pick(getattr(draft, f"{side}_is_home"))
+        home = pick(getattr(candidates, f"{side}_is_home"))
         columns[f"{side}_is_home"] = pa.Array.from_buffers(
             pa.bool_(), size, [_bits(home >= 0), _bits(home > 0)]
         )
     for name, dtype in _NUMBERS.items():
-        values = pick(getattr(draft, name))
+        values = pick(getattr(candidates, name))
         buffers = [_bits(values >= 0), pa.py_buffer(values.astype(dtype, copy=False))]
         columns[name] = pa.Array.from_buffers(_ARROW_TYPES[name], size, buffers)
     columns |= {name: cells.texts(name) for name in _TEXTS if name in cells}
-    if "site" in cells or draft.options.site:
-        columns["site"] = cells.names("site", lambda site: site or draft.options.site)
+    if "site" in cells or candidates.options.site:
+        columns["site"] = cells.names("site", lambda site: site or candidates.options.site)
     if "label" in cells:
         columns["label"] = _labels(cells)
     arrays = [

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stream_features.formats.draft import Draft
+from stream_features.formats.candidates import Candidates
 from stream_features.formats.protocols import ICMP, ICMPV6, TCP
 from stream_features.networks import PRIVATE, network_bits
 
@@ -38,41 +38,44 @@ _GROUPS = ("224.0.0.0/3", "ff00::/8")  # multicast and broadcast, to which nothi
 _NETWORKS = {text: np.array(network_bits(text), np.uint64) for text in (*PRIVATE, *_GROUPS)}
 
 
-def orient(draft: Draft) -> None:
+def orient(candidates: Candidates) -> None:
     """Make the client the host of every record, and skip the replies that have a record of their own."""
-    if not draft.direction.any():
+    if not candidates.direction.any():
         return
-    source, destination = _RANKS[draft.src_port], _RANKS[draft.port]
-    plainly = (source <= _LAST_SERVICE_RANK) & (draft.port >= 1024) & (source < destination)
-    plainly &= (destination > _LAST_SERVICE_RANK) & (draft.src_port < _FIRST_EPHEMERAL)
-    reply = _is_reply(draft, source, destination) & (draft.fates == 0)
+    source, destination = _RANKS[candidates.src_port], _RANKS[candidates.port]
+    plainly = (source <= _LAST_SERVICE_RANK) & (candidates.port >= 1024) & (source < destination)
+    plainly &= (destination > _LAST_SERVICE_RANK) & (candidates.src_port < _FIRST_EPHEMERAL)
+    reply = _is_reply(candidates, source, destination) & (candidates.fates == 0)
     direction = np.where(
-        (draft.direction == SENDER) & (draft.bytes_received > 0), EITHER_END, draft.direction
+        (candidates.direction == SENDER) & (candidates.bytes_received > 0), EITHER_END, candidates.direction
     )
-    draft.skip(reply & (direction == SENDER), "reply")
-    _turn(draft, np.flatnonzero((reply & (direction == EITHER_END)) | (plainly & (direction == FIRST_SEEN))))
+    candidates.skip(reply & (direction == SENDER), "reply")
+    _turn(
+        candidates,
+        np.flatnonzero((reply & (direction == EITHER_END)) | (plainly & (direction == FIRST_SEEN))),
+    )
 
 
-def _is_reply(draft: Draft, source: np.ndarray, destination: np.ndarray) -> np.ndarray:
-    reply = (source < destination) & (draft.port > 0)
+def _is_reply(candidates: Candidates, source: np.ndarray, destination: np.ndarray) -> np.ndarray:
+    reply = (source < destination) & (candidates.port > 0)
 
     # NTP may use one port at both ends. Its servers tend to have public or low addresses.
-    same = np.flatnonzero((draft.port == _NTP) & (draft.src_port == _NTP))
+    same = np.flatnonzero((candidates.port == _NTP) & (candidates.src_port == _NTP))
     if len(same):
-        host, peer = draft.host[same], draft.peer[same]
+        host, peer = candidates.host[same], candidates.peer[same]
         lower = np.where(host[:, 0] == peer[:, 0], host[:, 1] < peer[:, 1], host[:, 0] < peer[:, 0])
         private_host, private_peer = _within(host, PRIVATE), _within(peer, PRIVATE)
         reply[same] = np.where(private_host == private_peer, lower, private_peer)
 
     # Flags outrank ports: a scan may come from port 53, and a closed port of any number answers it.
-    flags = np.where((draft.proto == TCP) & (draft.tcp_flags > 0), draft.tcp_flags & 63, ACK)
-    plain_client = (destination <= _LAST_SERVICE_RANK) & (draft.src_port >= _FIRST_EPHEMERAL)
+    flags = np.where((candidates.proto == TCP) & (candidates.tcp_flags > 0), candidates.tcp_flags & 63, ACK)
+    plain_client = (destination <= _LAST_SERVICE_RANK) & (candidates.src_port >= _FIRST_EPHEMERAL)
     reply |= (flags & ~ACK == RST) | ((flags == SYN | ACK) & ~plain_client)
     reply &= (flags & ACK > 0) | (flags == RST)
 
-    reply |= (draft.proto == ICMP) & _ICMP_REPLIES[draft.icmp_type]
-    reply |= (draft.proto == ICMPV6) & _ICMPV6_REPLIES[draft.icmp_type]
-    return reply & ~_within(draft.peer, _GROUPS)
+    reply |= (candidates.proto == ICMP) & _ICMP_REPLIES[candidates.icmp_type]
+    reply |= (candidates.proto == ICMPV6) & _ICMPV6_REPLIES[candidates.icmp_type]
+    return reply & ~_within(candidates.peer, _GROUPS)
 
 
 def _within(addresses: np.ndarray, networks: tuple[str, ...]) -> np.ndarray:
@@ -82,11 +85,11 @@ def _within(addresses: np.ndarray, networks: tuple[str, ...]) -> np.ndarray:
     return inside
 
 
-def _turn(draft: Draft, rows: np.ndarray) -> None:
+def _turn(candidates: Candidates, rows: np.ndarray) -> None:
     for ours, theirs in (
-        (draft.host, draft.peer),
-        (draft.src_port, draft.port),
-        (draft.bytes_sent, draft.bytes_received),
-        (draft.host_is_home, draft.peer_is_home),
+        (candidates.host, candidates.peer),
+        (candidates.src_port, candidates.port),
+        (candidates.bytes_sent, candidates.bytes_received),
+        (candidates.host_is_home, candidates.peer_is_home),
     ):
         ours[rows], theirs[rows] = theirs[rows], ours[rows]

@@ -11,7 +11,7 @@ from stream_features.formats.decoded import excerpt
 from stream_features.formats.options import ReadOptions
 from stream_features.formats.spans import PADDING, Spans, split_lines
 from stream_features.formats.streams import Unreadable
-from stream_features.formats.tables import Layout, bare_layouts, best_layout
+from stream_features.formats.tables import TableShape, bare_layouts, best_layout
 
 _TITLE_LINES = 40
 _SAMPLE_LINES = 300
@@ -26,7 +26,7 @@ class Shape:
     """JSON lines, unless it says otherwise."""
 
     newline: int
-    layout: Layout | None = None
+    layout: TableShape | None = None
     is_table: bool = False  # with no layout, its first rows are some other Zeek log
     is_document: bool = False  # JSON whose records do not keep to lines
     first_row: int = 0  # the lines above it are titles and the header
@@ -73,7 +73,7 @@ def recognise(head: bytes, options: ReadOptions) -> Shape:
     raise _refusal(head, nearest, options)
 
 
-def _with_marks(layout: Layout, rows: Spans) -> Layout:
+def _with_marks(layout: TableShape, rows: Spans) -> TableShape:
     """Whether 1,234 is a fraction or a thousand, from the numbers that can only be read one way."""
     cells = layout.scan(rows)[0]
 
@@ -93,7 +93,7 @@ def _with_marks(layout: Layout, rows: Spans) -> Layout:
     return replace(layout, decimal_mark=decimal_mark, count_mark=count_mark or decimal_mark)
 
 
-def _holds_addresses(layout: Layout, rows: Spans) -> int:
+def _holds_addresses(layout: TableShape, rows: Spans) -> int:
     cells, widths, _ = layout.scan(rows)
     hosts = cells["host"]
     valid = parse_addresses(hosts.text, hosts.begins, hosts.ends)[1]
@@ -102,7 +102,7 @@ def _holds_addresses(layout: Layout, rows: Spans) -> int:
     return int((valid & layout.fits(widths)).sum())
 
 
-def _refusal(head: bytes, nearest: Layout | None, options: ReadOptions) -> Unreadable:
+def _refusal(head: bytes, nearest: TableShape | None, options: ReadOptions) -> Unreadable:
     if not head.strip():
         return Unreadable("is empty", foreign=True)
     if b"\0" in head[:1024]:

@@ -18,7 +18,7 @@ def _text(description: str) -> dict[str, Any]:
 
 
 RECORD_SCHEMA: dict[str, Any] = {
-    "$schema": "https://json-schema.org/draft/2020-12/schema",
+    "$schema": "https://json-schema.org/candidates/2020-12/schema",
     "title": "rhowatch flow record",
     "description": "One flow, both directions. Other keys are ignored.",
     "type": "object",

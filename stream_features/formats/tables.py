@@ -23,7 +23,7 @@ COMMENT = re.compile(rb"#([\sa-z]|$)")  # but a spreadsheet's #N/A starts a row
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableShape:
     format: Format
     header: tuple[str, ...]
     separator: str
@@ -136,16 +136,16 @@ def _split_header(line: str) -> Iterator[tuple[list[str], str]]:
             yield names[names[:1] == ["#fields"] :], separator
 
 
-def best_layout(line: str, formats: Sequence[Format]) -> Layout | None:
+def best_layout(line: str, formats: Sequence[Format]) -> TableShape | None:
     """How a line is best understood as a header."""
     if line.startswith("#fields") and len(formats) > 1:
         # Some of Zeek's other logs have columns that would pass for a plain table's.
         formats = [format for format in formats if format.name == ZEEK.name] or formats
     layouts = (match_header(names, separator, formats) for names, separator in _split_header(line))
-    return max(layouts, key=Layout.merit, default=None)
+    return max(layouts, key=TableShape.merit, default=None)
 
 
-def match_header(header: Sequence[str], separator: str, formats: Sequence[Format]) -> Layout:
+def match_header(header: Sequence[str], separator: str, formats: Sequence[Format]) -> TableShape:
     """The layout under which most of a header makes sense. It may still lack something."""
     places: dict[str, int] = {}
     for column, name in enumerate(header):
@@ -159,8 +159,8 @@ def match_header(header: Sequence[str], separator: str, formats: Sequence[Format
             if found := list(dict.fromkeys(places[_plain(name)] for name in names if _plain(name) in places)):
                 columns[field] = found
         if len(formats) == 1 or _is_distinctive(format, places):
-            layouts.append(Layout(format, tuple(header), separator, columns))
-    return max(layouts, key=Layout.merit)
+            layouts.append(TableShape(format, tuple(header), separator, columns))
+    return max(layouts, key=TableShape.merit)
 
 
 def _is_distinctive(format: Format, places: dict[str, int]) -> bool:
@@ -170,7 +170,7 @@ def _is_distinctive(format: Format, places: dict[str, int]) -> bool:
     )
 
 
-def bare_layouts(options: ReadOptions) -> list[Layout]:
+def bare_layouts(options: ReadOptions) -> list[TableShape]:
     """The layouts that rows with no header may have."""
     formats = candidates(options)
     if options.header:
@@ -180,7 +180,8 @@ def bare_layouts(options: ReadOptions) -> list[Layout]:
         header = [f"column {number + 1}" for number in range(max(numbers))]
         matched = match_header(header, ",", formats)
         return [
-            Layout(formats[0], matched.header, each, matched.columns, any_width=True) for each in SEPARATORS
+            TableShape(formats[0], matched.header, each, matched.columns, any_width=True)
+            for each in SEPARATORS
         ]
     return [
         match_header(*next(_split_header(line)), [format]) for format in formats for line in format.bare_rows

@@ -56,7 +56,7 @@ def test_the_image_needs_nothing_that_it_does_not_install_or_compile(tmp_path):
 
     compiled = kernels()
     assert compiled
-    services = "import detector.kafka.shell, detector.console.server"
+    services = "import detector.kafka.service.shell, detector.console.server"
     subprocess.run(["python", "-c", services], cwd=folder, env=env, check=True)
     # Other traffic than the build saw, through a reader and into a snapshot.
     (folder / "flows.json").write_text("\n".join(write_records(pl.concat(demo_traffic(seed=1)))) + "\n")

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from prometheus_client import CollectorRegistry, Histogram
 
-from detector.incident import Change
 from detector.metrics import Metrics
-from detector.status import BaselineStatus, Counters, ReferenceStatus
+from detector.records.incident import Change
+from detector.records.status import BaselineStatus, Counters, ReferenceStatus
 from tests.support.feed import an_incident
 from tests.support.needs import program
 

@@ -1,7 +1,7 @@
 """A worker whose commit protocol is broken on purpose: its output commits without its checkpoint."""
 
 from detector.cli import main
-from detector.kafka.scorer import Scorer
+from detector.kafka.service.scorer import Scorer
 
 commit = Scorer._commit
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from aiokafka.errors import KafkaError
 
-from detector.kafka.replay import Sender
+from detector.kafka.tools.replay import Sender
 from tests.support.broker import RHOWATCH, Service, new_broker, new_cluster, wait_until
 from tests.support.traffic import SCANNER, SWEEPER, assert_undisturbed, by_id, office_flows, records
 

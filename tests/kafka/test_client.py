@@ -1,6 +1,6 @@
 import logging
 
-from detector.kafka.client import NoRepeats
+from detector.kafka.client.connection import NoRepeats
 
 
 def test_only_a_quick_repeat_by_aiokafka_is_left_out_of_the_log():

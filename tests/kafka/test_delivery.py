@@ -7,9 +7,9 @@ import msgspec
 import pytest
 from aiokafka import AIOKafkaProducer
 
-from detector.incident import Change
-from detector.kafka.delivery import deliver
+from detector.kafka.service.delivery import deliver
 from detector.metrics import Metrics
+from detector.records.incident import Change
 from tests.support.broker import wait_until
 from tests.support.feed import alertmanager, an_incident, hook  # noqa: F401
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 from detector.config import load_settings
 from detector.config.kafka import KafkaSettings, SaslSettings, TlsSettings
-from detector.kafka.topics import needs
+from detector.kafka.client.topics import needs
 
 DOCS = (Path(__file__).parents[2] / "docs" / "kafka.md").read_text()
 

@@ -3,9 +3,9 @@ import asyncio
 import pytest
 from aiokafka import AIOKafkaProducer, TopicPartition
 
-from detector.kafka import inputs
-from detector.kafka.inputs import Inputs
-from detector.kafka.reader import Reader
+from detector.kafka.client.reader import Reader
+from detector.kafka.service import inputs
+from detector.kafka.service.inputs import Inputs
 
 NOW = 1_700_000_000_000
 

@@ -3,7 +3,7 @@ from unittest.mock import patch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from detector.kafka import pieces
+from detector.kafka.client import pieces
 
 
 @given(st.lists(st.binary(max_size=30), min_size=1, max_size=4), st.randoms(), st.integers(0, 3))

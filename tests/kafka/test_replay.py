@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from detector.kafka.demo import office
-from detector.kafka.replay import at_speed
+from detector.kafka.tools.demo import office
+from detector.kafka.tools.replay import at_speed
 from stream_features.flows import SECOND
 from tests.support.broker import RHOWATCH, Service, wait_until
 from tests.support.needs import program, sample

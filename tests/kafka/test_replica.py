@@ -2,11 +2,11 @@ import asyncio
 
 import msgspec
 
-from detector.kafka.baselines import Baselines
-from detector.kafka.checkpoint import Checkpoints
-from detector.kafka.context import Context
-from detector.kafka.reader import Reader
-from detector.kafka.replica import Replica
+from detector.kafka.client.reader import Reader
+from detector.kafka.service.checkpoint import Checkpoints
+from detector.kafka.service.context import Context
+from detector.kafka.service.networks import Baselines
+from detector.kafka.service.replica import Replica
 from detector.metrics import Metrics
 from tests.support.traffic import office_flows, records
 

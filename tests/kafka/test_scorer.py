@@ -3,14 +3,14 @@ import threading
 
 import pytest
 
-from detector.kafka import context as contexts
-from detector.kafka import pieces
-from detector.kafka.baselines import Baselines
-from detector.kafka.context import Context
-from detector.kafka.reader import Reader
-from detector.kafka.router import route
-from detector.kafka.scorer import Scorer
-from detector.kafka.topics import needs, prepare
+from detector.kafka.client import pieces
+from detector.kafka.client.reader import Reader
+from detector.kafka.client.topics import needs, prepare
+from detector.kafka.service import context as contexts
+from detector.kafka.service.context import Context
+from detector.kafka.service.networks import Baselines
+from detector.kafka.service.router import route
+from detector.kafka.service.scorer import Scorer
 from detector.metrics import Metrics
 from tests.support.broker import PATIENCE
 from tests.support.traffic import assert_undisturbed, office_flows, records

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from aiokafka.protocol.admin import CreateAclsRequest
 
-from detector.kafka.client import Unreachable, probe
+from detector.kafka.client.connection import Unreachable, probe
 from scripts.kafka_broker import free_port
 from stream_features.errors import UserError
 from tests.support.broker import Service, new_broker

@@ -7,8 +7,8 @@ import pytest
 from rich.console import Console
 
 from detector.config import load_settings
-from detector.kafka.check import check
-from detector.kafka.group import deal
+from detector.kafka.service.group import deal
+from detector.kafka.tools.check import check
 from stream_features.errors import UserError
 from tests.support.traffic import office_flows, records
 

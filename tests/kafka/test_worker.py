@@ -10,12 +10,12 @@ from aiokafka import TopicPartition
 from aiokafka.admin import RecordsToDelete
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
-from detector.commands import Rebase, Suppress
 from detector.engine import Engine
 from detector.engine.export import unpack
-from detector.incident import Incident
-from detector.kafka import link
-from detector.status import EngineStatus
+from detector.kafka.tools import link
+from detector.records.commands import Rebase, Suppress
+from detector.records.incident import Incident
+from detector.records.status import EngineStatus
 from detector.study.simulator import simulate
 from scripts.kafka_broker import free_port
 from stream_features.flows import SECOND
@@ -246,8 +246,8 @@ def test_commands_reach_every_worker_in_the_order_of_the_log_and_survive_a_crash
 def test_an_import_of_many_messages_starts_a_new_service_warm(service, values, monkeypatch):
     engine = Engine(service.settings.detection)
     engine.process(decoded(service, values))
-    monkeypatch.setattr("detector.kafka.pieces.PIECE_BYTES", 10_000)
-    monkeypatch.setattr("detector.kafka.link.PIECE_BYTES", 10_000)
+    monkeypatch.setattr("detector.kafka.client.pieces.PIECE_BYTES", 10_000)
+    monkeypatch.setattr("detector.kafka.tools.link.PIECE_BYTES", 10_000)
     service.start_worker()
     asyncio.run(link.send(service.settings, Rebase(id="warm", action="import", exported=engine.export())))
     assert len(service.read("commands")) > 3

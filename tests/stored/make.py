@@ -13,9 +13,9 @@ import polars as pl
 
 import rhowatch
 from detector.config import Settings
-from detector.console.desk import Desk
-from detector.console.sources import open_source
-from detector.console.store import Store
+from detector.triage.actions import Triage
+from detector.triage.sources import open_source
+from detector.triage.store import Store
 from stream_features.formats import write_records
 from tests.support.engine import OTHER, calm, merged, sweep
 
@@ -39,7 +39,7 @@ def make(folder):
     incident = json.loads(run("incidents", "--json").splitlines()[0])
     run("verdict", incident["id"], "threat", "--author", "soc", "--comment", "confirmed")
     store = Store(folder / "console.sqlite")
-    asyncio.run(Desk(store, open_source(Settings(), folder / "state")).catch_up())
+    asyncio.run(Triage(store, open_source(Settings(), folder / "state")).catch_up())
     store.commit()
     store.close()
     run("reference", "export", "exported.baseline")

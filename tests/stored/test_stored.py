@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 import rhowatch
-from detector.console.store import Store
+from detector.triage.store import Store
 from tests.stored.make import ENVIRONMENT, SETTINGS, lines
 from tests.support.engine import HOST, OTHER, calm, sweep
 from tests.support.office_log import cli, read_lines  # noqa: F401

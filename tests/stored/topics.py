@@ -11,10 +11,11 @@ from tempfile import TemporaryDirectory
 import msgspec
 from aiokafka import TopicPartition
 
-from detector.commands import Suppress, Verdict
-from detector.kafka import link, topics
-from detector.kafka.reader import Cursor, Reader
-from detector.kafka.writer import Writer
+from detector.kafka.client import topics
+from detector.kafka.client.reader import Cursor, Reader
+from detector.kafka.client.writer import Writer
+from detector.kafka.tools import link
+from detector.records.commands import Suppress, Verdict
 from tests.stored.make import SETTINGS, lines
 from tests.support.broker import Service, new_broker, wait_until
 from tests.support.engine import HOST, OTHER, calm, sweep

@@ -26,7 +26,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
 from detector.config import load_settings
-from detector.kafka.writer import Outbox
+from detector.kafka.client.writer import Outbox
 from scripts.kafka_broker import Broker, free_port
 from tests.support.needs import program
 

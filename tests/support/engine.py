@@ -12,7 +12,7 @@ import polars as pl
 
 from detector.config.detection import DetectionSettings
 from detector.engine import Engine
-from detector.incidents.times import to_micros
+from detector.records.times import to_micros
 from stream_features.flows import SECOND
 from stream_features.formats import flow_batch
 

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from msgspec.structs import replace
 
-from detector.incident import Asset, Count, Incident, Measure, Reason, SampleFlow, Technique
+from detector.records.incident import Asset, Count, Incident, Measure, Reason, SampleFlow, Technique
 from scripts.kafka_broker import free_port
 from tests.support.broker import wait_until
 from tests.support.needs import program

@@ -10,7 +10,7 @@ from pathlib import Path
 import jsonschema
 from ocsf_json_schema import OcsfJsonSchemaEmbedded, get_ocsf_schema
 
-from detector.incidents.feed import ecs, ocsf
+from detector.feed import ecs, ocsf
 from tests.support.needs import missing, program
 
 _ECS_PACKAGE = Path(__file__).parents[2] / ".cache/ecs/node_modules/@elastic/ecs"

@@ -6,7 +6,7 @@ from functools import cache
 
 import polars as pl
 
-from detector.incidents import feed
+from detector import feed
 from detector.study.simulator import Attack, Office, simulate
 from stream_features.formats import MessageDecoder, write_records
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from detector.incident import Incident
-from detector.study.simulator.draft import MINUTE, microseconds
+from detector.records.incident import Incident
+from detector.study.simulator.columns import MINUTE, microseconds
 from stream_features.flows import SECOND
 
 GRACE = 10 * MINUTE * SECOND  # an alarm this soon after an attack's last flow still counts

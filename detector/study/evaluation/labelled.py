@@ -8,7 +8,7 @@ from detector.study.evaluation.alarms import GRACE, spell
 from detector.study.evaluation.ranking import roc_auc_and_precision
 from detector.study.evaluation.rivals import OURS, Rivals
 from detector.study.evaluation.run import SCORED, Run
-from detector.study.simulator.draft import HOUR
+from detector.study.simulator.columns import HOUR
 from stream_features.flows import SECOND
 
 _LABELLED = pl.col("label").is_not_null()

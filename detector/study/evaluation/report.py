@@ -8,7 +8,7 @@ from detector.study.evaluation.labelled import Quality
 from detector.study.evaluation.rivals import OURS
 from detector.study.evaluation.run import Run
 from detector.study.evaluation.splice import at_best_tunings, recall
-from detector.study.simulator.draft import moment_at
+from detector.study.simulator.columns import moment_at
 
 _LABELS_SHOWN = 25
 

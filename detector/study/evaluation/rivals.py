@@ -17,7 +17,7 @@ from detector.incidents.grouping import group
 from detector.study.evaluation.alarms import alarms_above, threshold_passed_by
 from detector.study.evaluation.baselines import MODELS, Fit, Scorer
 from detector.study.evaluation.run import EVERY_FLOW, SCORED, Run, score
-from detector.study.simulator.draft import MINUTE
+from detector.study.simulator.columns import MINUTE
 from stream_features.errors import UserError
 from stream_features.flows import SECOND
 

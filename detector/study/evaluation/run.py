@@ -9,11 +9,11 @@ import polars as pl
 from detector.config.detection import DetectionSettings
 from detector.engine import Engine
 from detector.engine.sheet import Sheet
-from detector.incident import Incident
-from detector.profiles.levels import fill_levels
-from detector.status import BaselineStatus
+from detector.records.incident import Incident
+from detector.records.status import BaselineStatus
+from detector.signals.density.levels import fill_levels
 from detector.study.evaluation.alarms import HOST, Openings
-from detector.study.simulator.draft import HOUR, MINUTE
+from detector.study.simulator.columns import HOUR, MINUTE
 from stream_features.errors import UserError
 from stream_features.flows import SECOND
 

@@ -12,7 +12,7 @@ from detector.study.evaluation.alarms import GRACE, HOST
 from detector.study.evaluation.rivals import OURS, Rivals
 from detector.study.evaluation.run import NO_FLOW, Run, score
 from detector.study.simulator import STANDARD_KINDS, Attack, in_end_order, overlay
-from detector.study.simulator.draft import MINUTE, UDP, moment_at
+from detector.study.simulator.columns import MINUTE, UDP, moment_at
 from stream_features.errors import UserError
 from stream_features.flows import SECOND
 

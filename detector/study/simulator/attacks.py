@@ -12,7 +12,7 @@ import polars as pl
 from numpy.random import Generator
 
 from detector.study.simulator.batch import to_batch, twin_bits
-from detector.study.simulator.draft import (
+from detector.study.simulator.columns import (
     DAY,
     GB,
     HOUR,

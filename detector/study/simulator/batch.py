@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 from numpy.random import Generator
 
-from detector.study.simulator.draft import ICMP, Draft
+from detector.study.simulator.columns import ICMP, FlowColumns
 from stream_features.addresses import spell_addresses
 from stream_features.flows import SECOND
 from stream_features.formats import flow_batch
@@ -21,7 +21,7 @@ def twin_bits(address: np.ndarray, ipv6: np.ndarray) -> np.ndarray:
 
 
 def to_batch(
-    rng: Generator, flows: Draft, hosts: np.ndarray, peers: np.ndarray, name: str, shift: int
+    rng: Generator, flows: FlowColumns, hosts: np.ndarray, peers: np.ndarray, name: str, shift: int
 ) -> pl.DataFrame:
     """`hosts` and `peers` are the addresses' bits, and `shift` is added to the starts, in microseconds."""
     frame = pl.DataFrame(

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import polars as pl
 
 from detector.study.simulator.attacks import Attack
-from detector.study.simulator.draft import microseconds
+from detector.study.simulator.columns import microseconds
 from detector.study.simulator.office import Office
 from detector.study.simulator.stream import simulate
 

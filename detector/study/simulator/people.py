@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detector.study.simulator.draft import (
+from detector.study.simulator.columns import (
     GB,
     KB,
     MB,
     MINUTE,
     TCP,
     UDP,
-    Draft,
+    FlowColumns,
     draft,
     fan_out,
     heavy_tail,
@@ -52,7 +52,7 @@ AGENTS = (
 _LOGON_PORTS = np.array([88, 88, 88, 389, 389, 445, 135, 49668, 636, 3268])
 
 
-def browsing(hour: Hour) -> Iterator[Draft]:
+def browsing(hour: Hour) -> Iterator[FlowColumns]:
     """Sittings of several pages each, with time to read between them."""
     rng = hour.rng
     person, began = hour.acts(3.2 * hour.office.appetite)
@@ -62,7 +62,7 @@ def browsing(hour: Hour) -> Iterator[Draft]:
     yield from _pages(hour, person[sitting], time)
 
 
-def logons(hour: Hour) -> Iterator[Draft]:
+def logons(hour: Hour) -> Iterator[FlowColumns]:
     """On arrival, and when a laptop wakes: tickets, policies, shares, and the browser's old tabs."""
     rng, day = hour.rng, hour.day
     for moment, who in ((day.arrival, day.came), (day.back, day.came & hour.office.laptop)):
@@ -76,7 +76,7 @@ def logons(hour: Hour) -> Iterator[Draft]:
         yield from _pages(hour, reader, moment[reader] + 40 + rng.exponential(8, len(reader)))
 
 
-def polling(hour: Hour) -> Iterator[Draft]:
+def polling(hour: Hour) -> Iterator[FlowColumns]:
     rng, office = hour.rng, hour.office
     for number, agent in enumerate(AGENTS):
         setup = office.random(f"install {agent.name}")
@@ -95,7 +95,7 @@ def polling(hour: Hour) -> Iterator[Draft]:
         yield draft(rng, time, host, peer, agent.service, agent.sent, agent.received, 0.4, spread=spread)
 
 
-def desk_work(hour: Hour) -> Iterator[Draft]:
+def desk_work(hour: Hour) -> Iterator[FlowColumns]:
     """File shares, the intranet, mail and printing."""
     rng, office, addresses = hour.rng, hour.office, hour.day.addresses
     for duty, port, hourly, flows, sent, received, duration, spread in (
@@ -115,7 +115,7 @@ def desk_work(hour: Hour) -> Iterator[Draft]:
         yield draft(rng, time, addresses[person], nearest, (TCP, 9100), 600 * KB, 200, 6, spread=1.4)
 
 
-def meetings(hour: Hour) -> Iterator[Draft]:
+def meetings(hour: Hour) -> Iterator[FlowColumns]:
     """Video calls, on the hour or the half hour: long flows that send up to a gigabyte."""
     rng = hour.rng
     person, time = hour.acts(0.12)
@@ -127,7 +127,7 @@ def meetings(hour: Hour) -> Iterator[Draft]:
         yield draft(rng, time, hour.day.addresses[person], relay, (UDP, port), size, 2 * size, length)
 
 
-def sharing(hour: Hour) -> Iterator[Draft]:
+def sharing(hour: Hour) -> Iterator[FlowColumns]:
     """Files put in the cloud: most are small, one in a hundred passes 100 MB."""
     rng = hour.rng
     person, time = hour.acts(0.25)
@@ -138,7 +138,7 @@ def sharing(hour: Hour) -> Iterator[Draft]:
     )
 
 
-def developing(hour: Hour) -> Iterator[Draft]:
+def developing(hour: Hour) -> Iterator[FlowColumns]:
     """Pushes, database sessions, and package installs that open hundreds of connections."""
     rng, office, addresses = hour.rng, hour.office, hour.day.addresses
     person, time = hour.acts(2.0 * office.developer)
@@ -152,7 +152,7 @@ def developing(hour: Hour) -> Iterator[Draft]:
     yield draft(rng, time, addresses[person], mirror, (TCP, 443), 1.5 * KB, 150 * KB, 0.6, spread=0.8)
 
 
-def administering(hour: Hour) -> Iterator[Draft]:
+def administering(hour: Hour) -> Iterator[FlowColumns]:
     """Shells on the servers, and remote desktops on other people's computers."""
     rng, office, addresses = hour.rng, hour.office, hour.day.addresses
     for hourly, port, targets in ((3.0, 22, office.servers), (0.6, 3389, addresses)):
@@ -162,7 +162,7 @@ def administering(hour: Hour) -> Iterator[Draft]:
             yield draft(rng, time, addresses[person], peer, (TCP, port), 60 * KB, 500 * KB, 200, spread=1.1)
 
 
-def updating(hour: Hour) -> Iterator[Draft]:
+def updating(hour: Hour) -> Iterator[FlowColumns]:
     """Every Wednesday each computer that is on fetches its patches, in many pieces."""
     rng, day = hour.rng, hour.day
     if day.weekday != WEDNESDAY:
@@ -175,7 +175,7 @@ def updating(hour: Hour) -> Iterator[Draft]:
     yield draft(rng, time, day.addresses[person], mirror, (TCP, 80), 900, 4 * MB, 3, spread=0.6)
 
 
-def _pages(hour: Hour, reader: np.ndarray, opened: np.ndarray) -> Iterator[Draft]:
+def _pages(hour: Hour, reader: np.ndarray, opened: np.ndarray) -> Iterator[FlowColumns]:
     """A page opens a few connections, now and then a hundred, most of them to third parties."""
     rng, office = hour.rng, hour.office
     own_taste = office.taste[reader] * (rng.random(len(reader)) < 0.4)
@@ -195,7 +195,7 @@ def _pages(hour: Hour, reader: np.ndarray, opened: np.ndarray) -> Iterator[Draft
     yield _lookups(hour, person, time, 0.65)
 
 
-def _lookups(hour: Hour, person: np.ndarray, time: np.ndarray, uncached: float) -> Draft:
+def _lookups(hour: Hour, person: np.ndarray, time: np.ndarray, uncached: float) -> FlowColumns:
     rng = hour.rng
     asks = rng.random(len(time)) < uncached
     asked = np.maximum(time[asks] - rng.uniform(0.005, 0.05, asks.sum()), hour.begin)

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from detector.study.simulator.draft import DAY, HOUR, MINUTE, fan_out
+from detector.study.simulator.columns import DAY, HOUR, MINUTE, fan_out
 from detector.study.simulator.office import Office
 
 MONDAY, TUESDAY, WEDNESDAY, THURSDAY, FRIDAY, SATURDAY, SUNDAY = range(7)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from detector.study.simulator.draft import (
+from detector.study.simulator.columns import (
     GB,
     HOUR,
     ICMP,
@@ -13,7 +13,7 @@ from detector.study.simulator.draft import (
     MINUTE,
     TCP,
     UDP,
-    Draft,
+    FlowColumns,
     draft,
     fan_out,
     heavy_tail,
@@ -26,7 +26,7 @@ from detector.study.simulator.rhythm import SATURDAY, SUNDAY, TUESDAY, Hour
 _SCANNED_PORTS = np.array([23, 22, 80, 445, 3389, 443, 8080, 1433, 5900, 25, 3306, 21, 8443, 5555, 6379])
 
 
-def knock_on(hour: Hour, asked: Draft) -> Iterator[Draft]:
+def knock_on(hour: Hour, asked: FlowColumns) -> Iterator[FlowColumns]:
     """What servers do because people asked: resolve names, query the database, pass mail on."""
     rng, office = hour.rng, hour.office
     for port, share, duty, crowd, service, spread in (
@@ -42,7 +42,7 @@ def knock_on(hour: Hour, asked: Draft) -> Iterator[Draft]:
         yield draft(rng, time, office.server(duty), peer, service, *sizes, spread=spread)
 
 
-def housekeeping(hour: Hour) -> Iterator[Draft]:
+def housekeeping(hour: Hour) -> Iterator[FlowColumns]:
     """Clocks, logs, names and package lists, on timers."""
     rng, office = hour.rng, hour.office
     directory, monitor = office.server(Duty.DIRECTORY), office.server(Duty.MONITOR)
@@ -57,7 +57,7 @@ def housekeeping(hour: Hour) -> Iterator[Draft]:
         yield draft(rng, time, machines[which], peer, service, sent, sent / 2, 0.2, spread=spread)
 
 
-def scan_to_mail(hour: Hour) -> Iterator[Draft]:
+def scan_to_mail(hour: Hour) -> Iterator[FlowColumns]:
     office = hour.office
     if len(office.printers):
         person, time = hour.acts(0.03)
@@ -65,7 +65,7 @@ def scan_to_mail(hour: Hour) -> Iterator[Draft]:
         yield draft(hour.rng, time, printer, mail, (TCP, 25), 900 * KB, 600, 3, spread=1.0)
 
 
-def monitoring(hour: Hour) -> Iterator[Draft]:
+def monitoring(hour: Hour) -> Iterator[FlowColumns]:
     """Rounds of every server and printer, and on Tuesdays an inventory of every computer."""
     rng, office = hour.rng, hour.office
     monitor, watched = office.server(Duty.MONITOR), _fixtures(office)
@@ -77,7 +77,7 @@ def monitoring(hour: Hour) -> Iterator[Draft]:
         yield draft(rng, time, monitor, hour.day.addresses, (TCP, 5985), 6 * KB, 90 * KB, 4, spread=0.3)
 
 
-def backups(hour: Hour) -> Iterator[Draft]:
+def backups(hour: Hour) -> Iterator[FlowColumns]:
     """Each night the servers copy their changes, on Saturday everything; on Sunday a copy goes off site."""
     rng, office, day = hour.rng, hour.office, hour.day
     vault, plan = office.server(Duty.BACKUP), office.random("backups")
@@ -93,7 +93,7 @@ def backups(hour: Hour) -> Iterator[Draft]:
         yield draft(rng, time, vault, store, (TCP, 443), 1 * GB, 2 * MB, 75, spread=0.05)
 
 
-def visitors(hour: Hour) -> Iterator[Draft]:
+def visitors(hour: Hour) -> Iterator[FlowColumns]:
     """Readers of the website, and incoming mail."""
     rng, office = hour.rng, hour.office
     came = hour.moments(0.6 * office.hosts * hour.daylight)
@@ -107,7 +107,7 @@ def visitors(hour: Hour) -> Iterator[Draft]:
     yield draft(rng, time, sender, office.server(Duty.MAIL), (TCP, 25), 30 * KB, 700, 1, spread=1.5)
 
 
-def background_scanning(hour: Hour) -> Iterator[Draft]:
+def background_scanning(hour: Hour) -> Iterator[FlowColumns]:
     """The website's address is probed day and night: most scanners try one port, a few try dozens."""
     rng = hour.rng
     came = hour.moments(120)

@@ -10,7 +10,7 @@ import polars as pl
 from detector.study.simulator import people, servers
 from detector.study.simulator.attacks import Attack
 from detector.study.simulator.batch import to_batch, twin_bits
-from detector.study.simulator.draft import HOUR, Draft, join, microseconds
+from detector.study.simulator.columns import HOUR, FlowColumns, join, microseconds
 from detector.study.simulator.office import Office
 from detector.study.simulator.rhythm import Day, Hour
 from stream_features.flows import SECOND
@@ -69,7 +69,7 @@ def in_end_order(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
 
 def _office_flows(office: Office, begin: int, end: int, ahead: int) -> Iterator[pl.DataFrame]:
     first, beyond = (begin + ahead) // (HOUR * SECOND), ceil((end + ahead) / (HOUR * SECOND))
-    running_on: list[Draft] = []
+    running_on: list[FlowColumns] = []
     # Nothing begins a flow more than two hours after its own hour.
     for number in range(first - 2, beyond):
         hour = Hour(Day(office, number // 24), number)
@@ -85,7 +85,7 @@ def _office_flows(office: Office, begin: int, end: int, ahead: int) -> Iterator[
                 yield flows
 
 
-def _begun_in(hour: Hour) -> Draft:
+def _begun_in(hour: Hour) -> FlowColumns:
     asked = join(flows for activity in people.ACTIVITIES for flows in activity(hour))
     if not len(hour.office.servers):
         return asked

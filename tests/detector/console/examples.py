@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from detector.incident import (
+from detector.records.incident import (
     Asset,
     Count,
     Incident,

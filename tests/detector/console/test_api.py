@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from detector.commands import Verdict
 from detector.console.server import DATABASE
+from detector.records.commands import Verdict
 from tests.detector.console.examples import incident, reason
 from tests.detector.console.running import SMALL, new_state, rhowatch
 from tests.support.broker import wait_until

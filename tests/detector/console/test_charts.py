@@ -16,7 +16,7 @@ from detector.console.charts import (
     distance_chart,
     map_chart,
 )
-from detector.incident import TrailPoint
+from detector.records.incident import TrailPoint
 from tests.detector.console.examples import NOON, incident
 
 points = st.builds(

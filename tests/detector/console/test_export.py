@@ -3,8 +3,8 @@ import io
 
 import pytest
 
-from detector.console.export import csv_lines
-from detector.incident import Asset
+from detector.records.incident import Asset
+from detector.triage.export import csv_lines
 from tests.detector.console.examples import incident
 
 

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from detector.commands import Suppress
-from detector.console.pivots import narrowest_rule, pivots
 from detector.incidents.suppression import covers
+from detector.records.commands import Suppress
+from detector.triage.pivots import narrowest_rule, pivots
 from tests.detector.console.examples import NOON, incident, reason
 from tests.support.needs import program
 

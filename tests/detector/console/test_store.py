@@ -4,10 +4,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from detector.commands import Rebase, Suppress, Undo, Verdict
-from detector.console.search import Search, validated
-from detector.console.store import COUNT_LIMIT, Entry, Store
-from detector.incident import Asset, Count
+from detector.records.commands import Rebase, Suppress, Undo, Verdict
+from detector.records.incident import Asset, Count
+from detector.triage.search import Search, validated
+from detector.triage.store import COUNT_LIMIT, Entry, Store
 from stream_features.errors import UserError
 from tests.detector.console.examples import NOON, incident, reason
 

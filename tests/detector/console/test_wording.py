@@ -1,7 +1,7 @@
 from typing import get_args
 
-from detector.console.wording import KINDS, cause, deed
-from detector.incident import Kind
+from detector.records.incident import Kind
+from detector.triage.wording import KINDS, cause, deed
 
 
 def test_no_kind_lacks_a_name():

@@ -1,8 +1,8 @@
 import polars as pl
 import pytest
 
-from detector.commands import Rebase
 from detector.engine import Engine, describe_export
+from detector.records.commands import Rebase
 from detector.study.simulator import simulate
 from tests.support.engine import HOST, OTHER, START, Watch, at, backup, calm, merged, settings, sweep
 

@@ -13,9 +13,9 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from detector.commands import Rebase, Suppress, Undo, Verdict
-from detector.engine import Baseline, Engine, Parcel, Router, Shard
+from detector.engine import Baseline, Engine, LogEntry, Router, Shard
 from detector.engine.events import SCHEMA
+from detector.records.commands import Rebase, Suppress, Undo, Verdict
 from detector.study.simulator import in_end_order, simulate
 from stream_features.features import NAMES
 from stream_features.packing import Packer
@@ -142,17 +142,17 @@ def test_shards_that_read_their_logs_apart_equal_the_engine(profile):
     for entry in cut(log(profile), 2, 20):
         routed = router.route(entry) if isinstance(entry, pl.DataFrame) else router.command(entry)
         router = Router.restore(router.state(), detection)
-        for number, parcel in routed.parcels():
-            logs[parcel.epoch][number].append(Parcel.decode(parcel.encode()))
+        for number, entry in routed.log_entries():
+            logs[entry.epoch][number].append(LogEntry.decode(entry.encode()))
 
     shards = [Shard(detection, number) for number in range(detection.shards)]
     baselines, shares, outcomes = [Baseline.initial(detection)] * len(shards), [], []
     for epoch in sorted(logs):
         ended = []
-        for number, parcels in sorted(logs[epoch].items()):
-            if not any(parcel.commands for parcel in parcels[1:]):
-                parcels = [Parcel.join(parcels)]
-            outcomes += [shards[number].process(parcel, baselines[number]) for parcel in parcels]
+        for number, entries in sorted(logs[epoch].items()):
+            if not any(entry.commands for entry in entries[1:]):
+                entries = [LogEntry.join(entries)]
+            outcomes += [shards[number].process(entry, baselines[number]) for entry in entries]
             ended.append(outcomes[-1].share)
             # Only one shard restarts, so that its baseline is checked against the others'.
             baselines[number] = baselines[number].advance(shares) if ended[-1] else baselines[number]
@@ -177,8 +177,8 @@ def by_incident(changes):
 
 
 def test_a_shard_refuses_a_parcel_of_another_epoch():
-    with pytest.raises(ValueError, match="epoch 0 got parcel 1"):
-        Shard(settings(), 0).process(Parcel(1), Baseline.initial(settings()))
+    with pytest.raises(ValueError, match="epoch 0 got entry 1"):
+        Shard(settings(), 0).process(LogEntry(1), Baseline.initial(settings()))
 
 
 def test_events_show_the_features_of_the_view_that_they_name():

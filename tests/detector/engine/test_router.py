@@ -4,8 +4,8 @@ import polars as pl
 import pytest
 from msgspec.structs import replace
 
-from detector.commands import Rebase, Suppress, Verdict
 from detector.engine import Engine
+from detector.records.commands import Rebase, Suppress, Verdict
 from stream_features.errors import UserError
 from stream_features.flows import SECOND
 from tests.support.engine import (

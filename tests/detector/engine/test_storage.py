@@ -3,7 +3,7 @@ import io
 import numpy as np
 import pytest
 
-from detector.engine import Baseline, Engine, Parcel, Router, Shard, StateError, storage
+from detector.engine import Baseline, Engine, LogEntry, Router, Shard, StateError, storage
 from tests.support.engine import (
     HOST,
     Watch,
@@ -47,7 +47,7 @@ def test_what_a_newer_version_wrote_is_refused(monkeypatch):
     with pytest.raises(StateError, match="newer rhowatch"):
         loaded(state)
     with pytest.raises(StateError, match="newer rhowatch"):
-        Parcel.decode(bytes([storage.VERSION + 1]) + Parcel(0).encode()[1:])
+        LogEntry.decode(bytes([storage.VERSION + 1]) + LogEntry(0).encode()[1:])
 
 
 @pytest.mark.parametrize("change", [{"shards": 2}, {"shards": 4}, {"window": 30}, {"profile": "paper"}])

@@ -5,7 +5,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from detector.kafka import link
+from detector.kafka.tools import link
 from tests.support.broker import broker, service, wait_until  # noqa: F401
 from tests.support.office_log import SCANNER, of_host, office_lines, read_lines, write_log
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from detector.files.outputs import Draft, check_outputs
+from detector.files.outputs import PendingOutput, check_outputs
 from stream_features.errors import UserError
 
 
@@ -34,7 +34,7 @@ def test_an_output_cannot_land_on_the_state(tmp_path):
 
 
 def test_a_failure_leaves_the_old_output_and_nothing_else(capture):
-    with pytest.raises(KeyError), Draft(capture) as draft:
+    with pytest.raises(KeyError), PendingOutput(capture) as draft:
         draft.write(b"half")
         raise KeyError
     assert capture.read_text() == "flows"
@@ -44,7 +44,7 @@ def test_a_failure_leaves_the_old_output_and_nothing_else(capture):
 def test_replacing_an_output_keeps_its_link_and_its_permissions(capture):
     capture.chmod(0o600)
     (link := capture.with_name("latest.json")).symlink_to(capture)
-    with Draft(link) as draft:
+    with PendingOutput(link) as draft:
         draft.write(b"new")
         draft.publish()
     assert link.is_symlink()
@@ -55,7 +55,7 @@ def test_replacing_an_output_keeps_its_link_and_its_permissions(capture):
 def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
-    with Draft(pipe) as draft:
+    with PendingOutput(pipe) as draft:
         draft.write(b"line\n")
         draft.publish()
     assert os.read(reader, 100) == b"line\n"
@@ -65,4 +65,4 @@ def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
 
 def test_a_missing_folder_is_named_without_a_traceback(tmp_path):
     with pytest.raises(UserError, match=r"cannot write .*nowhere/out\.json: No such file"):
-        Draft(tmp_path / "nowhere/out.json")
+        PendingOutput(tmp_path / "nowhere/out.json")

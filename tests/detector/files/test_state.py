@@ -11,9 +11,9 @@ import numpy as np
 import polars as pl
 import pytest
 
-from detector.commands import Rebase, Suppress, Verdict
 from detector.config import load_settings
 from detector.files.state import StateFolder
+from detector.records.commands import Rebase, Suppress, Verdict
 from tests.support.needs import sample
 from tests.support.office_log import COMMAND, SCANNER, examples, of_host, office_lines, read_lines, write_log
 
@@ -36,7 +36,7 @@ main()
 """
 DEATHS = {
     2: "detector.files.scoring.Scoring.score",
-    4: "detector.files.outputs.Draft.publish",  # the events are in place, the incidents are not
+    4: "detector.files.outputs.PendingOutput.publish",  # the events are in place, the incidents are not
     5: "detector.engine.Engine.save",
     7: "detector.files.state._without_content",  # inside the transaction
     8: "detector.files.state.StateFolder.commit",

@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from detector.commands import Suppress, Undo, Verdict
-from detector.incident import Incident
+from detector.records.commands import Suppress, Undo, Verdict
+from detector.records.incident import Incident
 from tests.support.engine import (
     HOST,
     OTHER,

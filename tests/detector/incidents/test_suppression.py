@@ -1,6 +1,6 @@
 import pytest
 
-from detector.commands import Suppress, Undo
+from detector.records.commands import Suppress, Undo
 from tests.support.engine import HOST, OTHER, STORE, Watch, at, backup, port_scan, settings, sweep
 
 MATCHING = [

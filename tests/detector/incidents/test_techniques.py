@@ -1,7 +1,7 @@
 import pytest
 
-from detector.incident import Measure, Reason
 from detector.incidents.techniques import techniques_for
+from detector.records.incident import Measure, Reason
 
 
 def reason(kind, port, flows=100):

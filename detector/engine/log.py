@@ -1,0 +1,97 @@
+"""One entry in a shard's log."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from detector.engine.storage import VERSION, StateError
+from detector.records.commands import Command
+from stream_features.packing import FLOW
+
+# What events and incidents show of a flow. The rest of it travels as a FLOW record.
+SHOWN = (
+    "id",
+    "start",
+    "host",
+    "peer",
+    "proto",
+    "port",
+    "site",
+    "src_port",
+    "bytes_sent",
+    "bytes_received",
+    "uid",
+    "flow_id",
+    "community_id",
+)
+
+
+class _Wire(msgspec.Struct, array_like=True):
+    epoch: int
+    end_clock: int | None
+    commands: list[Command]
+    records: bytearray
+    flows: bytes
+
+
+_WIRE = msgspec.msgpack.Decoder(_Wire)
+
+
+@dataclass(frozen=True)
+class LogEntry:
+    """Commands, then flows, then perhaps the end of the epoch."""
+
+    epoch: int
+    flows: pl.DataFrame = field(default_factory=pl.DataFrame)  # the SHOWN columns, unless it is empty
+    records: np.ndarray = field(default_factory=lambda: np.zeros(0, FLOW))
+    end_clock: int | None = None
+    commands: list[Command] = field(default_factory=list)
+
+    @property
+    def closes(self) -> bool:
+        return self.end_clock is not None
+
+    def encode(self) -> bytes:
+        flows = (
+            self.flows.write_ipc_stream(None, compat_level=pl.CompatLevel.oldest())
+            if len(self.records)
+            else None
+        )
+        wire = _Wire(
+            self.epoch,
+            self.end_clock,
+            self.commands,
+            bytearray(self.records.tobytes()),
+            flows.getvalue() if flows else b"",
+        )
+        return bytes([VERSION]) + msgspec.msgpack.encode(wire)
+
+    @classmethod
+    def decode(cls, data: bytes) -> "LogEntry":
+        if data[0] != VERSION:
+            raise StateError(f"a routed batch has format version {data[0]}: it needs a newer rhowatch")
+        wire = _WIRE.decode(memoryview(data)[1:])
+        flows = pl.read_ipc_stream(io.BytesIO(wire.flows)) if wire.flows else pl.DataFrame()
+        return cls(wire.epoch, flows, np.frombuffer(wire.records, FLOW), wire.end_clock, wire.commands)
+
+    @classmethod
+    def join(cls, entries: Sequence["LogEntry"]) -> "LogEntry":
+        """Consecutive entries of one epoch as one. Only the first may hold commands."""
+        first, *rest = entries
+        if not rest:
+            return first
+        if any(entry.commands or entry.epoch != first.epoch for entry in rest):
+            raise ValueError("only entries of one epoch, with no commands between them, can be joined")
+        flows = [entry.flows for entry in entries if len(entry.records)]
+        records = np.frombuffer(bytearray().join(entry.records.tobytes() for entry in entries), FLOW)
+        return cls(
+            first.epoch,
+            pl.concat(flows) if flows else first.flows,
+            records,
+            rest[-1].end_clock,
+            first.commands,
+        )

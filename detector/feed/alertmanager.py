@@ -1,0 +1,124 @@
+"""Incidents as Alertmanager alerts, which live only for as long as they are repeated."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import quote
+
+import aiohttp
+import msgspec
+
+from detector.config.feed import FeedSettings
+from detector.feed import alert
+from detector.feed.receiver import Receiver, Undelivered, post
+from detector.records.incident import Incident
+
+_LEASE = 900  # seconds for which an alert outlives its last repeat: enough to restart the workers
+_SKEW = 30  # seconds by which our clock may be ahead of Alertmanager's
+_ALERTS_A_POST = 200
+
+
+@dataclass
+class _Alert:
+    incident: Incident
+    fired_at: float | None = None  # when Alertmanager first took it
+    hold: float | None = None  # once it has ended: seconds after `fired_at` at which to resolve it
+    due: float = 0
+
+    def resolves_at(self) -> float:
+        if self.hold is None or self.fired_at is None:
+            return float("inf")
+        return self.fired_at + self.hold
+
+
+class Alertmanager(Receiver):
+    name = "alertmanager"
+
+    def __init__(self, feed: FeedSettings, session: aiohttp.ClientSession) -> None:
+        self._feed = feed
+        self._session = session
+        self._firing: dict[str, _Alert] = {}
+        self._ending: list[_Alert] = []
+
+    async def send(self, incident: Incident) -> None:
+        before = self._firing.pop(incident.id, None)
+        if before and (incident.status != "open" or _labels(before.incident) != _labels(incident)):
+            # Alertmanager tells nobody of an alert that is resolved before its group is flushed, as
+            # would happen after an outage. One that gives way to another severity need not wait.
+            superseded = incident.status == "open" and incident.opening == before.incident.opening
+            before.hold = 0 if superseded else self._feed.min_firing
+            before.due = 0
+            self._ending.append(before)
+        self.recall(incident)
+        await self.refresh()
+
+    def recall(self, incident: Incident) -> None:
+        self._firing.pop(incident.id, None)
+        if incident.status == "open":
+            self._firing[incident.id] = _Alert(incident)
+
+    def forget(self) -> None:
+        # The ending alerts stay: whoever takes over will not know of them.
+        self._firing.clear()
+
+    async def refresh(self) -> None:
+        now = time.time()
+        firing = {_identity(held.incident) for held in self._firing.values()} if self._ending else set()
+        self._ending = [held for held in self._ending if _identity(held.incident) not in firing]
+        due = [held for held in (*self._firing.values(), *self._ending) if held.due <= now]
+        for start in range(0, len(due), _ALERTS_A_POST):
+            chunk = due[start : start + _ALERTS_A_POST]
+            await self._post([self._describe(held, now) for held in chunk])
+            resolved = {id(held) for held in chunk if held.resolves_at() <= now}
+            self._ending = [held for held in self._ending if id(held) not in resolved]
+            for held in chunk:
+                held.fired_at = held.fired_at or now
+                held.due = min(now + self._feed.resend, held.resolves_at())
+
+    async def _post(self, alerts: list[dict[str, Any]]) -> None:
+        """To every member at once. One that takes them is enough, and repeats reach the others later."""
+        body = msgspec.json.encode(alerts)
+        urls = [f"{str(url).rstrip('/')}/api/v2/alerts" for url in self._feed.alertmanagers]
+        posts = (post(self._session, url, body, {}) for url in urls)
+        failures = [error for error in await asyncio.gather(*posts, return_exceptions=True) if error]
+        if len(failures) == len(urls):
+            raise Undelivered("; ".join(map(str, failures)))
+
+    def _describe(self, held: _Alert, now: float) -> dict[str, Any]:
+        incident = held.incident
+        lease = max(_LEASE, 4 * self._feed.resend)
+        ends = now - _SKEW if held.resolves_at() <= now else now + lease
+        # A sensor's clock may be ahead, and an alert that ends before it starts is refused.
+        starts = min(alert.raised_at(incident).timestamp(), now - 2 * _SKEW)
+        described = {
+            "labels": _labels(incident),
+            "annotations": {
+                "title": alert.title(incident),
+                "summary": incident.summary,
+                "description": "\n".join(reason.text for reason in incident.reasons),
+                "techniques": ", ".join(technique.id for technique in incident.techniques),
+                "asset": (incident.asset and incident.asset.name) or "",
+            },
+            "startsAt": datetime.fromtimestamp(starts, UTC),
+            "endsAt": datetime.fromtimestamp(ends, UTC),
+        }
+        if console := self._feed.console_url:
+            described["generatorURL"] = f"{str(console).rstrip('/')}/incidents/{quote(incident.id, safe='')}"
+        return described
+
+
+def _labels(incident: Incident) -> dict[str, str]:
+    labels = {
+        "alertname": "RhowatchIncident",
+        "incident": incident.id,
+        "opening": str(incident.opening),
+        "severity": incident.severity,
+        "host": incident.host,
+    }
+    return labels | {"site": incident.site} if incident.site else labels
+
+
+def _identity(incident: Incident) -> tuple[str, ...]:
+    return tuple(_labels(incident).values())

@@ -1,0 +1,32 @@
+"""Which changes of an incident a receiver hears of."""
+
+from typing import Literal
+
+from detector.records.incident import Incident
+
+
+class Pager:
+    """Sees every change in order. Its answers depend on the log alone, so a replay rebuilds it.
+
+    Age is measured when a change was written, not when it is delivered: a backlog of old flows
+    pages nobody, while a receiver that was down for a day still hears of everything.
+    """
+
+    def __init__(self, max_age: float) -> None:
+        self._max_age = max_age
+        self._told: dict[str, tuple[int, int]] = {}
+        self._stale: set[str] = set()
+
+    def judge(self, incident: Incident, written_at: float) -> Literal["tell", "stale", "quiet"]:
+        """An incident is "stale" once. It is told after all if it goes on into the present."""
+        was_told = self._told.pop(incident.id, None)
+        if incident.status != "open":
+            self._stale.discard(incident.id)
+            return "tell" if was_told else "quiet"
+        if was_told or written_at - incident.last_seen.timestamp() <= self._max_age:
+            self._told[incident.id] = (incident.opening, incident.revision)
+            return "quiet" if was_told == self._told[incident.id] else "tell"
+        if incident.id in self._stale:
+            return "quiet"
+        self._stale.add(incident.id)
+        return "stale"

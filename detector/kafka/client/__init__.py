@@ -1,0 +1,1 @@
+"""Reading and writing Kafka, and the service's topics."""

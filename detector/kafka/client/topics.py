@@ -1,0 +1,159 @@
+"""The service's topics: their names, their settings, and making sure that they are there."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+from aiokafka import AIOKafkaClient, TopicPartition, errors
+from aiokafka.protocol.admin import CreateTopicsRequest, DescribeConfigsRequest
+
+from detector.config import Settings
+from detector.config.kafka import KafkaSettings
+from detector.kafka.client.connection import REQUEST_TIMEOUT
+from detector.kafka.client.reader import Reader
+from detector.kafka.client.writer import BATCH_BYTES
+from stream_features.errors import UserError
+
+_DAY = 86_400_000
+_TOPIC_RESOURCE = 2
+# The workers delete what they no longer need, and the broker frees a segment at a time.
+_TRIMMED = {
+    "cleanup.policy": "delete",
+    "retention.ms": "-1",
+    "retention.bytes": "-1",
+    "segment.bytes": str(32 * 2**20),
+}
+_ESSENTIAL = ("cleanup.policy", "retention.ms", "retention.bytes")
+_CHANGES = {
+    "cleanup.policy": "compact,delete",
+    "min.compaction.lag.ms": str(7 * _DAY),
+    "retention.ms": str(30 * _DAY),
+    "segment.ms": str(_DAY),
+}
+
+
+class Topics:
+    """The names of the internal topics."""
+
+    ROUTER = 0  # its partition of `checkpoints`; shard n has partition n + 1
+
+    def __init__(self, kafka: KafkaSettings) -> None:
+        self.routed = f"{kafka.name}.routed"
+        self.snapshots = f"{kafka.name}.snapshots"
+        self.checkpoints = f"{kafka.name}.checkpoints"
+        self.shares = f"{kafka.name}.shares"
+        self.commands = f"{kafka.name}.commands"
+        self.changes = f"{kafka.name}.changes"
+        self.status = f"{kafka.name}.status"
+
+    def checkpoint(self, shard: int | None) -> TopicPartition:
+        """Where a shard, or with None the router, keeps its checkpoints."""
+        return TopicPartition(self.checkpoints, self.ROUTER if shard is None else shard + 1)
+
+
+@dataclass(frozen=True)
+class Need:
+    """One topic, as the worker would create it."""
+
+    name: str
+    purpose: str
+    partitions: int
+    operations: tuple[str, ...]  # that its ACL must allow
+    configs: dict[str, str] = field(default_factory=dict)
+    internal: bool = False  # then the number of partitions is binding
+
+
+@dataclass(frozen=True)
+class Found:
+    partitions: int
+    replication: int
+    configs: dict[str, str]  # empty if we may not see them
+
+
+def needs(settings: Settings) -> list[Need]:
+    kafka, shards = settings.kafka, settings.detection.shards
+    topics = Topics(kafka)
+    read, write, trim = ("Read",), ("Write",), ("Read", "Write", "Delete")
+    return [
+        *(Need(topic, "input", kafka.partitions, read) for topic in kafka.inputs),
+        Need(kafka.alerts_topic, "events", kafka.partitions, write),
+        Need(kafka.incidents_topic, "the SOC feed", 1, write, {"retention.ms": str(30 * _DAY)}),
+        Need(kafka.rejected_topic, "bad messages", 1, write),
+        Need(topics.routed, "each shard's log", shards, trim, _TRIMMED, internal=True),
+        Need(topics.snapshots, "each shard's state", shards, trim, _TRIMMED, internal=True),
+        Need(topics.checkpoints, "positions", shards + 1, trim, _TRIMMED, internal=True),
+        Need(topics.shares, "parts of the reference", 1, trim, _TRIMMED, internal=True),
+        Need(topics.commands, "analysts' commands", 1, read, _TRIMMED, internal=True),
+        Need(topics.changes, "every incident's changes", 1, read + write, _CHANGES, internal=True),
+        Need(topics.status, "the service's status", 1, ("Write", "Delete"), _TRIMMED, internal=True),
+    ]
+
+
+def replication(reader: Reader, kafka: KafkaSettings) -> int:
+    return kafka.replication or min(3, len(reader.client.cluster.brokers()))
+
+
+async def survey(reader: Reader, wanted: list[Need]) -> dict[str, Found]:
+    """Those of the topics that exist."""
+    replicas = await reader.describe([need.name for need in wanted])
+    configs = await _configs(reader.client, list(replicas))
+    return {name: Found(len(counts), min(counts), configs.get(name, {})) for name, counts in replicas.items()}
+
+
+def fault(need: Need, found: Found) -> str | None:
+    """Why the topic would lose data or stall the service as it is."""
+    if need.internal and found.partitions != need.partitions:
+        return (
+            f"{need.name} has {found.partitions} partitions, and these settings need {need.partitions}:"
+            " keep detection.shards as it was, or start a new service under another kafka.name"
+        )
+    if "Write" in need.operations and int(found.configs.get("max.message.bytes", BATCH_BYTES)) < BATCH_BYTES:
+        return f"{need.name} needs max.message.bytes={BATCH_BYTES} or more"
+    if need.configs is _TRIMMED:
+        for key in _ESSENTIAL:
+            if found.configs.get(key, _TRIMMED[key]) != _TRIMMED[key]:
+                return f"{need.name} needs {key}={_TRIMMED[key]}, or the broker would delete state in use"
+    compacted = "compact" in found.configs.get("cleanup.policy", "")
+    if compacted and not need.internal and "Write" in need.operations:
+        return f"{need.name} needs cleanup.policy=delete, or the broker would drop or refuse records"
+    return None
+
+
+def require_fit(kafka: KafkaSettings, wanted: list[Need], found: dict[str, Found]) -> None:
+    for need in wanted:
+        if need.name in found and (problem := fault(need, found[need.name])):
+            raise UserError(problem)
+    if not kafka.create_topics and (missing := [need.name for need in wanted if need.name not in found]):
+        raise UserError(f"missing topics: {', '.join(missing)}; `rhowatch worker --check` has their settings")
+
+
+async def prepare(reader: Reader, kafka: KafkaSettings, wanted: list[Need]) -> None:
+    """Creates the topics that are missing, once those that exist are found fit."""
+    async with asyncio.timeout(REQUEST_TIMEOUT):
+        while True:
+            found = await survey(reader, wanted)
+            require_fit(kafka, wanted, found)
+            missing = [need for need in wanted if need.name not in found]
+            if not missing:
+                await reader.client.set_topics(list(found))
+                return
+            await _create(reader.client, missing, replication(reader, kafka))
+            await asyncio.sleep(0.1)
+
+
+async def _create(client: AIOKafkaClient, missing: list[Need], replicas: int) -> None:
+    topics: list[tuple[object, ...]] = [
+        (need.name, need.partitions, replicas, [], list(need.configs.items())) for need in missing
+    ]
+    request = CreateTopicsRequest(topics, timeout=REQUEST_TIMEOUT * 1000, validate_only=False)
+    response = await client.send(client.cluster.controller.nodeId, request)
+    for name, code, message in response.topic_errors:
+        error = errors.for_code(code)
+        if error not in (errors.NoError, errors.TopicAlreadyExistsError) and not error.retriable:
+            raise UserError(f"cannot create the topic {name}: {message or error.__name__}")
+
+
+async def _configs(client: AIOKafkaClient, names: list[str]) -> dict[str, dict[str, str]]:
+    keys = [*_ESSENTIAL, "max.message.bytes"]
+    request = DescribeConfigsRequest([(_TOPIC_RESOURCE, name, keys) for name in names], False)
+    response = await client.send(client.get_random_node(), request)
+    return {name: {key: value for key, value, *_ in entries} for _, _, _, name, entries in response.resources}

@@ -1,0 +1,149 @@
+"""Writes batches of records, and commits them so that all appear or none."""
+
+import asyncio
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from typing import Any
+
+from aiokafka import AIOKafkaProducer, TopicPartition, errors
+from aiokafka.producer.message_accumulator import BatchBuilder
+
+from detector.config.kafka import KafkaSettings
+from detector.kafka.client import pieces
+from detector.kafka.client.connection import connection
+from stream_features.errors import UserError
+
+BATCH_BYTES = 1_000_000  # before compression; a broker takes a little more by default
+_TRANSACTION_TIMEOUT = 60  # seconds
+
+
+class Outbox:
+    """Records to send, packed into batches. It may be filled in another thread."""
+
+    def __init__(self, producer: AIOKafkaProducer, timestamp: int | None = None) -> None:
+        self._producer = producer
+        self._batches: dict[TopicPartition, list[BatchBuilder]] = defaultdict(list)
+        self.timestamp = timestamp  # milliseconds; without it, the time of adding
+
+    def add(
+        self,
+        partition: TopicPartition,
+        value: bytes | None,
+        key: bytes | None = None,
+        headers: Sequence[tuple[str, bytes]] = (),
+    ) -> None:
+        record = {"timestamp": self.timestamp, "key": key, "value": value, "headers": list(headers)}
+        batches = self._batches[partition]
+        if not batches or batches[-1].append(**record) is None:
+            batches.append(self._producer.create_batch())
+            batches[-1].append(**record)
+
+    def extend(self, partition: TopicPartition, values: Iterable[bytes]) -> None:
+        """Many records without keys."""
+        timestamp = self.timestamp or time.time_ns() // 1_000_000
+        batches = self._batches[partition]
+        append = batches[-1].append if batches else lambda **_: None
+        for value in values:
+            if append(timestamp=timestamp, key=None, value=value) is None:
+                batches.append(self._producer.create_batch())
+                append = batches[-1].append
+                append(timestamp=timestamp, key=None, value=value)
+
+    def add_pieces(self, partition: TopicPartition, name: str, payload: bytes) -> None:
+        for key, value in pieces.split(name, payload):
+            self.add(partition, value, key)
+
+    async def send(self) -> None:
+        """Returns once the brokers have every batch, and raises if they refused one."""
+
+        async def send_in_order(partition: TopicPartition, batches: list[BatchBuilder]) -> None:
+            topic, number = partition
+            for batch in batches:
+                try:
+                    await (await self._producer.send_batch(batch, topic, partition=number))
+                except errors.KafkaError as error:
+                    error.add_note(f"while writing to {topic}")
+                    raise
+
+        sending = [send_in_order(partition, batches) for partition, batches in self._batches.items()]
+        for outcome in await asyncio.gather(*sending, return_exceptions=True):
+            if outcome is not None:
+                raise outcome
+
+
+@contextlib.asynccontextmanager
+async def open_producer(kafka: KafkaSettings, **options: Any) -> AsyncIterator[AIOKafkaProducer]:
+    producer = AIOKafkaProducer(
+        **connection(kafka),
+        enable_idempotence=True,
+        compression_type=None if kafka.compression == "none" else kafka.compression,
+        max_batch_size=BATCH_BYTES,
+        **options,
+    )
+    try:
+        async with asyncio.timeout(_TRANSACTION_TIMEOUT):
+            await producer.start()
+        yield producer
+    finally:
+        await _discard(producer)
+
+
+async def _discard(producer: AIOKafkaProducer) -> None:
+    # Nothing here is worth flushing, and `stop` alone would retry for as long as the brokers are away.
+    sender = producer._sender.sender_task
+    while sender and not sender.done():
+        sender.cancel()
+        await asyncio.wait([sender], timeout=0.05)
+    producer._message_accumulator.fail_all(errors.ProducerClosed())
+    await producer.stop()
+
+
+class Writer:
+    """The one writer under a transactional id. Opening it fences the one before and settles its transaction.
+
+    After any error the outcome is unknown: discard it, with all that was computed since it was opened.
+    """
+
+    def __init__(self, producer: AIOKafkaProducer, group: str) -> None:
+        self._producer = producer
+        self._group = group
+
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def open(cls, kafka: KafkaSettings, role: str, own: TopicPartition) -> AsyncIterator["Writer"]:
+        """`own` is a partition that this role writes."""
+        options = {"transaction_timeout_ms": _TRANSACTION_TIMEOUT * 1000, "retry_backoff_ms": 50}
+        async with open_producer(kafka, transactional_id=f"{kafka.name}.{role}", **options) as producer:
+            writer = cls(producer, kafka.name)
+            try:
+                yield writer
+            except UserError:
+                # To a writer that was replaced without knowing it, state that its heir trimmed looks lost.
+                async with writer._transaction():
+                    await producer.send_and_wait(own.topic, b"", partition=own.partition)
+                    await producer.abort_transaction()
+                raise
+
+    def outbox(self) -> Outbox:
+        return Outbox(self._producer)
+
+    async def commit(self, outbox: Outbox, offsets: Mapping[TopicPartition, int] | None = None) -> None:
+        async with self._transaction():
+            # 1. Every batch must be acknowledged first: aiokafka would commit over one that failed.
+            await outbox.send()
+            # 2. The group's offsets are for those who watch lag. The checkpoint is in the outbox.
+            if offsets:
+                await self._producer.send_offsets_to_transaction(dict(offsets), self._group)
+            # 3. Only now does any of it become visible.
+            await self._producer.commit_transaction()
+
+    @contextlib.asynccontextmanager
+    async def _transaction(self) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(_TRANSACTION_TIMEOUT):
+                await self._producer.begin_transaction()
+                yield
+        except AssertionError as error:  # aiokafka's way to refuse a step once it has failed
+            raise errors.IllegalStateError("the producer has failed") from error

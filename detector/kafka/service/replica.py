@@ -1,0 +1,184 @@
+"""A shard in memory, and how to rebuild it: load its snapshot, then replay its log to its checkpoint."""
+
+import asyncio
+import io
+from collections import deque
+from collections.abc import Callable
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Self
+
+from aiokafka import TopicPartition
+from pydantic import ValidationError
+
+from detector.config.detection import DetectionSettings
+from detector.engine import Baseline, LogEntry, Outcome, Shard
+from detector.kafka.client.pieces import Joiner, label
+from detector.kafka.client.reader import Cursor, RecordWaiter
+from detector.kafka.service.checkpoint import Manifest, ShardCheckpoint
+from detector.kafka.service.context import Context
+from detector.kafka.service.networks import Baselines
+from stream_features.errors import UserError
+
+_FETCH_BYTES = 2**20  # compressed, so some tens of thousands of flows
+_FLOWS_A_STEP = 20_000
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One entry of the log."""
+
+    payload: bytes
+    arrived: int  # the Kafka timestamp of the oldest input that was routed with it
+    next_position: int
+
+
+@dataclass(frozen=True)
+class Step:
+    """What came of one or more entries in a row."""
+
+    outcome: Outcome
+    epoch: int
+    flows: int
+    arrived: int
+
+
+class Replica:
+    def __init__(
+        self,
+        context: Context,
+        baselines: Baselines,
+        number: int,
+        detection: DetectionSettings,
+        state: tuple[Shard, Baseline],
+        position: int,
+    ) -> None:
+        self._context = context
+        self._baselines = baselines
+        self.number = number
+        self.shard, self.baseline = state
+        self.position = position  # in the log: all before it is in the shard
+        self.cursor = Cursor(TopicPartition(context.topics.routed, number), position)
+        self.entries: deque[Entry] = deque()
+        self._joiner = Joiner()
+        self._settings = detection.model_dump_json().encode()
+        self._upcoming = baselines.after(number, self.baseline, self._settings)
+
+    @classmethod
+    async def new(cls, context: Context, baselines: Baselines, number: int) -> Self:
+        detection = context.settings.detection
+        state = await context.compute(lambda: (Shard(detection, number), Baseline.initial(detection)))
+        return cls(context, baselines, number, detection, state, 0)
+
+    @classmethod
+    async def restore(
+        cls, context: Context, baselines: Baselines, number: int, saved: ShardCheckpoint
+    ) -> Self:
+        """As it was at the checkpoint, and under the settings of that time, as only they lead there."""
+        snapshot = await _read_snapshot(context, number, saved.snapshot)
+        try:
+            detection = DetectionSettings.model_validate_json(snapshot.readline())
+        except ValidationError:
+            raise UserError(f"the snapshot of shard {number} is corrupt, or from a newer rhowatch") from None
+        detection.assets = context.settings.detection.assets  # the old file need not exist here
+        state = await context.compute(Shard.load, snapshot, detection, number)
+        snapshot.close()
+        replica = cls(context, baselines, number, detection, state, saved.snapshot.position)
+        while replica.position < saved.position:
+            if replica.entries and replica.entries[0].next_position <= saved.position:
+                await replica.step(until=saved.position)
+            elif replica.cursor.position < saved.position:
+                await replica.fetch()
+            else:
+                raise UserError(f"the log of shard {number} in {context.topics.routed} has been altered")
+        return replica
+
+    async def with_current_settings(self) -> Self:
+        """Itself, if they are the ones that it has."""
+        context, detection = self._context, self._context.settings.detection
+        if detection.model_dump_json().encode() == self._settings:
+            return self
+        snapshot = await self.snapshot()
+        snapshot.readline()
+        state = await context.compute(Shard.load, snapshot, detection, self.number)
+        return type(self)(context, self._baselines, self.number, detection, state, self.position)
+
+    async def snapshot(self) -> io.BytesIO:
+        """A line with the settings, then the shard and its baseline."""
+        file = io.BytesIO()
+        file.write(self._settings + b"\n")
+        await self._context.compute(self.shard.save, file, self.baseline)
+        file.seek(0)
+        return file
+
+    async def fetch(self, waiter: RecordWaiter | None = None) -> None:
+        """With a waiter, it waits a few seconds for the log to grow."""
+        if waiter:
+            await waiter.fetch(self.cursor, _FETCH_BYTES)
+        else:
+            await self._context.reader.fetch([self.cursor], _FETCH_BYTES)
+        for batch in self.cursor.batches():
+            for record in batch:
+                if whole := self._joiner.add(record.key, record.value):
+                    self.entries.append(Entry(whole[1], int(whole[0] or 0), record.offset + 1))
+
+    @property
+    def needs_baseline(self) -> bool:
+        return self.baseline.epoch != self.shard.epoch
+
+    @property
+    def can_step(self) -> bool:
+        """Without waiting for the log or for other shards."""
+        return bool(self.entries) and (not self.needs_baseline or self._upcoming.done())
+
+    async def update_baseline(self) -> None:
+        if self.needs_baseline:
+            self.baseline = await asyncio.shield(self._upcoming)
+            self._upcoming = self._baselines.after(self.number, self.baseline, self._settings)
+
+    async def step(self, until: float = float("inf"), then: Callable[[Step], None] = lambda _: None) -> Step:
+        """Scores the next entries, up to the end of their epoch or the position `until` at most.
+
+        `then` runs on the same thread, so that it does not queue behind the other shards' steps.
+        """
+
+        def work() -> Step:
+            then(step := self._score(until))
+            return step
+
+        await self.update_baseline()
+        return await self._context.compute_batch(sum(len(entry.payload) for entry in self.entries), work)
+
+    def _score(self, until: float) -> Step:
+        arrived, flows = self.entries[0].arrived, 0
+        log_entries: list[LogEntry] = []
+        while self.entries and self.position < until and flows < _FLOWS_A_STEP:
+            log_entry = LogEntry.decode(self.entries[0].payload)
+            if log_entries and log_entry.commands:
+                break
+            log_entries.append(log_entry)
+            flows += len(log_entry.flows)
+            self.position = self.entries.popleft().next_position
+            if log_entry.closes:
+                break
+        return Step(
+            self.shard.process(LogEntry.join(log_entries), self.baseline),
+            log_entries[0].epoch,
+            flows,
+            arrived,
+        )
+
+
+async def _read_snapshot(context: Context, number: int, manifest: Manifest) -> io.BytesIO:
+    file, expected = io.BytesIO(), 0
+    cursor = Cursor(TopicPartition(context.topics.snapshots, number), manifest.offset)
+    async with aclosing(context.reader.drain([cursor])) as records:
+        async for _, record in records:
+            name, index, count = label(record.key)
+            if (name, index) == (manifest.name, expected):
+                file.write(record.value or b"")
+                expected += 1
+                if expected == count:
+                    file.seek(0)
+                    return file
+    raise UserError(f"the snapshot of shard {number} in {context.topics.snapshots} is incomplete")

@@ -1,0 +1,55 @@
+"""Reads what a running service has learned, by rebuilding each shard in turn. Writes nothing."""
+
+import asyncio
+
+from detector.config import Settings
+from detector.engine.export import pack
+from detector.kafka.client.reader import Reader
+from detector.kafka.service.checkpoint import Checkpoints
+from detector.kafka.service.context import Context
+from detector.kafka.service.networks import Baselines
+from detector.kafka.service.replica import Replica
+from detector.metrics import Metrics
+from stream_features.errors import UserError
+
+_ATTEMPTS = 5
+_PATIENCE = 300  # seconds for one shard
+
+
+async def export_learned(settings: Settings, reader: Reader) -> bytes:
+    settings = settings.model_copy(deep=True)
+    context = Context(settings, reader, Metrics())
+    settings.detection.shards = len(reader.partitions(context.topics.routed))
+    habits, baselines = [], []
+    for number in range(settings.detection.shards):
+        replica = await _rebuild(context, number)
+        habits.append(replica.shard.habits())
+        baselines.append(replica.baseline)
+    return pack(max(baselines, key=lambda baseline: baseline.epoch), habits)
+
+
+async def _rebuild(context: Context, number: int) -> Replica:
+    """Tries again, as the shard's owner may trim what is being read."""
+    for _ in range(_ATTEMPTS - 1):
+        try:
+            return await _restore(context, number)
+        except UserError:
+            await asyncio.sleep(0.5)
+    return await _restore(context, number)
+
+
+async def _restore(context: Context, number: int) -> Replica:
+    _, shards = await Checkpoints(context.reader, context.topics, [number]).read()
+    if number not in shards:
+        raise UserError(f"shard {number} of {context.settings.kafka.name} has not started yet")
+    baselines = Baselines(context, [number])
+    following = asyncio.create_task(baselines.follow())
+    try:
+        async with asyncio.timeout(_PATIENCE):
+            replica = await Replica.restore(context, baselines, number, shards[number])
+            await replica.update_baseline()
+            return replica
+    except TimeoutError:
+        raise UserError(f"shard {number} could not be rebuilt in {_PATIENCE} seconds") from None
+    finally:
+        following.cancel()

@@ -1,0 +1,49 @@
+"""What an analyst can tell the engine. Commands join the flows' log, so they replay like flows."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from detector.records.incident import Kind, Reason
+
+
+class BaseCommand(Struct, kw_only=True, tag_field="type"):
+    id: str  # unique: a command seen twice acts once
+    at: datetime | None = None
+    author: str = ""
+    comment: str = ""
+
+
+class Suppress(BaseCommand, tag="suppress"):
+    """Mutes the flagged flows that match every field given."""
+
+    host: str | None = None  # an address or a network
+    peer: str | None = None  # likewise
+    port: int | None = None
+    reason: Kind | None = None
+    expires: datetime | None = None  # compared with the flow's start
+
+
+class Verdict(BaseCommand, tag="verdict"):
+    """An analyst's word on an incident. With "expected", the peaks in `reasons` become habits."""
+
+    verdict: Literal["acknowledged", "threat", "expected"]
+    incident: str
+    host: str
+    site: str | None = None
+    reasons: list[Reason] = []
+
+
+class Undo(BaseCommand, tag="undo"):
+    target: str  # the id of a suppression or a verdict
+
+
+class Rebase(BaseCommand, tag="rebase"):
+    """Acts on all that was learned: the reference, the ceilings and the habits."""
+
+    action: Literal["freeze", "unfreeze", "reset", "import"]
+    exported: bytes = b""  # for "import": the content of an exported file
+
+
+Command = Suppress | Verdict | Undo | Rebase

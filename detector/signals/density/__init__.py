@@ -1,0 +1,10 @@
+"""Profiles: what goes into the rule ρ < MinPts."""
+
+from detector.config.detection import DetectionSettings
+from detector.signals.density.default import DefaultProfile
+from detector.signals.density.paper import PaperProfile
+from detector.signals.density.profile import Profile
+
+
+def profile_for(detection: DetectionSettings) -> Profile:
+    return (PaperProfile if detection.profile == "paper" else DefaultProfile)(detection)

@@ -1,0 +1,87 @@
+"""Cohort ceilings: the levels that the hosts which share a service commonly reach."""
+
+from typing import Any
+
+import numpy as np
+
+from detector.signals.density.levels import MOST_REGULAR, REGULARITY, from_plain
+from stream_features.kernels import inline, record
+from stream_features.services import ALL_SERVICES, join_service
+
+CENSUS = record(host_hi="u8", host_lo="u8", habit=("f4", 5), service="u4", home="?")
+COHORT = record(key="i8", ceiling=("f4", 5))
+
+_RARE = ALL_SERVICES - 1  # all the services that too few hosts use
+_FEWEST_HOSTS = 20
+_QUANTILE = 0.9
+
+# No ceiling is lower than what one person at a desk does, so that a network of three devices, or one
+# that has shown only its night, still has sensible ones. A host's window is taken as 1 minute long, and
+# a service's as 10. Harmless programs poll on exact timers, so regularity alone rarely makes a case.
+_BROWSING = from_plain(flows=600, bits=6, regularity=2, peers=120, sent=5e6)
+_INTRANET = from_plain(flows=600, bits=3, regularity=2, peers=12, sent=5e6)
+_LOOKUPS = from_plain(flows=350, bits=2, regularity=2, peers=8, sent=1e5)
+_REMOTE_ACCESS = from_plain(flows=30, bits=1.5, regularity=2, peers=3, sent=5e6)
+_WEB = ((None, None), ("udp", 443), *(("tcp", port) for port in (80, 443, 3128, 8080)))
+_REMOTE = tuple(("tcp", port) for port in (22, 23, 135, 139, 445, 3389, 5900, 5985, 5986))
+_BUILT_IN = {
+    # Whether a host as a whole is regular says only that one timer is all that runs on it.
+    ALL_SERVICES: from_plain(flows=200, bits=3, regularity=MOST_REGULAR, peers=50, sent=5e6),
+    _RARE: from_plain(flows=30, bits=3, regularity=2, peers=8, sent=5e6),
+    **{
+        join_service(proto, port, inside): ceiling
+        for inside in (False, True)
+        for services, ceiling in (
+            (_WEB, _INTRANET if inside else _BROWSING),
+            ([("udp", 53)], _LOOKUPS),
+            (_REMOTE, _REMOTE_ACCESS),
+        )
+        for proto, port in services
+    },
+}
+
+
+def cohort_ceilings(census: np.ndarray) -> np.ndarray:
+    """COHORT records, sorted by key, from a census of habits."""
+    ceilings = {}
+    for home in (False, True):
+        in_zone = census["home"] == home
+        services, habits = census["service"][in_zone], census["habit"][in_zone]
+        names, members, sizes = np.unique(services, return_inverse=True, return_counts=True)
+        common = {int(name): _commonly(habits[services == name]) for name in names[sizes >= _FEWEST_HOSTS]}
+        rare = _commonly(habits[(sizes[members] < _FEWEST_HOSTS) & (services != ALL_SERVICES)])
+        for service in common.keys() | _BUILT_IN.keys():
+            measured = common.get(service, 0 if service == ALL_SERVICES else rare)
+            ceilings[home << 32 | service] = np.maximum(measured, _BUILT_IN.get(service, _BUILT_IN[_RARE]))
+    cohorts = np.zeros(len(ceilings), COHORT)
+    cohorts["key"] = sorted(ceilings)
+    cohorts["ceiling"] = [ceilings[key] for key in sorted(ceilings)]
+    # Uptime checks and crawlers come from outside on timers, and are no news.
+    cohorts["ceiling"][cohorts["key"] >> 32 == 0, REGULARITY] = MOST_REGULAR
+    return cohorts
+
+
+def _commonly(habits: np.ndarray) -> np.ndarray:
+    if len(habits) < _FEWEST_HOSTS:
+        return np.zeros(5, np.float32)
+    return np.sort(habits, axis=0)[int(_QUANTILE * (len(habits) - 1))]
+
+
+@inline
+def cohort_of(cohorts: np.ndarray, service: Any, home: Any) -> int:
+    """The row that holds the ceiling for a host's window on a service."""
+    zone = np.int64(home) << 32
+    row = _first_from(cohorts, zone | np.int64(service))
+    if cohorts[row]["key"] != zone | np.int64(service):
+        row = _first_from(cohorts, zone | _RARE)
+    return row
+
+
+@inline
+def _first_from(cohorts: np.ndarray, key: Any) -> int:
+    first, count = 0, len(cohorts)
+    while count > 1:
+        half = count // 2
+        first += half * (cohorts[first + half - 1]["key"] < key)
+        count -= half
+    return first

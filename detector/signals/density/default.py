@@ -1,0 +1,111 @@
+"""The default profile: two views, levels measured from ceilings, and a reference balanced over hosts."""
+
+from functools import cached_property, lru_cache, partial
+
+import numpy as np
+
+from detector.config.detection import DetectionSettings
+from detector.manifold import calibration
+from detector.manifold.build import build_index
+from detector.manifold.index import Index
+from detector.manifold.reservoir import keep_lowest
+from detector.records.status import ReviewEntry
+from detector.signals.density.cohorts import CENSUS, COHORT, cohort_ceilings, cohort_of
+from detector.signals.density.grid import NORMAL_DIAMETER, Memo
+from detector.signals.density.learner import FIRST_OFFERS, HabitLearner
+from detector.signals.density.offers import AGEING
+from detector.signals.density.profile import DAY, Learned, Learner, Profile, Reference
+from detector.signals.density.review import review_list
+
+SERVICE_WINDOW = 600.0
+_FEWEST_IN_ZONE = 200  # a zone with fewer points borrows the other's
+_FEWEST_CALIBRATED = 20
+_CALIBRATION_HALF_LIFE = DAY
+
+
+class DefaultProfile(Profile):
+    min_pts = 20
+    least_epochs = FIRST_OFFERS + 4  # three epochs of offers, and one for them to be shared
+    zones = (True, False)
+
+    def __init__(self, detection: DetectionSettings) -> None:
+        super().__init__(detection)
+        self.lengths = (detection.window, SERVICE_WINDOW)
+
+    def learner(self, budget: int) -> Learner:
+        return HabitLearner(budget, self.detection.shards)
+
+    def reference(self, learned: Learned) -> Reference:
+        if not learned.cohorts:
+            built_in = cohort_ceilings(np.zeros(0, CENSUS))
+            learned = Learned(epsilon=NORMAL_DIAMETER, cohorts=bytearray(built_in.tobytes()))
+        return DefaultReference(learned, self)
+
+    def shifted(self, sample: np.ndarray, clock_shift: int) -> np.ndarray:
+        sample = sample.copy()
+        sample["priority"] -= clock_shift / AGEING
+        return sample
+
+
+class DefaultReference(Reference):
+    def __init__(self, learned: Learned, profile: Profile) -> None:
+        super().__init__(learned, profile)
+        self._cohorts = np.frombuffer(learned.cohorts, COHORT)
+        self._cohort_of = lru_cache(1024)(partial(cohort_of, self._cohorts))
+        self._indexes: dict[tuple[int, bool], Index] = {}
+
+    @cached_property
+    def _memo(self) -> Memo:
+        # The closure must not hold `self`: a cycle would keep old versions alive until a collection.
+        sample, indexes, learned, profile = self.sample, self._indexes, self.learned, self.profile
+
+        def ask(view: int, home: bool, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            if (view, home) not in indexes:
+                indexes[view, home] = build_index(_zone(sample, view, home), profile.detection.index)
+            index = indexes[view, home]
+            return index.count(points, learned.epsilon), index.kth_distance(points, profile.min_pts)
+
+        return Memo(ask)
+
+    def measure(self, points: np.ndarray, home: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self._memo.measure(points, home)
+
+    def points(self, view: int, home: bool) -> np.ndarray:
+        return _zone(self.sample, view, home)
+
+    def rebuilt(self, offers: np.ndarray, census: bytearray, elapsed: int) -> Learned:
+        reaches = self.reaches * 0.5 ** (elapsed / _CALIBRATION_HALF_LIFE)
+        epsilon, flag_rate = self.learned.epsilon, self.learned.flag_rate
+        if len(offers) and len(self.sample) >= self.profile.min_pts:
+            _, reach = self.measure(offers["point"].copy(), offers["home"].copy())
+            fresh = calibration.histogram(np.maximum(reach[:, 0], reach[:, 1]))
+            reaches = reaches + fresh if len(reaches) else fresh
+            flag_rate = float(np.mean(np.maximum(reach[:, 0], reach[:, 1]) > np.float32(epsilon)))
+            epsilon = max(calibration.epsilon_for(reaches, self.profile.detection.flag_rate), NORMAL_DIAMETER)
+        zones = [
+            keep_lowest(*(part.compress(part["home"] == home) for part in (self.sample, offers)))
+            for home in self.profile.zones
+        ]
+        return Learned(
+            epsilon=epsilon,
+            flag_rate=flag_rate,
+            sample=bytearray().join(zone.tobytes() for zone in zones),
+            reaches=bytearray(reaches.tobytes()),
+            cohorts=bytearray(cohort_ceilings(np.frombuffer(census, CENSUS)).tobytes()),
+        )
+
+    def similar(self, service: int, home: bool) -> np.ndarray:
+        return self._cohorts["ceiling"][self._cohort_of(service, home)]
+
+    def fullness(self) -> float:
+        counted = min(len(self.sample), self.profile.min_pts) + self.reaches.sum()
+        return float(counted / (self.profile.min_pts + _FEWEST_CALIBRATED))
+
+    def review(self, census: bytearray) -> list[ReviewEntry]:
+        return review_list(np.frombuffer(census, CENSUS), self._cohorts, self.profile.lengths)
+
+
+def _zone(sample: np.ndarray, view: int, home: bool) -> np.ndarray:
+    in_zone = sample["home"] == home
+    points = sample["point"][:, view]
+    return points.compress(in_zone, axis=0) if np.count_nonzero(in_zone) >= _FEWEST_IN_ZONE else points

@@ -1,0 +1,179 @@
+"""The default profile in one shard: measures levels from their ceilings, and gathers habits and offers."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from detector.signals.density.cohorts import CENSUS, COHORT, cohort_of
+from detector.signals.density.grid import snap
+from detector.signals.density.habits import (
+    HABIT,
+    RULING,
+    SEVERAL,
+    WAIT,
+    habit_for,
+    settle,
+    thin_out,
+)
+from detector.signals.density.levels import ENTROPY, FLOWS, levels_of
+from detector.signals.density.offers import OFFER, offer, release_offers
+from detector.signals.density.profile import SAMPLE, Learner, Reference, Ruling, Stage
+from detector.signals.density.swarm import SWARM, habit_of_entropy, is_in_swarm
+from stream_features.features import window_key, window_service
+from stream_features.kernels import kernel
+from stream_features.table import (
+    Table,
+    clear,
+    find,
+    new_table,
+    put_all,
+    row_bytes,
+    row_of,
+    size,
+    stored_parts,
+    used_rows,
+)
+from stream_features.window import HOST_VIEW
+
+FIRST_OFFERS = WAIT + 2  # epochs: until habits have formed, every busy host looks extreme
+_MOST_IN_CENSUS = 16384
+_MOST_OFFERS = 1 << 16
+
+
+class HabitLearner(Learner):
+    def __init__(self, budget: int, shards: int) -> None:
+        self._shards = shards
+        self._habits = new_table(HABIT, budget * 3 // 4 // row_bytes(HABIT))
+        self._offers = new_table(OFFER, min(budget // 4 // row_bytes(OFFER), _MOST_OFFERS))
+        self._rulings = new_table(RULING, 0)
+
+    def place(
+        self,
+        flows: np.ndarray,
+        rows: np.ndarray,
+        features: np.ndarray,
+        points: np.ndarray,
+        reference: Reference,
+        stage: Stage,
+    ) -> None:
+        _place(
+            flows,
+            rows,
+            features,
+            points,
+            self._habits,
+            self._rulings,
+            self._offers,
+            np.frombuffer(reference.learned.cohorts, COHORT),
+            not stage.frozen,
+            not stage.frozen and (stage.epochs >= FIRST_OFFERS or not stage.learning),
+        )
+
+    def end_epoch(self, clock: int, held: np.ndarray, reference: Reference, stage: Stage) -> np.ndarray:
+        if stage.frozen:
+            return np.zeros(0, SAMPLE)
+        cohorts = np.frombuffer(reference.learned.cohorts, COHORT)
+        settle(self._habits, self._rulings, cohorts, held, clock, stage.learning, stage.provisional)
+        if size(self._habits) > len(self._habits.rows) // 3:
+            thin_out(self._habits, clock)
+        offers = np.zeros(size(self._offers), SAMPLE)
+        return offers[: release_offers(self._offers, held, clock, stage.learning, offers)]
+
+    def census(self, early: bool = False) -> bytearray:
+        habits = used_rows(self._habits)
+        rows = np.flatnonzero(habits["key"]) if early else self._formed()
+        if len(rows) > _MOST_IN_CENSUS:  # home hosts first, then a fair sample by hash
+            rows = rows[np.lexsort((habits["key"][rows], ~habits["home"][rows]))[:_MOST_IN_CENSUS]]
+        census = np.zeros(len(rows), CENSUS)
+        for name in CENSUS.names or ():
+            census[name] = habits[name][rows]
+        if early:
+            census["habit"] = np.maximum(census["habit"], habits["waiting"][rows].max(axis=1))
+        return bytearray(census.tobytes())
+
+    def usual(self, host: int, service: int) -> np.ndarray | None:
+        habit = self._habits.rows[row_of(self._habits, _key(host, service))]
+        return habit["habit"] if habit["epochs"] else None
+
+    def obey(self, rulings: Sequence[Ruling]) -> None:
+        keys, places = np.unique([_key(host, service) for host, service, _ in rulings], return_inverse=True)
+        records = np.zeros(len(keys), RULING)
+        records["key"] = keys
+        for place, ruling in zip(places, rulings, strict=True):
+            if ruling.levels is None:
+                records["barred"][place] = True
+            else:
+                records["levels"][place] = np.maximum(records["levels"][place], ruling.levels)
+        self._rulings = new_table(RULING, len(records))
+        put_all(self._rulings, records)
+
+    def forget(self) -> None:
+        for table in (self._habits, self._offers):
+            clear(table)
+
+    def export(self) -> bytes:
+        habits = self._habits.rows.take(self._formed())
+        habits["waiting"] = 0
+        return habits.tobytes()
+
+    def adopt(self, exported: bytes, shard: int, clock_shift: int) -> None:
+        habits = np.frombuffer(exported, HABIT)
+        habits = habits[habits["host"] % self._shards == shard]
+        habits["seen"] += clock_shift
+        put_all(self._habits, habits[np.argsort(~habits["home"], kind="stable")])
+
+    def stored_parts(self) -> Iterator[np.ndarray]:
+        yield from stored_parts(self._habits)
+        yield from stored_parts(self._offers)
+
+    def _formed(self) -> np.ndarray:
+        habits = used_rows(self._habits)
+        return np.flatnonzero((habits["key"] != 0) & (habits["epochs"] > 0))
+
+
+def _key(host: int, service: int) -> np.uint64:
+    return np.uint64(window_key(np.uint64(host), np.uint32(service)))
+
+
+@kernel
+def _place(
+    flows: np.ndarray,
+    rows: np.ndarray,
+    features: np.ndarray,
+    points: np.ndarray,
+    habits: Table,
+    rulings: Table,
+    offers: Table,
+    cohorts: np.ndarray,
+    learns: bool,
+    offering: bool,
+) -> None:
+    for row in rows:
+        flow = flows[row]
+        for view in range(2):
+            service: Any = window_service(view, flow.service)
+            key = window_key(flow.host, service)
+            levels = levels_of(features[row, view], flow)
+            cohort = cohorts[cohort_of(cohorts, service, flow.home)].ceiling
+            above = False
+            for axis in range(5):
+                above |= levels[axis] > cohort[axis]
+            deserved = learns and (above or features[row, view].flows > SEVERAL - 0.5)
+            habit_row = habit_for(habits, key, flow, service, deserved)
+            habit = habits.rows[habit_row]
+            ruling = rulings.rows[find(rulings, key) if above else 0]
+            swarm = above and is_in_swarm(features[row], flow, view)
+            for axis in range(5):
+                usual = habit.habit[axis]
+                if above and axis == ENTROPY and view == HOST_VIEW:
+                    usual = habit_of_entropy(habit.habit, features[row, view].endpoints)
+                ceiling = max(cohort[axis], usual, ruling.levels[axis], SWARM[axis] * swarm)
+                points[row, view, axis] = snap(levels[axis] - ceiling)
+            if habit_row and learns:
+                habit.seen = flow.clock
+                for axis in range(5):
+                    habit.waiting[0, axis] = max(habit.waiting[0, axis], levels[axis])
+                habit.waiting[0, FLOWS] = max(habit.waiting[0, FLOWS], 1e-3)  # marks the epoch as used
+        if offering and features[row, 0].host_flows >= SEVERAL:
+            offer(offers, flow, points[row])

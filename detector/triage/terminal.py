@@ -1,0 +1,69 @@
+"""The triage on a terminal. It reads the source anew each time, so no console need be running."""
+
+import asyncio
+import sys
+from collections.abc import Coroutine, Mapping
+from typing import Any
+
+import msgspec
+
+from detector.files.summary import Printer
+from detector.records.commands import Command
+from detector.triage.actions import Triage
+from detector.triage.search import Search, validated
+from detector.triage.sources import Source
+from detector.triage.store import Store
+from detector.triage.units import moment
+from detector.triage.wording import action
+
+Fields = Mapping[str, Any]
+
+
+class Terminal:
+    def __init__(self, source: Source) -> None:
+        self._triage = Triage(Store(), source)
+        self._out = Printer(sys.stdout)
+
+    def incidents(self, fields: Fields, as_json: bool) -> None:
+        search = validated(Search, fields)
+        for incident in self._read().every_match(search):
+            state = " ".join(filter(None, [incident.status, incident.verdict]))
+            cells = [incident.id, f"{incident.severity:8}", f"{state:10}", moment(incident.last_seen)]
+            self._print(incident, as_json, *cells, incident.site and f"[{incident.site}]", incident.summary)
+
+    def audit(self, only_suppressions: bool, as_json: bool) -> None:
+        store = self._read()
+        for entry in store.suppressions() if only_suppressions else store.audit():
+            command = entry.command
+            cells = [
+                command.id,
+                moment(command.at) if command.at else None,
+                f"{entry.state:8}",
+                command.author,
+            ]
+            self._print(entry, as_json, *cells, action(command), command.comment and f"({command.comment})")
+
+    def judge(self, incident: str, fields: Fields) -> None:
+        self._read()
+        self._send(self._triage.judge(incident, fields))
+
+    def suppress(self, fields: Fields) -> None:
+        self._send(self._triage.suppress(fields))
+
+    def undo(self, id: str, fields: Fields) -> None:
+        self._read()
+        self._send(self._triage.undo(id, fields))
+
+    def _read(self) -> Store:
+        asyncio.run(self._triage.catch_up())
+        return self._triage.store
+
+    def _send(self, sending: Coroutine[None, None, Command]) -> None:
+        command = asyncio.run(sending)
+        self._out.line(f"{command.id}  {action(command)}")
+
+    def _print(self, record: object, as_json: bool, *cells: str | None) -> None:
+        if as_json:
+            sys.stdout.buffer.write(msgspec.json.encode(record) + b"\n")
+        else:
+            self._out.line("  ".join(filter(None, cells)))

@@ -1,0 +1,49 @@
+"""Numbers, times and spans as people read and type them."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from rich.filesize import decimal
+
+from detector.records.incident import Measure
+
+SPAN_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+def parse_span(value: Any) -> timedelta | None:
+    """Reads "30m", "12h", "7d" or "2w"; anything else gives None."""
+    match = re.fullmatch(r"(\d{1,4}) ?([mhdw])", value.strip().lower()) if isinstance(value, str) else None
+    return timedelta(**{SPAN_UNITS[match[2]]: int(match[1])}) if match else None
+
+
+def span(seconds: float) -> str:
+    for unit, size, least in (("days", 86400, 2), ("h", 3600, 2), ("min", 60, 1)):
+        if seconds >= size * least:
+            return f"{round(seconds / size):,} {unit}"
+    return f"{round(seconds)} s"
+
+
+def moment(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S}"
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 10 else f"{round(value, 1) + 0:g}"
+
+
+def percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.1 or share == 0 else f"{share:.2%}"
+
+
+def size(count: float) -> str:
+    return f"{count:.0f} B" if count < 1000 else decimal(round(count))
+
+
+def amount(value: float, measure: Measure) -> str:
+    if measure.unit == "bytes":
+        return size(value)
+    if measure.unit == "regularity":
+        return number(value)
+    text = number(value)
+    return f"{text} {measure.unit.removesuffix('s') if text == '1' else measure.unit}"
