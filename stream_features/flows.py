@@ -1,8 +1,20 @@
-"""The flow batch: a polars frame with one row a flow, whatever format it came from."""
+"""The flow batch: a polars frame with one row a flow, whatever format it came from.
+
+As it leaves a reader, a row is a record. `stream_features.pairing` joins those that make one flow.
+"""
 
 import polars as pl
 
 SECOND = 1_000_000  # all times are microseconds
+
+# A flow's outcome.
+UNKNOWN, ANSWERED, REFUSED, UNANSWERED = range(4)
+
+# A record's extent: how much of its flow it counts.
+WHOLE = 0  # all of it, and so the last word after any running totals
+INTERIM = 1  # running totals: all so far, of a flow that goes on
+PART = 2  # what passed since the flow's previous record; more may follow
+LAST_PART = 3
 
 SCHEMA = pl.Schema(
     {
@@ -23,6 +35,13 @@ SCHEMA = pl.Schema(
         "bytes_sent": pl.Int64,
         "bytes_received": pl.Int64,
         "duration": pl.Int64,
+        "packets_sent": pl.Int64,
+        "packets_received": pl.Int64,
+        "payload_sent": pl.Int64,  # bytes without headers
+        "payload_received": pl.Int64,
+        "outcome": pl.UInt8,
+        "application": pl.String,  # the sensor's own name for the protocol, as Zeek's `service`
+        "sensor": pl.String,
         "site": pl.String,
         "host_is_home": pl.Boolean,
         "peer_is_home": pl.Boolean,
@@ -30,5 +49,13 @@ SCHEMA = pl.Schema(
         "flow_id": pl.String,
         "community_id": pl.String,
         "label": pl.String,  # ground truth in a labelled capture; the engine never reads it
+        # What it takes to join records into flows.
+        "arrived": pl.Int64,  # when the collector got the record, by the collector's clock
+        "sampling": pl.UInt32,  # the sensor looked at one packet in this many; the counts are scaled already
+        "one_way": pl.Boolean,  # the record is of one direction, and `host` is only its sender
+        "extent": pl.UInt8,  # null is WHOLE, but a one-way record is always a part
+        "tcp_flags": pl.UInt8,  # those that `host` sent, in a one-way record or a part
+        "icmp_type": pl.UInt8,  # in a one-way record
+        "vantage": pl.UInt32,  # a code for the file or interface, where one sensor may log a flow in several
     }
 )

@@ -4,13 +4,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from stream_features.flows import WHOLE
 from stream_features.formats.candidates import Candidates
 
 # The fields that a column mapping may name. A format may declare others, for its own rules.
 FIELDS = (
     "start", "end", "duration", "host", "peer", "proto", "port", "src_port", "bytes_sent", "bytes_received",
     "bytes_total", "sampling_rate", "tcp_flags", "icmp_type", "site", "host_is_home", "peer_is_home",
-    "uid", "flow_id", "community_id", "label",
+    "uid", "flow_id", "community_id", "label", "packets_sent", "packets_received", "packets_total",
+    "payload_sent", "payload_received", "application", "sensor", "arrived",
 )  # fmt: skip
 
 
@@ -34,6 +36,9 @@ class Format:
     mapped: tuple[str, ...] = ()
     """The fields whose columns the user has named."""
     one_way: bool = False
+    """Each direction has its own record. `rules` can say so of single records, in `Candidates.direction`."""
+    extent: int = WHOLE
+    """How much of its flow a record counts. `rules` can say so of single records, in `Candidates.extent`."""
     duration_unit: str = "s"
     date_order: str | None = None
     spreadsheet_days: bool = True

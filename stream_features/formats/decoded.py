@@ -19,6 +19,7 @@ _SKIPS = {
     "interim_report": "a report on a flow that has not ended",
     "netflow_event": "a Suricata netflow event, which repeats a flow event (see --format suricata-netflow)",
     "reply": "a server's reply, whose client's own record is the flow",
+    "icmp_error": "an ICMP error, which is about another flow",
     "header": "a repeated header or a summary",
 }
 _REJECTIONS = {

@@ -1,6 +1,7 @@
 """From the cells of one format's records to flows."""
 
 import re
+import zlib
 from collections.abc import Callable
 
 import numpy as np
@@ -9,21 +10,29 @@ import pyarrow as pa
 
 from stream_features.addresses import parse_addresses, spell_addresses
 from stream_features.errors import UserError
-from stream_features.flows import SCHEMA
+from stream_features.flows import INTERIM, PART, SCHEMA, UNKNOWN
 from stream_features.formats import times
-from stream_features.formats.candidates import Candidates
+from stream_features.formats.candidates import CLIENT, SENDER, Candidates
 from stream_features.formats.cells import UNSET, Cells
 from stream_features.formats.declaration import Format
 from stream_features.formats.decoded import Rejection, Tally, excerpt
 from stream_features.formats.limits import EARLIEST, LATEST, MAX_FLOW_BYTES, MAX_TEXT_BYTES
 from stream_features.formats.numbers import ABSENT, COUNT, EPOCH, INVALID, parse_numbers
 from stream_features.formats.options import ReadOptions
-from stream_features.formats.orient import CLIENT, SENDER, orient
-from stream_features.formats.protocols import NOT_IP, PROTOCOL_NUMBERS, SERVICE_PORTS, WITH_PORTS
+from stream_features.formats.orient import orient
+from stream_features.formats.outcome import fill_outcomes
+from stream_features.formats.protocols import (
+    NOT_IP,
+    PROTOCOL_NUMBERS,
+    SERVICE_PORTS,
+    WITH_PORTS,
+    flags_of_letters,
+)
 
 SPREADSHEET = "spreadsheet"  # as input.time_format: days since 1900
 _SCALES = {"s": 6, "ms": 3, "us": 0, "ns": -3}
 _NOT_IP = -3
+_MAX_SAMPLING = 2**32 - 1
 _HAS_PORTS = np.isin(np.arange(257), [*WITH_PORTS, 256])  # the last entry is for an unknown protocol
 _TEXTS = ("uid", "flow_id", "community_id")
 _TRUTH = {"t": 1, "true": 1, "1": 1, "yes": 1, "f": 0, "false": 0, "0": 0, "no": 0}
@@ -54,6 +63,7 @@ def interpret(cells: Cells, records: np.ndarray, format: Format, options: ReadOp
         format.rules(candidates)
     reading.drop_false_ports()
     orient(candidates)
+    reading.finish()
 
     for number, (reason, detail) in enumerate(candidates.causes, 1):
         rows = np.flatnonzero(candidates.fates == number)
@@ -75,6 +85,9 @@ class _Reading:
         self.candidates = Candidates(cells, options)
         one_way = format.one_way if options.one_way is None else options.one_way
         self.candidates.direction = np.full(cells.size, SENDER if one_way else CLIENT, np.int8)
+        self.candidates.extent = np.full(cells.size, format.extent)
+        self.candidates.outcome = np.full(cells.size, UNKNOWN)
+        self.candidates.reply_flags = np.full(cells.size, ABSENT)
 
     def reject(self, rows: np.ndarray, reason: str, field: str, advice: str = "") -> None:
         cells = self.cells
@@ -116,18 +129,20 @@ class _Reading:
                 (candidates.duration < 0) & ended, end - start, candidates.duration
             )
         untimed = ~known | (start == 0) & (flags == times.READ)
-        if "logged" in cells and untimed.any():
-            untimed &= cells.has("logged")
-            logged, logged_flags = self.instants("logged")
-            start[untimed], flags[untimed], candidates.duration[untimed] = (
-                logged[untimed],
-                logged_flags[untimed],
-                ABSENT,
-            )
-            known |= untimed
-            candidates.notes.append(
-                "some records give no start time, so the time at which they were logged stands in"
-            )
+        candidates.arrived = np.full(cells.size, ABSENT)
+        for field in ("arrived", "logged"):
+            if field not in cells or not (field == "arrived" or untimed.any()):
+                continue
+            logged, logged_flags = self.instants(field)
+            if field == "arrived":
+                candidates.arrived = np.where((logged >= EARLIEST) & (logged <= LATEST), logged, ABSENT)
+            rows = untimed & cells.has(field)
+            if rows.any():
+                start[rows], flags[rows], candidates.duration[rows] = logged[rows], logged_flags[rows], ABSENT
+                known, untimed = known | rows, untimed & ~rows
+                candidates.notes.append(
+                    "some records give no start time, so the time at which they were logged stands in"
+                )
         candidates.start = start
 
         clues = int(np.bitwise_or.reduce(flags))
@@ -203,25 +218,50 @@ class _Reading:
 
     def sizes(self) -> None:
         candidates, cells = self.candidates, self.cells
-        sent, received = (
-            self.bounded("bytes_sent", MAX_FLOW_BYTES),
-            self.bounded("bytes_received", MAX_FLOW_BYTES),
-        )
-        if "bytes_total" in cells:
-            total = self.bounded("bytes_total", MAX_FLOW_BYTES)
-            received = np.where((received < 0) & (sent >= 0) & (total >= sent), total - sent, received)
-            sent = np.where((sent < 0) & (total >= 0), total - np.maximum(received, 0), sent)
-        if "sampling_rate" in cells or self.options.sampling_rate != 1:
-            rate = self.bounded("sampling_rate", 1 << 32)
+        candidates.sampling = self.bounded("sampling", _MAX_SAMPLING)
+        scaled = "sampling_rate" in cells or self.options.sampling_rate != 1
+        if scaled:
+            rate = self.bounded("sampling_rate", _MAX_SAMPLING)
             rate[rate < 1] = self.options.sampling_rate
-            excess = np.maximum(sent, received) > MAX_FLOW_BYTES // rate
-            self.reject(excess, "bad_number", "bytes_sent", ", which is too much at its sampling rate")
-            sent, received = sent * rate, received * rate
-        candidates.bytes_sent, candidates.bytes_received = sent, received
+            rate[candidates.sampling > 0] = 1
+            candidates.sampling = np.where(rate > 1, rate, candidates.sampling)
+        for unit in ("bytes", "packets", "payload"):
+            sent = self.bounded(f"{unit}_sent", MAX_FLOW_BYTES)
+            received = self.bounded(f"{unit}_received", MAX_FLOW_BYTES)
+            if f"{unit}_total" in cells:
+                total = self.bounded(f"{unit}_total", MAX_FLOW_BYTES)
+                received = np.where((received < 0) & (sent >= 0) & (total >= sent), total - sent, received)
+                # The packets of both directions together are not those that the host sent.
+                divisible = unit == "bytes" or (received >= 0) | (candidates.bytes_received <= 0)
+                sent = np.where((sent < 0) & (total >= 0) & divisible, total - np.maximum(received, 0), sent)
+            if scaled:
+                excess = np.maximum(sent, received) > MAX_FLOW_BYTES // rate
+                self.reject(excess, "bad_number", f"{unit}_sent", ", which is too much at its sampling rate")
+                sent, received = sent * rate, received * rate
+            setattr(candidates, f"{unit}_sent", sent)
+            setattr(candidates, f"{unit}_received", received)
         for field in (*_TEXTS, "site", "label", "label_detail"):
             if field in cells:
                 too_long = cells[field].ends - cells[field].begins > MAX_TEXT_BYTES
                 self.reject(too_long, "too_large", field, f", longer than {MAX_TEXT_BYTES} bytes")
+
+    def finish(self) -> None:
+        """Works out the outcomes, and clears what only records that are yet to be joined need."""
+        candidates = self.candidates
+        one_way = candidates.direction == SENDER
+        # Some collectors print 0 for the direction that a one-way record does not count.
+        candidates.bytes_received[one_way] = candidates.packets_received[one_way] = ABSENT
+        if not candidates.outcome.all():
+            fill_outcomes(
+                candidates.outcome, candidates.proto, candidates.tcp_flags, candidates.reply_flags,
+                candidates.bytes_received, candidates.packets_received,
+            )  # fmt: skip
+        whole = ~one_way & (candidates.extent < PART)
+        candidates.tcp_flags = np.where(
+            whole | (candidates.tcp_flags <= 0), ABSENT, candidates.tcp_flags & 63
+        )
+        candidates.icmp_type[~one_way] = ABSENT
+        candidates.skip((candidates.extent == INTERIM) & (candidates.fates == 0), "interim_report")
 
     def bounded(self, field: str, most: int, scale: int = COUNT) -> np.ndarray:
         values = self.cells.numbers(field, scale)
@@ -260,7 +300,7 @@ def _tcp_flags(text: str) -> int:
     if text.startswith("0x"):
         return _port_number(text)
     named = sum(1 << bit for bit, name in enumerate(_FLAG_NAMES) if name in text)
-    return named or sum(1 << bit for bit, name in enumerate(_FLAG_NAMES) if name[0] in text)
+    return named or flags_of_letters(text)
 
 
 def _attack(label: str) -> str | None:
@@ -288,9 +328,18 @@ def _to_frame(candidates: Candidates, kept: np.ndarray) -> pl.DataFrame:
             pa.bool_(), size, [_bits(home >= 0), _bits(home > 0)]
         )
     for name, dtype in _NUMBERS.items():
-        values = pick(getattr(candidates, name))
-        buffers = [_bits(values >= 0), pa.py_buffer(values.astype(dtype, copy=False))]
-        columns[name] = pa.Array.from_buffers(_ARROW_TYPES[name], size, buffers)
+        values = getattr(candidates, name)
+        given = pick(values > 0 if name in _NULL_AT_ZERO else values >= 0)
+        if given.any():
+            buffers = [_bits(given), pa.py_buffer(pick(values).astype(dtype, copy=False))]
+            columns[name] = pa.Array.from_buffers(_ARROW_TYPES[name], size, buffers)
+    if (one_way := pick(candidates.direction == SENDER)).any():
+        columns["one_way"] = pa.Array.from_buffers(pa.bool_(), size, [_bits(one_way)] * 2)
+    columns |= {name: cells.names(name, _name) for name in ("application", "sensor") if name in cells}
+    if "vantage" in cells:
+        columns["vantage"] = pa.array(
+            cells.words("vantage", _vantage_code), pa.uint32(), mask=~cells.has("vantage")
+        )
     columns |= {name: cells.texts(name) for name in _TEXTS if name in cells}
     if "site" in cells or candidates.options.site:
         columns["site"] = cells.names("site", lambda site: site or candidates.options.site)
@@ -304,8 +353,21 @@ def _to_frame(candidates: Candidates, kept: np.ndarray) -> pl.DataFrame:
 
 _NUMBERS = {
     "start": np.int64, "proto": np.uint8, "port": np.uint16, "src_port": np.uint16,
-    "bytes_sent": np.int64, "bytes_received": np.int64, "duration": np.int64,
+    "bytes_sent": np.int64, "bytes_received": np.int64, "duration": np.int64, "packets_sent": np.int64,
+    "packets_received": np.int64, "payload_sent": np.int64, "payload_received": np.int64, "outcome": np.uint8,
+    "arrived": np.int64, "sampling": np.uint32, "extent": np.uint8, "tcp_flags": np.uint8,
+    "icmp_type": np.uint8,
 }  # fmt: skip
+_NULL_AT_ZERO = ("outcome", "extent", "sampling")
+
+
+def _name(text: str) -> str | None:
+    # nfdump has 0.0.0.0 for an exporter that it does not know.
+    return None if text.lower() in UNSET or text == "0.0.0.0" else text.strip()[:MAX_TEXT_BYTES]
+
+
+def _vantage_code(word: str) -> int:
+    return int(word) % 2**32 if word.isdecimal() and len(word) <= 10 else zlib.crc32(word.encode())
 
 
 class _Exported:

@@ -2,17 +2,9 @@
 
 import numpy as np
 
-from stream_features.formats.candidates import Candidates
-from stream_features.formats.protocols import ICMP, ICMPV6, TCP
+from stream_features.formats.candidates import EITHER_END, FIRST_SEEN, SENDER, Candidates
+from stream_features.formats.protocols import ACK, ICMP, ICMPV6, RST, SYN, TCP
 from stream_features.networks import PRIVATE, network_bits
-
-# What a record's source is.
-CLIENT = 0  # the sensor saw who opened the flow
-FIRST_SEEN = 1  # it saw both directions, but joined midway: turned round if the source is plainly a server
-EITHER_END = 2  # one record for both directions, or one sampled packet: turned round if it is a reply
-SENDER = 3  # each direction has its own record: a reply is skipped
-
-FIN, SYN, RST, PSH, ACK, URG = 1, 2, 4, 8, 16, 32
 
 _SERVICES = [
     1080, 1194, 1433, 1434, 1521, 1701, 1723, 1812, 1813, 1883, 1900, 2055, 2181, 2375, 2376, 2379, 3128,
@@ -42,6 +34,7 @@ def orient(candidates: Candidates) -> None:
     """Make the client the host of every record, and skip the replies that have a record of their own."""
     if not candidates.direction.any():
         return
+    candidates.skip_icmp_errors(candidates.direction >= EITHER_END)
     source, destination = _RANKS[candidates.src_port], _RANKS[candidates.port]
     plainly = (source <= _LAST_SERVICE_RANK) & (candidates.port >= 1024) & (source < destination)
     plainly &= (destination > _LAST_SERVICE_RANK) & (candidates.src_port < _FIRST_EPHEMERAL)
@@ -50,6 +43,7 @@ def orient(candidates: Candidates) -> None:
         (candidates.direction == SENDER) & (candidates.bytes_received > 0), EITHER_END, candidates.direction
     )
     candidates.skip(reply & (direction == SENDER), "reply")
+    candidates.direction = direction
     _turn(
         candidates,
         np.flatnonzero((reply & (direction == EITHER_END)) | (plainly & (direction == FIRST_SEEN))),
@@ -90,6 +84,9 @@ def _turn(candidates: Candidates, rows: np.ndarray) -> None:
         (candidates.host, candidates.peer),
         (candidates.src_port, candidates.port),
         (candidates.bytes_sent, candidates.bytes_received),
+        (candidates.packets_sent, candidates.packets_received),
+        (candidates.payload_sent, candidates.payload_received),
+        (candidates.tcp_flags, candidates.reply_flags),
         (candidates.host_is_home, candidates.peer_is_home),
     ):
         ours[rows], theirs[rows] = theirs[rows], ours[rows]

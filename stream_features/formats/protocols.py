@@ -1,6 +1,7 @@
 """IP protocols and service ports, by the names that sensors give them."""
 
 ICMP, TCP, UDP, ICMPV6 = 1, 6, 17, 58
+FIN, SYN, RST, PSH, ACK, URG = 1, 2, 4, 8, 16, 32
 WITH_PORTS = (TCP, UDP, 33, 132, 136)
 
 # The one name that we write for each IANA number.
@@ -34,3 +35,8 @@ SERVICE_PORTS = {
     "nfs": 2049, "mysql": 3306, "ms-wbt-server": 3389, "sip": 5060, "mdns": 5353, "postgresql": 5432,
     "http-alt": 8080,
 }  # fmt: skip
+
+
+def flags_of_letters(text: str) -> int:
+    """TCP flags from their initials in lower case, such as ...ap.sf."""
+    return sum(1 << bit for bit, letter in enumerate("fsrpau") if letter in text)

@@ -4,9 +4,12 @@ from typing import Any
 
 import polars as pl
 
-from stream_features.flows import SECOND
+from stream_features.flows import ANSWERED, INTERIM, LAST_PART, PART, REFUSED, SECOND, UNANSWERED
 from stream_features.formats.limits import MAX_TEXT_BYTES
 from stream_features.formats.protocols import PROTOCOL_NAMES
+
+OUTCOMES = {ANSWERED: "answered", REFUSED: "refused", UNANSWERED: "unanswered"}
+EXTENTS = {INTERIM: "interim", PART: "part", LAST_PART: "last_part"}
 
 
 def _field(kinds: str, description: str, **constraints: Any) -> dict[str, Any]:
@@ -18,7 +21,7 @@ def _text(description: str) -> dict[str, Any]:
 
 
 RECORD_SCHEMA: dict[str, Any] = {
-    "$schema": "https://json-schema.org/candidates/2020-12/schema",
+    "$schema": "https://json-schema.org/draft/2020-12/schema",
     "title": "rhowatch flow record",
     "description": "One flow, both directions. Other keys are ignored.",
     "type": "object",
@@ -33,6 +36,13 @@ RECORD_SCHEMA: dict[str, Any] = {
         "bytes_sent": _field("integer null", "From the host to the peer.", minimum=0),
         "bytes_received": _field("integer null", "From the peer to the host.", minimum=0),
         "duration": _field("number null", "In seconds.", minimum=0),
+        "packets_sent": _field("integer null", "From the host to the peer.", minimum=0),
+        "packets_received": _field("integer null", "From the peer to the host.", minimum=0),
+        "payload_sent": _field("integer null", "The bytes sent, without headers.", minimum=0),
+        "payload_received": _field("integer null", "The bytes received, without headers.", minimum=0),
+        "outcome": _field("string null", "How the peer reacted.", enum=[*OUTCOMES.values(), None]),
+        "application": _text("The sensor's name for the protocol, as Zeek's service."),
+        "sensor": _text("The name of the sensor that wrote the record."),
         "site": _text("Tells apart networks that use the same addresses."),
         "host_is_home": _field("boolean null", "Whether the sensor counts the host as one of yours."),
         "peer_is_home": _field("boolean null", "Whether the sensor counts the peer as one of yours."),
@@ -40,15 +50,39 @@ RECORD_SCHEMA: dict[str, Any] = {
         "flow_id": _text("The sensor's own id, as Suricata's."),
         "community_id": _text("The Community ID flow hash."),
         "label": _text("The attack's name in a labelled capture. Only evaluation reads it."),
+        "arrived": _field("string number null", "When the collector got the record, spelled as ts is."),
+        "sampling": _field(
+            "integer null", "One packet in this many was seen. The counts are scaled already.", minimum=1
+        ),
+        "one_way": _field("boolean null", "The record is of one direction, and the host is only its sender."),
+        "extent": _field(
+            "string null",
+            "Where a flow has several records: interim for running totals, else part or last_part.",
+            enum=[*EXTENTS.values(), None],
+        ),
+        "tcp_flags": _field(
+            "integer null", "All that the host sent, in a one-way record or a part.", minimum=0
+        ),
+        "icmp_type": _field("integer null", "In a one-way record.", minimum=0, maximum=255),
+        "vantage": _field(
+            "integer string null", "Tells apart the places at which one sensor may see the same flow."
+        ),
     },
 }
+
+
+def _spelled_time(column: str) -> pl.Expr:
+    return pl.col(column).cast(pl.Datetime("us")).dt.to_string("%Y-%m-%dT%H:%M:%S%.6fZ")
 
 
 def write_records(flows: pl.DataFrame) -> pl.Series:
     """Each flow as one line of JSON, without its nulls. Decoding it loses nothing but `id`."""
     proto = pl.col("proto")
     spelled = flows.with_columns(
-        ts=pl.col("start").cast(pl.Datetime("us")).dt.to_string("%Y-%m-%dT%H:%M:%S%.6fZ"),
+        ts=_spelled_time("start"),
+        arrived=_spelled_time("arrived"),
+        outcome=pl.col("outcome").replace_strict(OUTCOMES, default=None, return_dtype=pl.String),
+        extent=pl.col("extent").replace_strict(EXTENTS, default=None, return_dtype=pl.String),
         proto=proto.replace_strict(PROTOCOL_NAMES, default=proto.cast(pl.String), return_dtype=pl.String),
         duration=(pl.col("duration") / SECOND).round(6),
     )

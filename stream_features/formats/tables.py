@@ -51,7 +51,7 @@ class TableShape:
     def lacks(self) -> list[str]:
         """In words, what the columns would need to make flows."""
         has = self.columns.keys()
-        timed = "start" in has or "logged" in has or {"end", "duration"} <= has
+        timed = "start" in has or "logged" in has or "arrived" in has or {"end", "duration"} <= has
         needs = {"start time": timed, "source address": "host" in has, "destination address": "peer" in has}
         needs |= {
             f"{field} (input.columns names {self.format.fields[field]!r})": field in has

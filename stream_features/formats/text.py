@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stream_features.flows import INTERIM
 from stream_features.formats.catalog import SURICATA_NETFLOW, candidates
+from stream_features.formats.catalog.zeek import RUNNING_TOTALS
 from stream_features.formats.decoded import Tally, excerpt
 from stream_features.formats.json_records import read_json
 from stream_features.formats.limits import MAX_MESSAGE_BYTES, MAX_RECORD_BYTES
@@ -17,11 +19,11 @@ from stream_features.formats.options import ReadOptions
 from stream_features.formats.recognise import recognise
 from stream_features.formats.scan_json import split_objects
 from stream_features.formats.spans import PADDING, Spans, split_lines
-from stream_features.formats.tables import COMMENT, best_layout
+from stream_features.formats.tables import COMMENT, TableShape, best_layout
 
 _BATCH_RECORDS = 1 << 16
 _EVE_KINDS = re.compile(rb'"event_type":\s*"(flow|netflow)"')
-_LONG_CONNECTIONS = re.compile(rb"#path\Wconn_long\b")
+_RUNNING_TOTALS = re.compile(rf"#path\W({'|'.join(RUNNING_TOTALS)})\b".encode())
 _SPACED_LABELS = re.compile(rb"#fields\t.*\S   label   ")
 
 
@@ -35,9 +37,8 @@ class TextReader:
         # IoT-23 joins its label columns on with spaces.
         self._spaced_labels = bool(_SPACED_LABELS.search(head[:4096]))
         self._shape = recognise(self._tidy(head), options)
-        self._layout, self._skipped_as = self._shape.layout, "not_a_flow"
-        if _LONG_CONNECTIONS.search(head[:1024]):
-            self._layout, self._skipped_as = None, "interim_report"
+        self._running_totals = bool(_RUNNING_TOTALS.search(head[:1024]))
+        self._layout = self._with_extent(self._shape.layout)
         if options.format is None and set(_EVE_KINDS.findall(head)) == {b"netflow"}:
             options = replace(options, format=SURICATA_NETFLOW.name)
         self._options = options
@@ -109,10 +110,15 @@ class TextReader:
     def _enter(self, line: str) -> None:
         """Zeek logs that were joined end to end each bring their own header."""
         if line.startswith("#path"):
-            self._skipped_as = "interim_report" if _LONG_CONNECTIONS.match(line.encode()) else "not_a_flow"
+            self._running_totals = bool(_RUNNING_TOTALS.match(line.encode()))
             return
         layout = best_layout(line, candidates(self._options))
-        self._layout = layout if layout and not layout.lacks() and self._skipped_as == "not_a_flow" else None
+        self._layout = self._with_extent(layout) if layout and not layout.lacks() else None
+
+    def _with_extent(self, layout: TableShape | None) -> TableShape | None:
+        if layout and self._running_totals:
+            return replace(layout, format=replace(layout.format, extent=INTERIM))
+        return layout
 
     def _batch(self, records: Spans, lines: np.ndarray) -> Batch:
         self.tag = self.tag or hashlib.blake2b(records.raw(0).strip()[:4096], digest_size=4).hexdigest()
@@ -120,7 +126,7 @@ class TextReader:
         if self._layout:
             self._layout.read(records, np.arange(records.size), self._options, tally)
         elif self.is_table:
-            tally.skip(records.size, self._skipped_as)
+            tally.skip(records.size, "not_a_flow")
         else:
             lines = lines[read_json(records, self._options, tally)]
         return Batch(tally, lines)

@@ -139,7 +139,10 @@ def test_nfdumps_type_and_code_are_no_port():
         for kind in ("8.0", "0.0", "3.13")
     ]
     decoded = decode(*rows)
-    assert (decoded.flows["id", "port"].rows(), decoded.skipped) == ([("m0", None)], {"reply": 2})
+    assert (decoded.flows["id", "port"].rows(), decoded.skipped) == (
+        [("m0", None)],
+        {"reply": 1, "icmp_error": 1},
+    )
 
 
 def test_nfdumps_fast_csv_counts_milliseconds(tmp_path):

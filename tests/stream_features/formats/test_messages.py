@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from detector.config import load_settings
+from stream_features.flows import ANSWERED, LAST_PART, PART, REFUSED, UNANSWERED
 from stream_features.formats import RECORD_SCHEMA, MessageDecoder, flow_batch, write_records
 from stream_features.formats.limits import EARLIEST, LATEST, MAX_MESSAGE_BYTES, MAX_RECORD_BYTES
 from tests.stream_features.formats.invariants import FLOWS, OPTIONS, check_file, check_messages, seeds
@@ -126,9 +127,19 @@ ANY_FLOW = st.fixed_dictionaries(
         peer=st.ip_addresses().map(str),
         proto=optional(st.sampled_from([6, 17, 132])),
         duration=optional(st.integers(0, 10**13)),
+        outcome=st.sampled_from([ANSWERED, REFUSED, UNANSWERED]),
+        arrived=optional(st.integers(EARLIEST, LATEST)),
+        sampling=optional(st.integers(2, 10**6)),
+        vantage=optional(st.integers(0, 2**32 - 1)),
+        extent=optional(st.sampled_from([PART, LAST_PART])),
     )
     | dict.fromkeys(["port", "src_port"], optional(st.integers(0, 65535)))
     | dict.fromkeys(["bytes_sent", "bytes_received"], optional(st.integers(0, 10**15)))
+    | dict.fromkeys(
+        ["packets_sent", "packets_received", "payload_sent", "payload_received"],
+        optional(st.integers(0, 10**15)),
+    )
+    | dict.fromkeys(["application", "sensor"], optional(st.text("az.-1", max_size=9).map("x{}".format)))
     | dict.fromkeys(["host_is_home", "peer_is_home"], optional(st.booleans()))
     | dict.fromkeys(["site", "uid", "flow_id", "community_id", "label"], TEXTS)
 )

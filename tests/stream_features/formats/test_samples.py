@@ -38,8 +38,8 @@ SAMPLES = {
     "goflow2-v2/readme.ndjson": (1, 0, "2023-04-15 18:28:15.157626", "fd01::2", "fd01::1", 443, None, 150000),
     "nfdump/v1.6.json": (1, 0, "2021-03-22 19:19:45.148", "192.168.1.170", "192.168.3.161", 9200, 204, None),
     "nfdump/v1.7.1-bidirectional.csv": (6, 4, "2023-11-14 22:15:19", "192.0.2.12", "203.0.113.1", None,
-        252, 0),
-    "nfdump/v1.7.1.csv": (8, 11, "2023-11-14 22:15:10", *NFDUMP_DNS, 0),
+        252, None),
+    "nfdump/v1.7.1.csv": (8, 11, "2023-11-14 22:15:10", *NFDUMP_DNS, None),
     "nfdump/v1.7.1.json": (8, 8, "2023-11-14 22:15:10.012", *NFDUMP_DNS, None),
     "nfdump/v1.7.5-fixture.csv": (1, 1, "2023-11-14 23:14:50", "192.0.2.10", "198.51.100.20", 80, 693, None),
     "pmacct-json/purge-stamps.ndjson": (2, 0, "2022-04-16 13:30:00", "188.39.246.174", "88.99.84.253", None,
@@ -48,7 +48,7 @@ SAMPLES = {
         17000, 220, None),
     "suricata-eve/flow.ndjson": (2, 0, "2024-01-09 15:07:44.721525", "10.0.4.4", "1.2.3.4", 443, 1842, 11086),
     "zeek-json/corelight.ndjson": (1, 0, "2018-11-28 04:50:38.83488", "fc00::165", "fc00::1", 53, 103, 103),
-    "zeek-json/filebeat-connection.ndjson": (5, 0, "2019-01-11 06:33:35.857497", "192.168.86.167",
+    "zeek-json/filebeat-connection.ndjson": (4, 1, "2019-01-11 06:33:35.857497", "192.168.86.167",
         "192.168.86.1", 53, 103, 206),
     "zeek-json/kafka-tagged.constructed.ndjson": ZEEK_DNS,
     "zeek-json/zeek-docs.ndjson": ZEEK_DNS,
@@ -120,6 +120,8 @@ def test_no_flow_of_a_zeek_capture_is_misread(name, attacks):
     else:
         header, *cells = (re.split(r"[\t|]", line) for line in lines if not line.startswith("#"))
         rows = [dict(zip(header, row, strict=True)) for row in cells]
+    errors = [row for row in rows if row["proto"] == "icmp" and int(row["id.orig_p"]) in (3, 5, 11)]
+    attacks = Counter(attacks) - Counter(row.get("detailedlabel") for row in errors)
     expected = [
         (
             round(Decimal(row["ts"]) * 10**6),
@@ -130,6 +132,7 @@ def test_no_flow_of_a_zeek_capture_is_misread(name, attacks):
             int(row["resp_ip_bytes"]),
         )
         for row in rows
+        if row not in errors
     ]
     flows = read_paths(sample(f"data/{name}")).flows
     assert flows["start", "host", "peer", "port", "bytes_sent", "bytes_received"].rows() == expected
