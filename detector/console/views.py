@@ -12,7 +12,7 @@ from detector.triage.search import SEVERITIES
 
 STATIC = Path(__file__).with_name("static")
 
-_environment = Environment(
+environment = Environment(
     loader=FileSystemLoader(Path(__file__).with_name("templates")),
     autoescape=True,
     undefined=StrictUndefined,
@@ -20,7 +20,7 @@ _environment = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_environment.filters.update(
+environment.filters.update(
     (function.__name__, function)
     for function in (
         *(units.amount, units.moment, units.number, units.percent, units.size, units.span),
@@ -29,7 +29,7 @@ _environment.filters.update(
         *(pivots, is_roll_up, main_reasons, narrowest_rule),
     )
 )
-_environment.globals.update(
+environment.globals.update(
     FEATURES=charts.FEATURE_NAMES,
     KINDS=wording.KINDS,
     VERDICTS=wording.VERDICTS,
@@ -39,4 +39,4 @@ _environment.globals.update(
 
 
 def render(template: str, **context: Any) -> str:
-    return _environment.get_template(template).render(context)
+    return environment.get_template(template).render(context)

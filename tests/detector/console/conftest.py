@@ -1,8 +1,7 @@
-import os
-
 import pytest
 
-from tests.detector.console.running import Console, new_state
+from tests.detector.console.running import Console
+from tests.detector.triage.conftest import no_settings_from_outside, state  # noqa: F401
 from tests.support.needs import program
 
 # Without these, Chromium calls its maker at every start.
@@ -10,17 +9,6 @@ QUIET = (
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
     *("--disable-background-networking", "--disable-component-update"),
 )
-
-
-@pytest.fixture(autouse=True)
-def no_settings_from_outside(monkeypatch):
-    for name in [name for name in os.environ if name.startswith("RHOWATCH_") and "__" in name]:
-        monkeypatch.delenv(name)
-
-
-@pytest.fixture
-def state(tmp_path):
-    return new_state(tmp_path / "state")
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""A real console process, and a real state folder for it to read."""
+"""A real console process."""
 
 import http.client
 import json
@@ -8,19 +8,7 @@ import sys
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from detector.config.detection import DetectionSettings
-from detector.files.state import StateFolder
-
 RHOWATCH = (sys.executable, "-m", "rhowatch")
-SMALL = DetectionSettings(shards=1, memory_mb=32)
-
-
-def new_state(path, incidents=()):
-    """Also adds incidents to a folder that exists."""
-    folder = StateFolder(path)
-    with folder.open(SMALL) as session:
-        folder.commit(session, incidents)
-    return folder
 
 
 def rhowatch(*arguments, **options):

@@ -9,8 +9,8 @@ import pytest
 
 from detector.console.server import DATABASE
 from detector.records.commands import Verdict
-from tests.detector.console.examples import incident, reason
-from tests.detector.console.running import SMALL, new_state, rhowatch
+from tests.detector.console.running import rhowatch
+from tests.detector.triage.examples import SMALL, incident, new_state, reason
 from tests.support.broker import wait_until
 from tests.support.needs import program
 

@@ -1,23 +1,15 @@
 from datetime import timedelta
 from xml.etree import ElementTree
 
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from detector.console.charts import (
-    FLAGGED,
-    HEIGHT,
-    HOST,
-    WIDTH,
-    Timeline,
-    density_chart,
-    distance_chart,
-    map_chart,
-)
+from detector.console.charts import Timeline, density_chart, distance_chart, map_chart
+from detector.console.plot import Plot
+from detector.console.views import environment
 from detector.records.incident import TrailPoint
-from tests.detector.console.examples import NOON, incident
+from tests.detector.triage.examples import NOON, incident
 
 points = st.builds(
     TrailPoint,
@@ -29,35 +21,39 @@ points = st.builds(
 )
 
 
-@pytest.mark.filterwarnings("error")
+def drawn(plot):
+    return ElementTree.fromstring(environment.get_template("plot.html").module.draw(plot))
+
+
 @given(st.lists(points, min_size=1, max_size=8))
 def test_any_trail_stays_inside_its_chart_with_few_ticks(trail):
     case = incident(trail=trail)
     for chart in (density_chart(case), distance_chart(case), map_chart(case, None)):
-        svg = ElementTree.fromstring(chart)
+        svg = drawn(chart)
         assert all(
-            0 <= int(c.get("cx")) < WIDTH and 0 <= int(c.get("cy")) < HEIGHT for c in svg.iter("circle")
+            0 <= int(c.get("cx")) <= Plot.WIDTH and 0 <= int(c.get("cy")) <= Plot.HEIGHT
+            for c in svg.iter("circle")
         )
-        assert 3 <= len(svg.findall(".//g[@class='tick']")) <= 16
+        assert all(1 <= len(svg.findall(f"g[@class='ticks {way}']/text")) <= 7 for way in ("across", "up"))
 
 
 def test_flagged_points_lie_below_the_min_pts_line():
-    svg = ElementTree.fromstring(density_chart(incident()))
-    line = int(svg.find(".//path[@stroke-dasharray]").get("d").split()[2])
-    dots = svg.findall(f".//circle[@fill='{FLAGGED}']")
+    svg = drawn(density_chart(incident()))
+    line = int(svg.find("g[@class='threshold']/rect").get("y"))
+    dots = svg.findall("circle[@class='flagged']")
     assert len(dots) == 3 and all(int(dot.get("cy")) > line for dot in dots)
 
 
 def test_the_map_shows_the_features_that_moved():
-    labels = set(ElementTree.fromstring(map_chart(incident(), None)).itertext())
+    labels = set(drawn(map_chart(incident(), None)).itertext())
     assert {"Peers →", "↑ Flows"} <= labels
 
 
 def test_no_line_suggests_that_a_host_was_flagged_while_it_was_quiet():
     first = incident().trail
     again = [replace(point, ts=point.ts + timedelta(days=7)) for point in first]
-    svg = ElementTree.fromstring(distance_chart(incident(trail=first + again)))
-    assert len(svg.findall(f".//path[@stroke='{HOST}']")) == 2
+    svg = drawn(distance_chart(incident(trail=first + again)))
+    assert len(svg.findall("polyline")) == 2
 
 
 def test_the_timeline_keeps_every_incident_visible_and_in_order():

@@ -4,8 +4,8 @@ import stat
 
 import pytest
 
-from tests.detector.console.examples import incident
-from tests.detector.console.running import new_state, rhowatch
+from tests.detector.console.running import rhowatch
+from tests.detector.triage.examples import incident, new_state
 from tests.support.broker import wait_until
 
 TOKEN = "a-token-only-for-this-test"

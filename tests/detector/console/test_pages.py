@@ -5,8 +5,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from playwright.sync_api import expect
 
-from tests.detector.console.examples import MARKUP, incident, marked_up
-from tests.detector.console.running import new_state
+from tests.detector.triage.examples import MARKUP, incident, marked_up, new_state
 
 
 def assert_inert(page):

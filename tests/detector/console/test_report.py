@@ -3,8 +3,8 @@ from playwright.sync_api import expect
 
 from detector.console.report import MOST_DETAILED, MOST_LISTED, write_report
 from stream_features.errors import UserError
-from tests.detector.console.examples import MARKUP, incident, marked_up
 from tests.detector.console.running import rhowatch
+from tests.detector.triage.examples import MARKUP, incident, marked_up
 from tests.support.needs import sample
 
 

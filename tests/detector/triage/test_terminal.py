@@ -7,8 +7,7 @@ from typer.testing import CliRunner
 
 from detector.cli import app
 from stream_features.errors import UserError
-from tests.detector.console.examples import incident
-from tests.detector.console.running import new_state
+from tests.detector.triage.examples import incident, new_state
 
 MANUAL = Path(__file__).parents[3] / "docs" / "console.md"
 

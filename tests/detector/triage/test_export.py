@@ -5,7 +5,7 @@ import pytest
 
 from detector.records.incident import Asset
 from detector.triage.export import csv_lines
-from tests.detector.console.examples import incident
+from tests.detector.triage.examples import incident
 
 
 def exported(text):

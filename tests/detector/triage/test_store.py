@@ -9,7 +9,7 @@ from detector.records.incident import Asset, Count
 from detector.triage.search import Search, validated
 from detector.triage.store import COUNT_LIMIT, Entry, Store
 from stream_features.errors import UserError
-from tests.detector.console.examples import NOON, incident, reason
+from tests.detector.triage.examples import NOON, incident, reason
 
 DAY = timedelta(days=1)
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from detector.incidents.suppression import covers
 from detector.records.commands import Suppress
 from detector.triage.pivots import narrowest_rule, pivots
-from tests.detector.console.examples import NOON, incident, reason
+from tests.detector.triage.examples import NOON, incident, reason
 from tests.support.needs import program
 
 FLOWS = [  # uid, seconds from the incident's last flow, host, port

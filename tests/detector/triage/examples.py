@@ -1,7 +1,9 @@
-"""Made-up records for the console's tests."""
+"""Made-up records for the tests of triage and the console, and a real state folder to hold them."""
 
 from datetime import UTC, datetime, timedelta
 
+from detector.config.detection import DetectionSettings
+from detector.files.state import StateFolder
 from detector.records.incident import (
     Asset,
     Count,
@@ -17,6 +19,15 @@ NOON = datetime(2026, 3, 2, 12, tzinfo=UTC)
 MARKUP = (
     '</title></script></textarea>"\'><img src=x onerror="window.ran=1"><script>window.ran=1</script>[red]'
 )
+SMALL = DetectionSettings(shards=1, memory_mb=32)
+
+
+def new_state(path, incidents=()):
+    """Also adds incidents to a folder that exists."""
+    folder = StateFolder(path)
+    with folder.open(SMALL) as session:
+        folder.commit(session, incidents)
+    return folder
 
 
 def reason(**fields):
