@@ -23,7 +23,7 @@ from detector.study.evaluation.labelled import qualities
 from detector.study.evaluation.rivals import OURS, WITH_CEILINGS, Rivals
 from detector.study.evaluation.run import NO_FLOW, Run, score
 from detector.study.evaluation.splice import Splicer, recall
-from detector.study.simulator import STANDARD_KINDS, Attack, Office, simulate, worm
+from detector.study.simulator import LOUD_KINDS, Attack, Office, simulate, worm
 from detector.study.simulator.columns import DAY, HOUR, MINUTE, microseconds, moment_at
 from stream_features.flows import SECOND
 from stream_features.formats import ReadOptions, find_inputs
@@ -32,7 +32,7 @@ CAMPUS = DetectionSettings(home=["147.32.0.0/16"])
 BOT = "147.32.84.165"
 MONDAY = datetime(2026, 3, 2, tzinfo=UTC)
 HOSTS = 100
-COUNTED = [kind for kind in STANDARD_KINDS if kind != "beacon"]
+COUNTED = LOUD_KINDS
 QUICK = ("sweep", "port_scan", "flood")
 
 
@@ -80,7 +80,7 @@ class Bench:
     def end_order(self) -> Splicer:
         return Splicer(self.campus, CAMPUS, end_order=True, like=self.splicer)
 
-    def splice(self, splicer: Splicer, kinds: tuple[str, ...] = STANDARD_KINDS) -> pl.DataFrame:
+    def splice(self, splicer: Splicer, kinds: tuple[str, ...] = LOUD_KINDS) -> pl.DataFrame:
         seeds = range(self.first_seed, self.first_seed + self.seeds)
         return pl.concat(splicer.trials(seed, kinds) for seed in seeds)
 

@@ -10,28 +10,46 @@ from stream_features.flows import SECOND
 
 GRACE = 10 * MINUTE * SECOND  # an alarm this soon after an attack's last flow still counts
 _QUIET = 45 * MINUTE * SECOND  # about as long as an incident takes to close
+_MINOR = 0.05  # of an incident's evidence
 
 SCHEMA = pl.Schema({"host": pl.String, "home": pl.Boolean, "opened": pl.Int64, "until": pl.Int64})
+_REASONS = pl.Schema([*SCHEMA.items(), ("kind", pl.String), ("peer", pl.String), ("port", pl.UInt16)])
 HOST = pl.concat_str("site", "host", separator="/", ignore_nulls=True).alias("host")
 
 
 class Openings:
-    """An alarm for each time that an incident opens or reopens."""
+    """An alarm for each time that an incident opens or reopens, and when it first gave each reason."""
 
     def __init__(self) -> None:
-        self._rows: dict[tuple[str, int], tuple[str | None, str, bool, int, int]] = {}
+        self._alarms: dict[tuple, tuple] = {}
+        self._reasons: dict[tuple, tuple] = {}
 
     def note(self, incidents: Iterable[Incident]) -> None:
         for incident in incidents:
-            if incident.status != "suppressed":
-                opened = microseconds(incident.reopened_at or incident.opened_at)
-                until = max(opened, microseconds(incident.last_seen))
-                row = incident.site, incident.host, incident.home, opened, until
-                self._rows[incident.id, incident.opening] = row
+            if incident.status == "suppressed":
+                continue
+            opening, who = (incident.id, incident.opening), (incident.site, incident.host, incident.home)
+            opened = microseconds(incident.reopened_at or incident.opened_at)
+            until = max(opened, microseconds(incident.last_seen))
+            for reason in incident.reasons:
+                if reason.port is None and reason.share < _MINOR:
+                    continue  # so vague and slight a reason would fit an attack by chance
+                what = reason.kind, getattr(reason, "peer", None), reason.port
+                earlier = self._reasons.get((opening, what))
+                given = earlier[len(who)] if earlier else until
+                self._reasons[opening, what] = (*who, given, until, *what)
+            self._alarms[opening] = (*who, opened, until)
 
     def alarms(self) -> pl.DataFrame:
-        rows = pl.DataFrame(list(self._rows.values()), {"site": pl.String, **SCHEMA}, orient="row")
-        return rows.with_columns(HOST).drop("site").sort("opened", "host")
+        return _frame(self._alarms.values(), SCHEMA)
+
+    def reasons(self) -> pl.DataFrame:
+        return _frame(self._reasons.values(), _REASONS)
+
+
+def _frame(rows: Iterable[tuple], schema: pl.Schema) -> pl.DataFrame:
+    frame = pl.DataFrame(list(rows), {"site": pl.String, **schema}, orient="row")
+    return frame.with_columns(HOST).drop("site").sort("opened", "host")
 
 
 def alarms_above(evidence: pl.DataFrame, thresholds: dict[bool, float]) -> pl.DataFrame:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from ipaddress import ip_address
 
 import polars as pl
 
@@ -34,3 +35,15 @@ def read_capture(inputs: Sequence[Input], options: ReadOptions, benign: Sequence
     if not batches:
         raise UserError(f"no flow could be read: {'; '.join(notes) or 'the input is empty'}")
     return Capture(batches, notes)
+
+
+def calls_to(controllers: Sequence[str], capture: Capture) -> pl.DataFrame:
+    """The flows to these addresses, of the one host that has most of them."""
+    try:
+        addresses = [str(ip_address(address)) for address in controllers]
+    except ValueError as error:
+        raise UserError(f"--controller: {error}") from None
+    calls = pl.concat(flows.filter(pl.col("peer").is_in(addresses)) for flows in capture.batches)
+    if calls.is_empty():
+        raise UserError(f"the recording has no flow to {' or '.join(addresses)}")
+    return calls.filter(pl.col("host") == pl.col("host").mode().min())

@@ -42,8 +42,12 @@ def evaluate_splices(
     *,
     seeds: range,
     kinds: Sequence[str],
+    controller: pl.DataFrame | None = None,
 ) -> pl.DataFrame:
-    splicer = Splicer(batches, detection, baselines=baselines)
+    """With no `kinds`: the controller if there is one, else the usual kinds that there is room for."""
+    recordings = {} if controller is None else {"controller": controller}
+    splicer = Splicer(batches, detection, baselines=baselines, recordings=recordings)
+    kinds = tuple(dict.fromkeys((*kinds, *recordings))) or splicer.planner.usual_kinds()
     say(report.describe_run(splicer.clean))
     trials = pl.concat(splicer.trials(seed, kinds) for seed in seeds)
     say(report.splice_table(trials))

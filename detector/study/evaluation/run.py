@@ -32,6 +32,8 @@ class Run:
     minutes: pl.Series
     """The sorted starts of the minutes in which flows were scored."""
     alarms: pl.DataFrame
+    reasons: pl.DataFrame
+    """The same for each reason that an incident gave, with its kind, peer and port."""
     incidents: list[Incident]
     baseline: BaselineStatus
 
@@ -90,6 +92,7 @@ def score(
         hosts=pl.concat(observer.hosts).group_by("host", "home").sum().sort("host", "home"),
         minutes=pl.Series(sorted(observer.minutes), dtype=pl.Int64),
         alarms=openings.alarms(),
+        reasons=openings.reasons(),
         incidents=list(incidents.values()),
         baseline=engine.status().baseline,
     )

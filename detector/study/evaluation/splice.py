@@ -1,19 +1,16 @@
 """Recall on any capture: attacks are spliced onto its own hosts, and the run is compared with a clean one."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import polars as pl
-from numpy.random import Generator
 
 from detector.config.detection import DetectionSettings
 from detector.study.evaluation.alarms import GRACE, HOST
+from detector.study.evaluation.planner import Planner
 from detector.study.evaluation.rivals import OURS, Rivals
 from detector.study.evaluation.run import NO_FLOW, Run, score
 from detector.study.simulator import STANDARD_KINDS, Attack, in_end_order, overlay
-from detector.study.simulator.columns import MINUTE, UDP, moment_at
-from stream_features.errors import UserError
 from stream_features.flows import SECOND
 
 TRIALS = pl.Schema(
@@ -26,6 +23,7 @@ TRIALS = pl.Schema(
         "port": pl.Int64,
         "pace": pl.Float64,
         "size": pl.Float64,
+        "jitter": pl.Float64,
         "flows": pl.Int64,
         "detector": pl.String,
         "tuning": pl.String,
@@ -33,16 +31,23 @@ TRIALS = pl.Schema(
     }
 )
 
-_FEWEST_FLOWS = 50  # of a victim, where the capture has such hosts
-_SETTLING = 5 * MINUTE * SECOND  # after learning
-_ROOM = 30 * MINUTE * SECOND  # left for an attack before the capture ends, and taken from a recording
-_OPTIONAL = ("proto", "port", "src_port", "bytes_sent", "bytes_received", "duration")
+_SWEEP, _CALLS = ("sweep", "lateral"), ("beacon", "long_session")
+# The kinds of reason that tell an analyst what an attack is.
+_FOUND_AS = {
+    **dict.fromkeys(("sweep", "slow_sweep", "day_long", "worm", "ramp", "lateral", "quiet_intruder"), _SWEEP),
+    **dict.fromkeys(("brute_force", "flood", "dns_tunnel"), ("burst", "regular")),
+    **dict.fromkeys(("upload", "split_upload", "slow_upload", "long_upload"), ("upload",)),
+    **dict.fromkeys(("beacon", "slow_beacon", "long_session", "controller"), _CALLS),
+    "port_scan": ("port_scan",),
+    "spam": ("sweep", "burst"),
+    "pull": ("download",),
+}
 
 
 class Splicer:
     """Scores the clean capture once, then any number of spliced ones.
 
-    `recordings` holds real flows for a kind of attack, of which each trial repeats half an hour. With
+    `recordings` holds real flows for a kind of attack, of which each trial repeats a stretch. With
     `end_order` every run gets its flows as they end. `like` lends its choice of victims and times.
     """
 
@@ -61,9 +66,7 @@ class Splicer:
         self.clean = score(ordered, detection, keep=keep, points=baselines)
         self.planner: Planner = like.planner if like else Planner(batches, self.clean, recordings or {})
         self._rivals = Rivals(self.clean, ordered, detection, keep) if baselines else None
-        self._clean_alarms = {(OURS, ""): self.clean.alarms}
-        if self._rivals:
-            self._clean_alarms |= self._rival_alarms(self._rivals.clean)
+        self._clean_alarms = self._rival_alarms(self._rivals.clean) if self._rivals else {}
 
     def trials(self, seed: int, kinds: Sequence[str] = STANDARD_KINDS, each: int = 2) -> pl.DataFrame:
         """So many trials of each kind: a row of TRIALS for each detector and tuning."""
@@ -79,14 +82,15 @@ class Splicer:
         victims = [flows.select(HOST).item(0, 0) for flows in hostile]
         ordered, keep = self._ordered(hostile), pl.col("host").is_in(victims) if self._rivals else NO_FLOW
         run = score(ordered, self._detection, keep=keep, points=bool(self._rivals))
-        alarms = {(OURS, ""): run.alarms}
-        if self._rivals:
-            alarms |= self._rival_alarms(self._rivals.scores(run, ordered, keep))
+        alarms = self._rival_alarms(self._rivals.scores(run, ordered, keep)) if self._rivals else {}
         rows = []
         for trial, (attack, victim, flows) in enumerate(zip(attacks, victims, hostile, strict=True)):
             start, port = flows["start"][0], flows["port"].mode().min()
-            what = seed, trial, attack.kind, victim, start, port, attack.pace, attack.size, flows.height
+            shape = attack.pace, attack.size, attack.jitter, flows.height
+            what = seed, trial, attack.kind, victim, start, port, *shape
             end = flows.select((pl.col("start") + pl.col("duration").fill_null(0)).max()).item()
+            named = _named_at(run, self.clean, victim, flows, end + GRACE)
+            rows.append((*what, OURS, "", None if named is None else (named - start) / SECOND))
             during = pl.col("opened").is_between(start, end + GRACE) & pl.col("host").eq(victim)
             for detector, raised in alarms.items():
                 opened = raised.filter(during)["opened"]
@@ -107,61 +111,18 @@ class Splicer:
         }
 
 
-class Planner:
-    """Chooses victims, times and shapes by the seed. It never looks at what a detector found."""
-
-    def __init__(
-        self, batches: Sequence[pl.DataFrame], clean: Run, recordings: Mapping[str, pl.DataFrame]
-    ) -> None:
-        self._recordings = recordings
-        self._begin, self._end = clean.learned_at + _SETTLING, clean.minutes[-1] + MINUTE * SECOND
-        if self._begin + _SETTLING > self._end:
-            raise UserError("to splice attacks, a capture must go on for ten minutes after learning ends")
-        self._minutes = clean.minutes.filter(clean.minutes >= self._begin).to_numpy()
-        home = clean.innocent.filter("home")
-        if home.is_empty():
-            raise UserError("no home host without labelled flows to splice attacks onto: is --home right?")
-        active = home.filter(pl.col("flows") >= _FEWEST_FLOWS)
-        self._at_once = max(1, min(active.height, home.height // 10))
-        capture = pl.concat(batches, rechunk=False)
-        self._unknown = [name for name in _OPTIONAL if capture[name].null_count() == capture.height]
-        resolver = pl.col("peer").filter(pl.col("proto").eq(UDP), pl.col("port").eq(53)).mode().min()
-        self._victims = (
-            capture.filter(HOST.is_in((active if active.height else home)["host"].implode()))
-            .group_by("site", "host")
-            .agg(pl.col("host_is_home").any(), resolver=resolver)
-            .sort("site", "host")
-        )
-        self._marked = capture["host_is_home"].null_count() < capture.height
-
-    def runs(self, seed: int, kinds: Sequence[str], each: int) -> Iterator[list[Attack]]:
-        """The attacks of each run. No more than a tenth of the home hosts are victims at once."""
-        rng, wanted = np.random.default_rng(seed), list(kinds) * each
-        for first in range(0, len(wanted), self._at_once):
-            now = wanted[first : first + self._at_once]
-            victims = self._victims[rng.choice(self._victims.height, len(now), replace=False)]
-            yield [
-                self._attack(kind, victim, rng)
-                for kind, victim in zip(now, victims.rows(named=True), strict=True)
-            ]
-
-    def flows(self, attack: Attack, seed: int) -> pl.DataFrame:
-        """As the capture's sensor would have seen them: only its fields, and only while it ran."""
-        flows = attack.flows(seed).filter(pl.col("start") < self._end)
-        hidden = (pl.lit(None, flows.schema[name]).alias(name) for name in self._unknown)
-        return flows.with_columns(*hidden, host_is_home=pl.lit(self._marked or None, pl.Boolean))
-
-    def _attack(self, kind: str, victim: dict, rng: Generator) -> Attack:
-        roomy = self._minutes[self._minutes <= max(self._end - _ROOM, self._minutes[0])]
-        start = moment_at(rng.choice(roomy) + rng.integers(MINUTE * SECOND))
-        attack = replace(Attack.varied(kind, victim["host"], start, rng), site=victim["site"])
-        if kind in self._recordings:
-            recording = self._recordings[kind]
-            starts = recording["start"].to_numpy()
-            first = rng.choice(starts[starts <= max(starts.max() - _ROOM, starts.min())])
-            taken = recording.filter(pl.col("start").is_between(first, first + _ROOM))
-            return replace(attack, pace=1, size=1, recording=taken)
-        return replace(attack, peer=victim["resolver"]) if kind == "dns_tunnel" else attack
+def _named_at(run: Run, clean: Run, victim: str, attack: pl.DataFrame, end: int) -> int | None:
+    """When an incident first gave a reason that fits the attack, and that the clean run did not give then."""
+    start = attack["start"][0]
+    fitting = run.reasons.filter(
+        pl.col("host") == victim,
+        pl.col("kind").is_in(_FOUND_AS[attack["label"][0]]),
+        pl.col("opened").is_between(start, end),
+        *(pl.col(name).is_in(attack[name].implode()).fill_null(True) for name in ("peer", "port")),
+    )
+    anyway = clean.reasons.filter(pl.col("opened") <= end, pl.col("until") >= start)
+    new = fitting.join(anyway, on=["host", "kind", "peer", "port"], how="anti", nulls_equal=True)
+    return new.select(pl.min("opened")).item()
 
 
 def at_best_tunings(trials: pl.DataFrame) -> pl.DataFrame:

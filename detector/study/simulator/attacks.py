@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from ipaddress import IPv4Address
-from typing import Literal, NamedTuple, Self
+from typing import Self
 from zlib import crc32
 
 import numpy as np
@@ -12,65 +12,12 @@ import polars as pl
 from numpy.random import Generator
 
 from detector.study.simulator.batch import to_batch, twin_bits
-from detector.study.simulator.columns import (
-    DAY,
-    GB,
-    HOUR,
-    KB,
-    MB,
-    MINUTE,
-    TCP,
-    UDP,
-    draft,
-    microseconds,
-    popular,
-)
-from detector.study.simulator.office import Crowd, outside
-from stream_features.errors import UserError
+from detector.study.simulator.columns import draft, microseconds, popular
+from detector.study.simulator.office import RARE_NETWORKS, Crowd, outside, rare_address
+from detector.study.simulator.shapes import SHAPES, Shape, kind_named
+from stream_features.addresses import spell_addresses
 from stream_features.formats import flow_batch
 from stream_features.networks import network_bits
-
-
-class Shape(NamedTuple):
-    flows: int
-    gap: float  # mean seconds between them
-    jitter: float  # each gap varies by up to this share
-    peers: Literal["neighbours", "neighbour", "outsider", "mail servers"]
-    services: tuple[tuple[int, int], ...]  # the first is the usual one; port 0 stands for every port
-    sent: float  # median bytes a flow
-    received: float = 0
-    duration: float = 0
-    spread: float = 0  # of those three, log-normal
-    growth: float = 1  # the last flows come this many times as fast as the first
-
-
-def _tcp(*ports: int) -> tuple[tuple[int, int], ...]:
-    return tuple((TCP, port) for port in ports)
-
-
-_SWEPT = _tcp(445, 22, 3389, 23, 135, 1433, 5900, 80)
-_FLOODED = (*_tcp(80, 443), (UDP, 53), (UDP, 123))
-_LOGINS = _tcp(22, 3389, 21, 445, 1433)
-
-SHAPES = {
-    "sweep": Shape(1000, 0.1, 0.5, "neighbours", _SWEPT, 62),
-    "port_scan": Shape(1000, 0.05, 0.5, "neighbour", _tcp(0), 60, 54),
-    "slow_sweep": Shape(360, 5, 0.5, "neighbours", _SWEPT, 62),
-    "brute_force": Shape(600, 1, 0.5, "neighbour", _LOGINS, 1.5 * KB, 2.5 * KB, 2, 0.1),
-    "flood": Shape(12_000, 0.005, 1, "outsider", _FLOODED, 60),
-    "dns_tunnel": Shape(3000, 0.2, 0.8, "outsider", ((UDP, 53),), 210, 260, 0.1, 0.15),
-    "spam": Shape(1100, 1.6, 1, "mail servers", _tcp(25), 900, 400, 4, 0.8),
-    "upload": Shape(5, 60, 0.3, "outsider", _tcp(443, 22, 80, 8443), 200 * MB, 2 * MB, 40, 0.05),
-    "beacon": Shape(120, 30, 0.02, "outsider", _tcp(443, 80, 8080), 900, 400, 0.3, 0.05),
-    "day_long": Shape(DAY // 2, 2, 0.5, "neighbours", _SWEPT, 62),
-    "worm": Shape(3 * HOUR, 2, 0.5, "neighbours", _tcp(445), 62),
-    # From one flow in five minutes to two a second, in six hours.
-    "ramp": Shape(6750, 3.2, 0.5, "neighbours", _SWEPT, 62, growth=600),
-    "long_upload": Shape(1, 0, 0, "outsider", _tcp(443), 5 * GB, 50 * MB, 2 * HOUR),
-    "quiet_intruder": Shape(5, 10 * MINUTE, 0.4, "neighbours", _tcp(445, 3389), 40 * KB, 80 * KB, 60, 1.0),
-}
-KINDS = tuple(SHAPES)
-STANDARD_KINDS = KINDS[: KINDS.index("beacon") + 1]  # each is over in an hour or so
 
 _ATTACKERS_SERVERS = int(IPv4Address("203.0.113.1"))
 
@@ -90,12 +37,16 @@ class Attack:
     pace: float = 1.0
     """Times the usual rate."""
     size: float = 1.0
-    """Times the usual number of flows; for uploads, of bytes."""
+    """Times the usual number of flows; for uploads, pulls, beacons and sessions, of bytes."""
     service: tuple[int, int] | None = None
     """Protocol number and port, in place of the usual ones."""
     peer: str | None = None
     """For an attack on one peer, in place of a made-up one."""
     site: str | None = None
+    peers: tuple[str, ...] = ()
+    """For an attack on several, which it takes in turn."""
+    jitter: float | None = None
+    """Each gap varies by up to this share, and each flow's bytes by about as much."""
     recording: pl.DataFrame | None = field(default=None, compare=False, repr=False)
     """Real flows, which the host then repeats in place of made-up ones."""
 
@@ -104,14 +55,13 @@ class Attack:
 
     @classmethod
     def varied(cls, kind: str, host: str, start: datetime, rng: Generator) -> Self:
-        """With half to twice the usual rate and size, on any of the kind's services."""
+        """With a rate, size and jitter from the kind's ranges, on any of the kind's services."""
         kind = kind_named(kind)
-        pace, size = 2 ** rng.uniform(-1, 1, 2)
-        services = SHAPES[kind].services
+        services, variety = SHAPES[kind].services, SHAPES[kind].variety
+        pace, size = (float(2 ** rng.uniform(*np.log2(ends))) for ends in (variety.pace, variety.size))
         service = services[rng.integers(len(services))]
-        if kind not in STANDARD_KINDS:
-            pace = size = 1  # their length is what defines them
-        return cls(kind, host, start, float(pace), float(size), service)
+        jitter = variety.most_jitter and rng.uniform(0, variety.most_jitter)
+        return cls(kind, host, start, pace, size, service, jitter=jitter)
 
     def flows(self, seed: int) -> pl.DataFrame:
         """A flow batch in order of start, whose first flow is at `start`."""
@@ -121,6 +71,9 @@ class Attack:
             flows = self._made_up(np.random.default_rng([seed, crc32(name.encode())]))
         else:
             flows = self.recording.sort("start", maintain_order=True).drop("uid", "flow_id", "community_id")
+            if self.peers:
+                place = (flows["peer"].rank("dense") - 1) % len(self.peers)
+                flows = flows.with_columns(peer=pl.Series(self.peers).gather(place))
         return flow_batch(
             flows.with_columns(
                 id=pl.format(name + ":{}", pl.int_range(pl.len())),
@@ -133,25 +86,36 @@ class Attack:
 
     def _made_up(self, rng: Generator) -> pl.DataFrame:
         shape = SHAPES[self.kind]
-        by_bytes = self.kind.endswith("upload")
-        count = shape.flows if by_bytes else max(1, round(shape.flows * self.size))
+        if self.jitter is not None:
+            shape = shape._replace(jitter=self.jitter, spread=self.jitter)
+        more_flows, more_bytes = {
+            "bytes": (self.size, 1),
+            "flows": (1, self.size),
+            "length": (self.pace, self.size),
+            "total": (self.pace, self.size / self.pace),
+        }[shape.keeps]
+        count = max(1, round(shape.flows * more_flows))
         gaps = rng.uniform(1 - shape.jitter, 1 + shape.jitter, count)
         slowness = 1 / np.linspace(1, shape.growth, count)  # a rate that grows by a fixed factor an hour
         time = (gaps * slowness).cumsum() / slowness.mean() * shape.gap / self.pace
         proto, port = self.service or shape.services[0]
         ports = port or rng.permutation(count) % 65535 + 1
-        sizes = shape.sent * (self.size if by_bytes else 1), shape.received, shape.duration
+        sizes = shape.sent * more_bytes, shape.received * more_bytes, shape.duration
         flows = draft(rng, time, 0, 0, (proto, ports), *sizes, spread=shape.spread)
         host = np.tile(_bits(self.host), (count, 1))
         return to_batch(rng, flows, host, self._peers(rng, shape, count), self.kind, 0)
 
     def _peers(self, rng: Generator, shape: Shape, count: int) -> np.ndarray:
-        if self.peer is not None:
-            return np.tile(_bits(self.peer), (count, 1))
-        if shape.peers in ("neighbours", "neighbour"):
+        given = (self.peer,) if self.peer else self.peers
+        if not given and shape.peers == "own server":
+            given = own_servers(int(rng.integers(RARE_NETWORKS)), self.host)
+        if given:
+            return np.resize([_bits(peer) for peer in given], (count, 2))
+        if shape.peers not in ("outsider", "mail servers"):
             # The other addresses that differ from the host's in the last 16 bits, the nearest first.
             span = min(max(count, 254), 65535)
-            flips = rng.permutation(span)[np.arange(count) % span * (shape.peers == "neighbours")] + 1
+            several = shape.peers in ("neighbours", "workstations")
+            flips = rng.permutation(span)[np.arange(count) % span * several] + 1
             return _bits(self.host) ^ np.column_stack([np.zeros(count), flips]).astype(np.uint64)
         if shape.peers == "outsider":
             address = np.full(count, _ATTACKERS_SERVERS + rng.integers(254))
@@ -168,15 +132,14 @@ def worm(hosts: Sequence[str], start: datetime, spreading: timedelta = timedelta
     ]
 
 
-def kind_named(name: str) -> str:
+def own_servers(network: int, host: str, count: int = 1) -> tuple[str, ...]:
+    """Outside addresses, of the host's family, in a network that no harmless flow goes to.
+
+    >>> own_servers(5, "10.0.16.10", 2)
+    ('198.19.133.10', '198.19.133.11')
     """
-    >>> kind_named("Port scan")
-    'port_scan'
-    """
-    kind = name.lower().replace("-", "_").replace(" ", "_")
-    if kind not in SHAPES:
-        raise UserError(f"unknown attack {name!r}: choose from {', '.join(KINDS)}")
-    return kind
+    addresses = rare_address(RARE_NETWORKS + network % RARE_NETWORKS, np.arange(count))
+    return tuple(pl.Series(spell_addresses(twin_bits(addresses, np.full(count, ":" in host)))))
 
 
 def _bits(address: str) -> np.ndarray:

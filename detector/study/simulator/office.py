@@ -15,6 +15,7 @@ _SERVERS, _PRINTERS, _WORKSTATIONS, _LAPTOPS, _LEASES = (
     int(IPv4Address(first)) for first in ("10.0.0.0", "10.0.8.0", "10.0.16.0", "10.0.64.0", "10.0.128.0")
 )
 _INTERNET, _INTERNET_SIZE = int(IPv4Address("198.18.0.0")), 1 << 17  # set aside for benchmarks
+_RARE, RARE_NETWORKS = int(IPv4Address("198.19.0.0")), 128
 
 
 class Duty(IntEnum):
@@ -49,6 +50,11 @@ CROWD_SIZE = _INTERNET_SIZE // len(Crowd)
 def outside(crowd: Crowd, rank: np.ndarray | int) -> np.ndarray:
     # An odd multiplier scatters the ranks over the range without two meeting.
     return _INTERNET + (crowd * CROWD_SIZE + np.asarray(rank) % CROWD_SIZE) * 40503 % _INTERNET_SIZE
+
+
+def rare_address(network: np.ndarray | int, place: np.ndarray | int = 0) -> np.ndarray:
+    """In a /24 that no crowd uses. The first RARE_NETWORKS are harmless, and as many more are attackers'."""
+    return _RARE + 256 * np.asarray(network) + 10 + np.asarray(place) % 240
 
 
 def _addresses(first: int, count: int) -> np.ndarray:

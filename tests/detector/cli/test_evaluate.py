@@ -94,7 +94,19 @@ def test_a_capture_too_short_to_learn_from_gives_no_figures(flows, tmp_path):
 @pytest.mark.parametrize("command", re.findall(r"`rhowatch evaluate (flows\.log[^`]*)`", DOCS))
 def test_the_documented_commands_run(command, log, monkeypatch):
     monkeypatch.chdir(log.parent)
-    assert "sweep" in evaluate(*shlex.split(command), "--seeds", 1).stdout
+    write(Path("malware.log"), Attack("beacon", "192.168.1.5", START, peer="203.0.113.9").flows(0))
+    fewer = ("--attack", "sweep") * ("--baselines" in command)
+    printed = evaluate(*shlex.split(command), *fewer, "--seeds", 1).stdout
+    assert row(printed, "controller" if "--recording" in command else "sweep")
+
+
+@pytest.mark.parametrize(
+    ("controller", "cause"),
+    [((), "give both"), (("--controller", "evil"), "evil"), (("--controller", "::9"), "no flow to ::9")],
+)
+def test_a_recording_without_its_controller_is_refused(log, controller, cause):
+    with pytest.raises(UserError, match=cause):
+        evaluate(log, "--recording", log, *controller)
 
 
 def test_the_documented_example_runs_and_every_kind_is_documented(capsys):

@@ -16,7 +16,7 @@ def judge(flows, raised, minutes=range(720)):
     raised = pl.DataFrame(raised, {"host": pl.String, "opened": pl.Int64, "until": pl.Int64}, orient="row")
     raised = raised.with_columns(pl.col("opened", "until") * MINUTE, home=home).select(*alarms.SCHEMA)
     hosts = flows.select("host", "home").unique()
-    (quality,) = qualities(Run(flows, None, hosts, pl.Series(minutes) * MINUTE, raised, [], None))
+    (quality,) = qualities(Run(flows, None, hosts, pl.Series(minutes) * MINUTE, raised, None, [], None))
     return quality
 
 

@@ -37,6 +37,33 @@ def test_an_incident_that_the_capture_had_anyway_is_no_find(splicer):
     assert 0 < trials["delay"][1] < 100
 
 
+def test_an_attack_that_joins_an_open_incident_is_found_by_its_own_reason(splicer):
+    scan = replace(SWEEP, kind="port_scan", start=SWEEP.start + timedelta(minutes=3), size=3)
+    (delay,) = splicer.attempt([scan], seed=0).filter(detector=OURS)["delay"]
+    assert 0 < delay < 300
+
+
+def test_an_incident_of_the_wrong_kind_is_no_find(splicer):
+    disguised = replace(SWEEP, kind="upload", host=SECOND, recording=SWEEP.flows(0))
+    assert splicer.attempt([disguised], seed=0).filter(detector=OURS)["delay"].to_list() == [None]
+
+
+def test_quiet_attacks_go_to_real_workstations_and_servers_and_to_networks_of_their_own():
+    capture = pl.concat(office())
+    real = Attack("beacon", "192.168.1.5", START, peers=("192.0.2.1", "192.0.2.2")).flows(0)
+    planner = Splicer([capture], DEFAULTS, recordings={"controller": real}).planner
+    for lateral, pull, controller in planner.runs(0, ["lateral", "pull", "controller"], 5):
+        entered = set(planner.flows(lateral, 0)["peer"])
+        assert len(entered) == 4
+        assert entered <= set(capture["host"]) - set(capture.filter(host=lateral.host)["peer"])
+        assert ":" in pull.host or capture.filter(peer=pull.peers[0])["host"].n_unique() > HOSTS / 2
+        calls = planner.flows(controller, 0)
+        assert calls["start"].diff().equals(real["start"].diff().head(calls.height))
+        assert calls["peer"].n_unique() == 2
+    (beacons,) = planner.runs(0, ["beacon"], 3)
+    assert len({attack.peers[0].rpartition(".")[0] or attack.peers[0] for attack in beacons}) == 3
+
+
 def test_every_baseline_finds_a_blatant_attack(splicer):
     blatant = replace(SWEEP, host=SECOND, size=5, pace=5)
     found = recall(splicer.attempt([blatant], seed=0))

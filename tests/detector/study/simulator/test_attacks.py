@@ -68,6 +68,28 @@ def test_varied_attacks_differ_in_rate_size_and_port():
     assert len({flows["port"][0] for flows in sweeps}) >= 5
 
 
+@pytest.mark.parametrize(("kind", "gaps", "hours"), [("beacon", (5, 60), 1), ("slow_beacon", (60, 1200), 8)])
+def test_varied_beacons_last_as_long_at_any_interval_jitter_and_size(kind, gaps, hours):
+    rng = np.random.default_rng(0)
+    beacons = [Attack.varied(kind, HOST, START, rng).flows(0) for _ in range(40)]
+    steps = [np.diff(seconds(flows)) for flows in beacons]
+    means, jitters = [step.mean() for step in steps], [step.max() / step.mean() - 1 for step in steps]
+    assert 0.9 * gaps[0] < min(means) < 1.5 * gaps[0] < gaps[1] / 1.5 < max(means) < 1.1 * gaps[1]
+    assert min(jitters) < 0.05 < 0.25 < max(jitters)
+    assert all(seconds(flows)[-1] == pytest.approx(hours * 3600, rel=0.2) for flows in beacons)
+    sizes = [flows["bytes_sent"].median() for flows in beacons]
+    assert max(sizes) > 20 * min(sizes)
+
+
+def test_a_split_upload_sends_the_same_total_in_small_pieces_of_any_size():
+    rng = np.random.default_rng(0)
+    for _ in range(20):
+        flows = Attack.varied("split_upload", HOST, START, rng).flows(0)
+        assert flows["bytes_sent"].sum() == pytest.approx(5e8, rel=0.02)
+        assert flows["bytes_sent"].max() < 5e6
+        assert seconds(flows)[-1] < 3800
+
+
 def test_an_upload_grows_in_bytes_not_in_flows():
     flows = Attack("upload", HOST, START, size=2).flows(0)
     assert flows.height == 5
