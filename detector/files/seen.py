@@ -8,7 +8,6 @@ renamed or compressed file gives nothing and a grown one only its new flows.
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -42,16 +41,17 @@ class Seen:
 
     def read(self, inputs: list[Input], options: ReadOptions, may_be_empty: bool) -> Iterator[Decoded]:
         """As `read_flows`, less what is known. A quiet hour in a folder of processed logs may be empty."""
-        for path, batches in groupby(_read(inputs, options, may_be_empty), _path):
-            complete = False
-            for batch in self.new_flows(batches):
-                # A note that comes alone says why the reading stopped, and the cause may pass.
-                complete = bool(batch.flows.height or batch.skipped.get(ALREADY_PROCESSED)) or (
-                    complete and not batch.notes
-                )
-                yield batch
-            if complete:
-                self.marks |= self._stamps.get(path, {})
+        try:
+            yield from read_flows(inputs, options, self.new_flows)
+        except NoFlows:
+            if not may_be_empty:
+                raise
+        # What stopped a file's reading may pass. An archive is finished when all its logs are.
+        faulty = {
+            each.path for each in inputs if not (each.finished or (each.problem and each.problem.foreign))
+        }
+        for path in {each.path for each in inputs if each.finished} - faulty:
+            self.marks |= self._stamps.get(path, {})
 
     def new_flows(self, batches: Iterable[Decoded]) -> Iterator[Decoded]:
         """The batches of one input, with the flows that are known counted as skipped."""
@@ -59,6 +59,7 @@ class Seen:
         known = last_two = np.empty(0, np.uint64)
         kept = []
         held = pl.DataFrame(schema=SCHEMA)  # past the last match, until the next stride settles them
+        held_index = np.empty(0, np.int64)
         for batch in batches:
             if batch.flows.is_empty():
                 yield batch
@@ -77,30 +78,20 @@ class Seen:
                 flows = flows.slice(old)
                 matching = flows.height < STRIDE
                 held, new = (flows, flows.clear()) if matching else (flows.clear(), flows)
-                batch = replace(batch, flows=new, skipped={**batch.skipped, ALREADY_PROCESSED: old})
+                index, held_index = np.split(np.append(held_index, batch.index)[old:], [new.height])
+                batch = replace(
+                    batch, flows=new, index=index, skipped={**batch.skipped, ALREADY_PROCESSED: old}
+                )
             yield batch
         if held.height:
-            yield replace(
-                batch, flows=held, skipped={}, rejected=batch.rejected.clear(), notes=[], bytes_read=0
-            )
+            yield Decoded(held, held_index)
         if count:
+            known = np.frombuffer(self._mark(key) or b"", "<u8")  # a file read beside this one may have added
             # The last two: a file that was still being written may have ended in the middle of a flow.
             self.marks[key] = np.unique(np.concatenate([known, *kept, last_two])).astype("<u8").tobytes()
 
     def _mark(self, key: str) -> bytes | None:
         return self.marks.get(key) or self._stored(key)
-
-
-def _read(inputs: list[Input], options: ReadOptions, may_be_empty: bool) -> Iterator[Decoded]:
-    try:
-        yield from read_flows(inputs, options)
-    except NoFlows:
-        if not may_be_empty:
-            raise
-
-
-def _path(batch: Decoded) -> Path:
-    return batch.path or STANDARD
 
 
 def _prefix_digests(flows: pl.DataFrame, before: int, carried: np.uint64) -> np.ndarray:

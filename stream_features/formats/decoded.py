@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -62,7 +61,8 @@ class Decoded:
     bytes_read: int = 0
     mappings: dict[str, dict[str, str]] = field(default_factory=dict)
     """For each format that was met, the column or key that each field came from."""
-    path: Path | None = None
+    files: int = 0
+    """How many files gave their first flow."""
 
 
 class Rejection(NamedTuple):
@@ -129,4 +129,5 @@ def join(parts: Sequence[Decoded]) -> Decoded:
         notes=list(dict.fromkeys(note for part in parts for note in part.notes)),
         bytes_read=sum(part.bytes_read for part in parts),
         mappings={name: mapping for part in parts for name, mapping in part.mappings.items()},
+        files=sum(part.files for part in parts),
     )

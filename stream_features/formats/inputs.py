@@ -1,21 +1,29 @@
 """Which files to read, in which order, and what has to be known of each before its first flow."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import chain
-from pathlib import Path
+from pathlib import Path, PurePath
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
+import polars as pl
 
 from stream_features.errors import UserError
 from stream_features.formats import times
 from stream_features.formats.catalog import CICFLOWMETER, RHOWATCH, SURICATA, ZEEK, candidates
+from stream_features.formats.folders import sensors_of
 from stream_features.formats.options import ReadOptions
-from stream_features.formats.streams import Stream, Unreadable
+from stream_features.formats.streams import IsArchive, Stream, Unreadable
 from stream_features.formats.text import Batch, TextReader
 
+if TYPE_CHECKING:
+    from stream_features.formats.archives import Archive, Member
+
+_FIRST_FLOWS = 9
+_FLOWS_FOR_A_TREND = 256
 _ORDERS = {times.DAY_FIRST: "dmy", times.MONTH_FIRST: "mdy"}
 
 
@@ -24,11 +32,35 @@ class Input:
     path: Path
     size: int | None  # None for a pipe
     problem: Unreadable | None = None
-    date_order: str | None = None  # as the content shows it
+    archive: "Archive | None" = None  # which `path` then names
+    member: "Member | None" = None
+    sensor: str | None = None  # for the records that name none
+    # As the content shows them.
+    date_order: str | None = None
+    start: int | None = None  # None if its first lines hold no flow; 0 if its oldest rows come last
+    newest_first: bool = False
+    first_flow: tuple = ()
+    finished: bool = False  # it gave flows, and was read to its end without a fault
+
+    @property
+    def place(self) -> PurePath:
+        return self.path / self.member.name if self.member else self.path
 
     @property
     def name(self) -> str:
-        return "stdin" if str(self.path) == "-" else self.path.name
+        return "stdin" if str(self.place) == "-" else self.place.name
+
+    def stream(self, options: ReadOptions, shares: Callable[[], int] = lambda: 1) -> Stream:
+        stream = Stream(self._open, options, shares)
+        stream.fault = self.member.fault if self.member else None
+        return stream
+
+    def _open(self) -> IO[bytes]:
+        if self.archive and self.member:
+            return self.archive.open(self.member)
+        # Not sys.stdin's own buffer: Python aborts at exit if a thread still waits on that.
+        piped = str(self.path) == "-"
+        return open(0 if piped else self.path, "rb", closefd=not piped)
 
 
 @dataclass
@@ -39,7 +71,7 @@ class Survey:
     flows: int = 0
     ambiguous: int = 0
     example: str = ""
-    middle: float = np.inf  # the median start of the first flows
+    first_flows: pl.DataFrame | None = None
     foreign: bool = True  # it has only records that are known to be no flows, or of no known format
     formats: frozenset[str] = frozenset()
 
@@ -59,8 +91,8 @@ class Survey:
             # Suricata logs flows among its other events.
             survey.foreign &= not tally.parts and reasons <= {"not_a_flow", "unknown_format"}
             survey.foreign &= SURICATA.name not in survey.formats
-            if tally.parts and survey.middle == np.inf:
-                survey.middle = float(np.median(tally.parts[0][1]["start"].to_numpy()))
+            if tally.parts and survey.first_flows is None:
+                survey.first_flows = max((flows for _, flows in tally.parts), key=len)
             undecided = survey.clues & times.EITHER_ORDER and not (options.date_order or survey.date_order)
             untimed = not survey.flows and not survey.foreign and not tally.rejections
             if survey.clues & times.NO_YEAR or not (undecided or untimed or survey.lacks_half_days):
@@ -70,6 +102,28 @@ class Survey:
     @property
     def date_order(self) -> str | None:
         return _ORDERS.get(self.clues & (times.DAY_FIRST | times.MONTH_FIRST))
+
+    @property
+    def starts(self) -> np.ndarray:
+        return np.empty(0, np.int64) if self.first_flows is None else self.first_flows["start"].to_numpy()
+
+    @property
+    def start(self) -> int | None:
+        """When the input begins. In a log, that is not when its first flow began, which may be a long one."""
+        first = self.starts[:_FIRST_FLOWS]
+        if not len(first):
+            return None
+        return int(first[0] if (np.diff(first) >= 0).all() else np.sort(first)[len(first) // 2])
+
+    @property
+    def newest_first(self) -> bool:
+        """Whether nearly every start is before the last, or else the starts drift steadily back."""
+        steps = np.sign(np.diff(self.starts))
+        if (steps < 0).sum() > 9 * (steps > 0).sum() + 1:
+            return True
+        if len(steps) < _FLOWS_FOR_A_TREND:
+            return False
+        return bool((np.diff([np.median(part) for part in np.array_split(self.starts, 8)]) < 0).all())
 
     @property
     def lacks_half_days(self) -> bool:
@@ -89,26 +143,34 @@ class Survey:
 
 
 def find_inputs(paths: Iterable[Path | str], options: ReadOptions) -> list[Input]:
-    """The files that these paths name, with folders searched, in the order of their flows' times."""
+    """The files that these paths name, with folders and archives searched, in the order of their starts."""
     candidates(options)
-    inputs, surveys = [], {}
+    surveyed: list[tuple[Input, Survey]] = []
     for path, named in _files(map(Path, paths)):
         found = Input(path, path.stat().st_size if str(path) != "-" and path.is_file() else None)
-        inputs.append(found)
-        if found.size is not None:
-            surveys[path] = _look_into(found, named, options)
+        survey = Survey() if found.size is None else _look_into(found, named, options)
+        if surveyed and (last := surveyed[-1][0].archive):
+            last.close()  # so that one at a time takes room on disk
+        if isinstance(found.problem, IsArchive):
+            surveyed += _look_into_archive(found, named, options)
+        else:
+            surveyed.append((found, survey))
 
     # The 13th of a month settles the order for the days before it.
-    shown = {survey.date_order for survey in surveys.values()} - {None}
-    for found in inputs:
-        survey = surveys.get(found.path)
-        if survey is None or found.problem:
-            continue
+    shown = {survey.date_order for _, survey in surveyed} - {None}
+    readable = [(found, survey) for found, survey in surveyed if found.size is not None and not found.problem]
+    for found, survey in readable:
         found.date_order = survey.date_order or (min(map(str, shown)) if len(shown) == 1 else None)
         if found.date_order and not options.date_order:
-            survey = surveys[found.path] = _look_into(found, True, settled(options, found.date_order))
-        survey.refuse_ambiguity(found.path)
-    return sorted(inputs, key=lambda found: (surveys.get(found.path, Survey()).middle, str(found.path)))
+            survey = _look_into(found, True, settled(options, found.date_order))
+        survey.refuse_ambiguity(found.place)
+        if found.archive and found.member:
+            found.archive.wanted.add(found.member)
+    places = [PurePath(os.path.abspath(found.place)) for found, _ in readable]
+    for (found, _), sensor in zip(readable, sensors_of(places), strict=True):
+        found.sensor = sensor
+    inputs = [found for found, _ in surveyed]
+    return sorted(inputs, key=lambda found: (found.start is None, found.start, str(found.place)))
 
 
 def settled(options: ReadOptions, date_order: str | None) -> ReadOptions:
@@ -116,7 +178,7 @@ def settled(options: ReadOptions, date_order: str | None) -> ReadOptions:
 
 
 def _look_into(found: Input, named: bool, options: ReadOptions) -> Survey:
-    stream = Stream(found.path, options)
+    stream = found.stream(options)
     try:
         with closing(stream.blocks()) as blocks:
             head = next(blocks, b"")
@@ -125,13 +187,30 @@ def _look_into(found: Input, named: bool, options: ReadOptions) -> Survey:
             reader = TextReader(head, options)
             survey = Survey.of(reader.batches(chain([head], blocks), lambda: False), options)
     except Unreadable as problem:
-        found.problem = problem
+        found.problem = problem.with_traceback(None)  # whose frames hold the file's text
         problem.foreign &= not named
         return Survey()
     # A file that was named gets the benefit of the doubt.
     if survey.foreign and reader.tag and not named:
         found.problem = Unreadable("holds other records than flows", foreign=True)
-    return survey
+    if survey.first_flows is not None:
+        found.newest_first = survey.newest_first
+        found.start = 0 if found.newest_first else survey.start
+        found.first_flow = survey.first_flows["start", "host", "peer", "src_port", "bytes_sent"].row(0)
+    return replace(survey, first_flows=None)  # thousands of surveys are kept
+
+
+def _look_into_archive(found: Input, named: bool, options: ReadOptions) -> list[tuple[Input, Survey]]:
+    from stream_features.formats.archives import Archive
+
+    try:
+        archive = Archive(found.path)
+        if not archive.members:
+            raise Unreadable("holds no files", foreign=not named)
+    except Unreadable as problem:
+        return [(replace(found, problem=problem.with_traceback(None)), Survey())]
+    members = [Input(found.path, each.size, archive=archive, member=each) for each in archive.members]
+    return [(member, _look_into(member, False, options)) for member in members]
 
 
 def _files(paths: Iterable[Path]) -> Iterator[tuple[Path, bool]]:

@@ -9,10 +9,16 @@ MAX_RECORD_BYTES = 256 << 10
 MAX_NESTING = 32
 MAX_TEXT_BYTES = 256
 MAX_FLOW_BYTES = 10**15
+MAX_ARCHIVE_FILES = 100_000
 FIRST_YEAR, LAST_YEAR = 1980, 2080
 
 EARLIEST = int(datetime(FIRST_YEAR, 1, 1, tzinfo=UTC).timestamp()) * SECOND
 LATEST = int(datetime(LAST_YEAR + 1, 1, 1, tzinfo=UTC).timestamp()) * SECOND - 1
+
+
+def most_unpacked(size: int) -> int:
+    """How many bytes an archive of this size may unpack to. Logs shrink to a tenth, or a fiftieth."""
+    return (16 << 20) + 200 * size
 
 
 def most_records(size: int) -> int:

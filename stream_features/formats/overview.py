@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import polars as pl
 
@@ -19,7 +18,7 @@ _OPTIONAL = {"proto": "protocols", "port": "ports", "bytes_sent": "bytes sent"}
 
 class Overview:
     def __init__(self) -> None:
-        self._files: set[Path] = set()
+        self._files = 0
         self._mappings: dict[str, dict[str, str]] = {}
         self._flows = 0
         self._span: list[int] = []
@@ -36,13 +35,13 @@ class Overview:
         for name, mapping in decoded.mappings.items():
             self._mappings.setdefault(name, {}).update(mapping)
         self._notes += decoded.notes
+        self._files += decoded.files
         self._skipped.update(decoded.skipped)
         self._rejected.update(decoded.rejected["reason"])
         for id, reason, detail, _ in decoded.rejected.unique("reason", keep="first").iter_rows():
             self._examples.setdefault(reason, f"{id}: {detail}")
         if flows.is_empty():
             return
-        self._files |= {decoded.path} if decoded.path else set()
         self._flows += flows.height
         starts = flows["start"].to_numpy()
         times = [*self._span, int(starts.min()), int(starts.max())]
@@ -64,7 +63,7 @@ class Overview:
             yield ""
         if self._flows:
             first, last = self._span
-            files = f" in {len(self._files):,} files" if len(self._files) > 1 else ""
+            files = f" in {self._files:,} files" if self._files > 1 else ""
             yield f"Flows: {self._flows:,}{files}"
             yield f"Time: {_time(first)} to {_time(last)} ({timedelta(seconds=(last - first) // SECOND)})"
             if lacking := [words for column, words in _OPTIONAL.items() if not self._filled[column]]:

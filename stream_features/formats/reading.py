@@ -1,7 +1,8 @@
 """Files and frames as batches of flows."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from itertools import chain
 from typing import Any
 
@@ -13,35 +14,42 @@ from stream_features.formats.decoded import Decoded, Tally, explain, join
 from stream_features.formats.frames import as_text
 from stream_features.formats.inputs import Input, Survey, settled
 from stream_features.formats.options import ReadOptions
+from stream_features.formats.order import Merge, Sift, oldest_first
+from stream_features.formats.spool import Spool
 from stream_features.formats.streams import HEAD_BYTES, Stream, Unreadable
 from stream_features.formats.text import TextReader
 
 _FRAME_ROWS = 1 << 16
+_FLOWS_TO_HOLD_A_PIPE = 200
 
 
 class NoFlows(UserError):
     """All the inputs together held no flow."""
 
 
-def read_flows(inputs: Iterable[Input], options: ReadOptions) -> Iterator[Decoded]:
-    """The inputs in bounded batches, each from one input. Fails at the end if there was no flow at all."""
-    run = _Run(options)
+def read_flows(inputs: Iterable[Input], options: ReadOptions, sift: Sift | None = None) -> Iterator[Decoded]:
+    """The inputs in bounded batches, merged by time. Fails at the end if there was no flow at all.
+
+    `sift` is given the batches of each input by itself, before they are merged.
+    """
     inputs = list(inputs)
-    foreign = [each for each in inputs if each.problem and each.problem.foreign]
-    for source in inputs:
-        for decoded in run.read(source):
-            if foreign and source is foreign[0]:
-                names = ", ".join(list(dict.fromkeys(each.name for each in foreign))[:3])
-                decoded.notes.append(
-                    f"files passed over, as they hold no flows: {len(foreign):,}, such as {names}"
-                )
-            yield run.account(decoded, source)
+    timed = [each for each in inputs if each.start is not None]
+    merged = timed if len(timed) > 1 else []
+    with closing(Spool()) as spool:
+        merge = Merge(merged, spool, copies_wait=sift is not None)
+        run = _Run(options, spool, sift or iter, merge.open_files)
+        if merged:
+            yield from merge.batches(run.read)
+        for source in inputs:
+            if not merged or source.start is None:
+                yield from run.read(source)
+    if foreign := [each for each in inputs if each.problem and each.problem.foreign]:
+        names = ", ".join(list(dict.fromkeys(each.name for each in foreign))[:3])
+        yield Decoded(notes=[f"files passed over, as they hold no flows: {len(foreign):,}, such as {names}"])
     if not run.flows:
         raise NoFlows(f"no flows could be read: {run.cause(inputs)}")
     if unseen := [repr(column) for field, column in options.columns.items() if field not in run.fields]:
-        yield Decoded(
-            notes=[f"input.columns names {', '.join(unseen)}, which no record has"], path=inputs[-1].path
-        )
+        yield Decoded(notes=[f"input.columns names {', '.join(unseen)}, which no record has"])
 
 
 def read_frame(frame: Any, options: ReadOptions, first_row: int = 0) -> Decoded:
@@ -53,21 +61,21 @@ def read_frame(frame: Any, options: ReadOptions, first_row: int = 0) -> Decoded:
     blocks = list(as_text(frame.iter_slices(_FRAME_ROWS), options))
     head = blocks[0][:HEAD_BYTES]
     try:
-        options = _settle(head, blocks, options, "the frame")
+        options, _ = _settle(head, blocks, options, "the frame")
         batches = TextReader(head, options).batches(blocks, lambda: False)
         return join([_decoded(tally, lines - 1, "", first_row) for tally, lines in batches])
     except Unreadable as problem:
         raise UserError(f"the frame {problem}") from None
 
 
-def _settle(head: bytes, blocks: list[bytes], options: ReadOptions, name: str) -> ReadOptions:
+def _settle(head: bytes, blocks: list[bytes], options: ReadOptions, name: str) -> tuple[ReadOptions, Survey]:
     """The options with the order of dates that these blocks show. Fails if their times are ambiguous."""
     start = [head, blocks[0][len(head) :], *blocks[1:]]
     survey = Survey.of(TextReader(head, options).batches(start, lambda: True), options)
     if survey.date_order and not options.date_order:
         return _settle(head, blocks, settled(options, survey.date_order), name)
     survey.refuse_ambiguity(name)
-    return options
+    return options, survey
 
 
 def _shows_a_record(head: bytes) -> bool:
@@ -87,8 +95,9 @@ def _decoded(tally: Tally, places: np.ndarray, prefix: str, offset: int = 0) -> 
 
 
 class _Run:
-    def __init__(self, options: ReadOptions) -> None:
+    def __init__(self, options: ReadOptions, spool: Spool, sift: Sift, open_files: Callable[[], int]) -> None:
         self.options = options
+        self._spool, self._sift, self._open_files = spool, sift, open_files
         self.flows = 0
         self.fields: set[str] = set()
         self._prefixes: Counter[str] = Counter()
@@ -97,19 +106,29 @@ class _Run:
         self._examples: dict[str, str] = {}
 
     def read(self, source: Input) -> Iterator[Decoded]:
-        stream, counted, notes = Stream(source.path, self.options), 0, []
+        batches = self._sift(map(self._account, self._as_written(source)))
+        batches = chain([next(batches, Decoded())], batches)  # only then is it known which way a pipe runs
+        yield from oldest_first(batches, self._spool, self._sift) if source.newest_first else batches
+
+    def _as_written(self, source: Input) -> Iterator[Decoded]:
+        stream, counted, notes, has_flows = source.stream(self.options, self._open_files), 0, [], False
         try:
             for decoded in () if source.problem else self._read(source, stream):
                 decoded.bytes_read, counted = stream.position - counted, stream.position
+                if decoded.flows.height and not has_flows:
+                    decoded.files, has_flows = 1, True
                 yield decoded
         except Unreadable as problem:
             source.problem, problem.foreign = problem, False
+        if source.archive and source.member:
+            source.archive.release(source.member)
         if source.problem and not source.problem.foreign:
-            notes.append(f"{source.path} was not read: it {source.problem}")
+            notes.append(f"{source.place} was not read: it {source.problem}")
         elif stream.fault:
-            notes.append(f"{source.path} {stream.fault}; the flows before that were read")
+            notes.append(f"{source.place} {stream.fault}; the flows before that were read")
+        source.finished = has_flows and not notes
         unread = max((source.size or 0) - counted, 0)
-        if notes or unread or source.problem:
+        if notes or unread:
             yield Decoded(notes=notes, bytes_read=unread)
 
     def _read(self, source: Input, stream: Stream) -> Iterator[Decoded]:
@@ -119,7 +138,8 @@ class _Run:
             # A pipe cannot be read twice, so its first lines have to settle everything.
             while not _shows_a_record(head) and (block := next(blocks, b"")):
                 head += block
-            options = _settle(head, [head], options, source.name)
+            options, survey = _settle(head, [head], options, source.name)
+            source.newest_first = len(survey.starts) >= _FLOWS_TO_HOLD_A_PIPE and survey.newest_first
         reader, prefix = TextReader(head, options), ""
         for tally, lines in reader.batches(chain([head], blocks), lambda: stream.fault is not None):
             prefix = prefix or self._prefix(f"{source.name}@{reader.tag}")
@@ -132,8 +152,7 @@ class _Run:
         name = name.encode(errors="replace").decode()
         return f"{name}:" if self._prefixes[name] <= 1 else f"{name}~{self._prefixes[name]}:"
 
-    def account(self, decoded: Decoded, source: Input) -> Decoded:
-        decoded.path = source.path
+    def _account(self, decoded: Decoded) -> Decoded:
         decoded.notes = [note for note in decoded.notes if note not in self._notes]
         self._notes.update(decoded.notes)
         self.fields.update(*decoded.mappings.values())
@@ -146,7 +165,7 @@ class _Run:
         return decoded
 
     def cause(self, inputs: list[Input]) -> str:
-        problems = [(each.problem.foreign, f"{each.path} {each.problem}") for each in inputs if each.problem]
+        problems = [(each.problem.foreign, f"{each.place} {each.problem}") for each in inputs if each.problem]
         causes = [
             f"{count:,} {'rejected' if reason in self._examples else 'skipped'} as {explain(reason)}"
             + self._examples.get(reason, "")

@@ -11,8 +11,7 @@ import zlib
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
 from itertools import chain
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import polars as pl
 import pyarrow as pa
@@ -23,6 +22,8 @@ from stream_features.formats.options import ReadOptions
 
 HEAD_BYTES = 128 << 10
 BLOCK_BYTES = 8 << 20
+ZIP = b"PK\x03\x04"
+_MOST_SHARES = 8
 _HEAD_ROWS = 512
 _PIECE_BYTES = 256 << 10
 _HOLD_SECONDS = 0.5  # the longest that a pipe's text waits for more
@@ -38,7 +39,6 @@ _NOT_TEXT = {
         "is a packet capture; `zeek -r` turns one into flows"
     ),
     (b"\x0c\xa5",): "is nfdump's binary format; pipe in `nfdump -o csv -r` of it",
-    (b"PK\x03\x04",): "is a zip archive or a workbook; unpack it, or save it as CSV",
 }
 
 
@@ -50,14 +50,28 @@ class Unreadable(UserError):
         self.foreign = foreign  # it is not meant to hold flows, as dns.log is not
 
 
+class IsArchive(Unreadable):
+    def __init__(self) -> None:
+        super().__init__("is an archive, which is read only from a file of its own; unpack it first")
+
+
+def unpacked(file: Any) -> Any:
+    """The content of a file that may be compressed."""
+    magic = file.peek(8)
+    return next((unpack(file) for start, unpack in _UNPACKERS.items() if magic.startswith(start)), file)
+
+
 def _sends_more(pipe: Any, due: float) -> bool:
     wait = due - time.monotonic()
     return wait > 0 and bool(select.select([pipe], [], [], wait)[0])
 
 
 class Stream:
-    def __init__(self, path: Path, options: ReadOptions) -> None:
-        self.path, self._options = path, options
+    def __init__(
+        self, open_file: Callable[[], IO[bytes]], options: ReadOptions, shares: Callable[[], int] = lambda: 1
+    ) -> None:
+        """`shares` tells how many streams are being read side by side, each with smaller blocks."""
+        self._open, self._options, self._shares = open_file, options, shares
         self.position = 0  # on disk
         self.fault: str | None = None  # why the content ended early
         self.first_line = 1
@@ -66,9 +80,7 @@ class Stream:
         """A short first block and then full ones, or what a slow pipe has sent so far."""
         with ExitStack() as stack:
             try:
-                # Not sys.stdin's own buffer: Python aborts at exit if a thread still waits on that.
-                piped = str(self.path) == "-"
-                file: Any = stack.enter_context(open(0 if piped else self.path, "rb", closefd=not piped))
+                file: Any = stack.enter_context(self._open())
                 magic = file.peek(8)
             except OSError as error:
                 raise Unreadable(f"cannot be opened: {error.strerror}") from None
@@ -76,9 +88,10 @@ class Stream:
                 self.first_line = 0  # so that rows count from 1
                 yield from as_text(self._parquet(file), self._options)
                 return
-            unpack = next((unpack for start, unpack in _UNPACKERS.items() if magic.startswith(start)), None)
-            blocks = self._blocks(file, unpack(file) if unpack else file)
+            blocks = self._blocks(file, unpacked(file))
             head = next(blocks, b"")
+            if head.startswith(ZIP) or head.startswith((b"ustar\0", b"ustar  \0"), 257):
+                raise IsArchive
             for starts, problem in _NOT_TEXT.items():
                 if head.startswith(starts):
                     raise Unreadable(problem)
@@ -100,7 +113,7 @@ class Stream:
                 self.position = self.position + len(piece) if live else file.tell()
                 if size >= wanted or (live and not _sends_more(file, due)):
                     yield b"".join(pieces)
-                    wanted, pieces, size = BLOCK_BYTES, [], 0
+                    wanted, pieces, size = BLOCK_BYTES // min(self._shares() or 1, _MOST_SHARES), [], 0
         except EOFError:
             self.fault = "is cut short"
         except (OSError, zlib.error, lzma.LZMAError) as error:
@@ -112,8 +125,8 @@ class Stream:
         import pyarrow.parquet
 
         try:
+            size, rows = file.seek(0, io.SEEK_END), 0
             table = pyarrow.parquet.ParquetFile(file)
-            size, rows = self.path.stat().st_size, 0
             for batch in table.iter_batches(32_768, use_threads=False):
                 rows += batch.num_rows
                 self.position = size * rows // table.metadata.num_rows

@@ -274,7 +274,7 @@ def test_ids_are_stable_and_differ_between_files_of_one_name(tmp_path):
         (tmp_path / folder / "conn.log").write_bytes(zeek_tsv(flows))
     ids = read_paths(tmp_path).flows["id"].to_list()
     assert len(set(ids)) == 6 and ids[0].startswith("conn.log@") and ids[0].endswith(":7")
-    assert read_paths(tmp_path / "b").flows["id"].to_list() == ids[2:4]
+    assert read_paths(tmp_path / "b").flows["id"].to_list() == ids[2::2]
     assert read_paths((tmp_path / "a").rename(tmp_path / "moved")).flows["id"].to_list() == ids[:2]
 
 
