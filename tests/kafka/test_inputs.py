@@ -5,6 +5,7 @@ from aiokafka import AIOKafkaProducer, TopicPartition
 
 from detector.kafka.client.reader import Reader
 from detector.kafka.service import inputs
+from detector.kafka.service.checkpoint import RouterCheckpoint
 from detector.kafka.service.inputs import Inputs
 
 NOW = 1_700_000_000_000
@@ -30,7 +31,7 @@ def take(service, saved=None, rounds=10**6):
         kafka, taken = service.settings.kafka, []
         async with Reader.open(kafka) as reader:
             await reader.client.set_topics(kafka.inputs)
-            merged = Inputs(reader, kafka, {service.topic("flows"): saved or {}})
+            merged = Inputs(reader, kafka, RouterCheckpoint(state=b"", inputs={kafka.inputs[0]: saved or {}}))
             while len(taken) < rounds and (messages := await merged.take()):
                 taken.append([int(value) for value in messages.values])
             return taken, {number: position for (_, number), position in merged.positions.items()}

@@ -6,10 +6,12 @@ This speaks Fetch, ListOffsets and DeleteRecords over aiokafka's client instead.
 
 import asyncio
 import logging
+import struct
 import time
 from collections import defaultdict
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -23,6 +25,7 @@ from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 from aiokafka.record.memory_records import MemoryRecords
 
 from detector.config.kafka import KafkaSettings
+from detector.kafka.client import protocol
 from detector.kafka.client.connection import REQUEST_TIMEOUT, connection, probe
 from stream_features.errors import UserError
 
@@ -30,7 +33,9 @@ log = logging.getLogger(__name__)
 
 Record = Any  # aiokafka's compiled record, with offset, timestamp, key and value
 ByTopic = list[tuple[str, list[Any]]]
+Answer = tuple[str, int, int, Any]  # topic, partition, error code, and what was asked for
 
+_BATCH_HEAD = struct.Struct(">8xii")  # the bytes that follow the first twelve, and the leader's epoch
 _READ_COMMITTED = 1
 _EARLIEST, _LATEST = -2, -1
 _FETCH_BYTES = 8 * 2**20
@@ -44,12 +49,16 @@ class Cursor:
     If the records at that place are gone, a `lenient` cursor moves to the first one left.
     """
 
-    def __init__(self, partition: TopicPartition, position: int = 0, *, lenient: bool = False) -> None:
+    def __init__(
+        self, partition: TopicPartition, position: int = 0, *, lenient: bool = False, epoch: int = -1
+    ) -> None:
         self.partition = partition
         self.position = position
         self.end = position  # of the committed records, at the last fetch
         self.lenient = lenient
+        self.epoch = epoch  # of the leader that wrote the last batch unpacked
         self.jumps: list[tuple[int, int]] = []  # from, to
+        self._content, self._at = b"", 0  # where the next batch begins
         self._fetched = MemoryRecords(b"")
         self._aborted: list[tuple[int, int]] = []  # producer and first offset, the earliest last
         self._aborting: set[int] = set()
@@ -59,10 +68,15 @@ class Cursor:
         return bool(self._fetched.has_next())
 
     @property
+    def meets_new_leader(self) -> bool:
+        return self.has_fetched and _BATCH_HEAD.unpack_from(self._content, self._at)[1] != self.epoch
+
+    @property
     def backlog(self) -> int:
         return max(self.end - self.position, 0)
 
     def load(self, content: bytes, end: int, aborted: Iterable[tuple[int, int]]) -> None:
+        self._content, self._at = content, 0
         self._fetched, self.end = MemoryRecords(content), end
         self._aborted, self._aborting = sorted(aborted, key=lambda pair: -pair[1]), set()
 
@@ -73,6 +87,8 @@ class Cursor:
                 raise errors.CorruptRecordException(f"bad checksum in {self.partition}")
             if not hasattr(batch, "base_offset"):
                 raise UserError(f"{self.partition.topic} holds messages in a format older than Kafka 0.11")
+            size, self.epoch = _BATCH_HEAD.unpack_from(self._content, self._at)
+            self._at += 12 + size
             while self._aborted and self._aborted[-1][1] < batch.next_offset:
                 self._aborting.add(self._aborted.pop()[0])
             first, self.position = self.position, max(self.position, batch.next_offset)
@@ -81,6 +97,12 @@ class Cursor:
                     self._aborting.discard(batch.producer_id)
             elif not (batch.is_transactional and batch.producer_id in self._aborting):
                 yield list(batch) if batch.base_offset >= first else [r for r in batch if r.offset >= first]
+
+
+def _answers(response: Any, number_at: int = 0, code_at: int = 1) -> Iterator[Answer]:
+    for topic, partitions, *_ in response.topics:
+        for answer in partitions:
+            yield topic, answer[number_at], answer[code_at], answer
 
 
 class Reader:
@@ -127,6 +149,31 @@ class Reader:
 
     async def end(self, partition: TopicPartition) -> int:
         return (await self.ends([partition]))[partition]
+
+    async def identities(self, witness: TopicPartition) -> dict[int, tuple[str, int]]:
+        """The topic's id and the leader's epoch for each partition, as the leader of this one has them."""
+
+        def read(response: Any) -> Iterator[Answer]:
+            if witness.partition in (found := protocol.identities(response)):
+                yield witness.topic, witness.partition, errors.NoError.errno, found
+
+        answers = await self._ask({witness: ()}, lambda _: protocol.IdentityRequest(witness.topic), read=read)
+        return answers[witness]
+
+    async def epoch_end(self, partition: TopicPartition, epoch: int) -> int | None:
+        """Where the records of leaders after `epoch` begin, or else the log's end. None if unknown."""
+        if epoch < 0:
+            return None
+        try:
+            answers = await self._ask(
+                {partition: ()},
+                lambda _: protocol.EpochEndRequest(partition.topic, partition.partition, epoch),
+                read=partial(_answers, number_at=1, code_at=0),
+            )
+        except (errors.IncompatibleBrokerVersion, NotImplementedError):
+            return None
+        *_, end = answers[partition]
+        return end if end >= 0 else None
 
     async def fetch(
         self, cursors: Collection[Cursor], limit: int = _FETCH_BYTES, lane: int = _SHARED
@@ -176,7 +223,7 @@ class Reader:
             await self._ask(
                 {partition: (offset,) for partition, offset in before.items()},
                 lambda topics: DeleteRecordsRequest(topics, REQUEST_TIMEOUT * 1000),
-                code_at=2,
+                read=partial(_answers, code_at=2),
             )
         except errors.KafkaError as error:
             log.warning("cannot trim internal topics", extra={"cause": repr(error)})
@@ -201,7 +248,7 @@ class Reader:
         questions: Mapping[TopicPartition, tuple[int, ...]],
         request: Callable[[ByTopic], Any],
         *,
-        code_at: int = 1,
+        read: Callable[[Any], Iterable[Answer]] = _answers,
         tolerated: type[errors.KafkaError] = errors.NoError,
         lane: int = _SHARED,
     ) -> dict[TopicPartition, Any]:
@@ -222,13 +269,12 @@ class Reader:
                     if not getattr(response, "retriable", False):
                         raise response
                     continue
-                for topic, partitions, *_ in response.topics:
-                    for answer in partitions:
-                        error = errors.for_code(answer[code_at])
-                        if error in (errors.NoError, tolerated):
-                            answers[TopicPartition(topic, answer[0])] = answer
-                        elif not error.retriable:
-                            raise error(topic)
+                for topic, number, code, answer in read(response):
+                    error = errors.for_code(code)
+                    if error in (errors.NoError, tolerated):
+                        answers[TopicPartition(topic, number)] = answer
+                    elif not error.retriable:
+                        raise error(topic)
             if len(answers) == len(questions):
                 return answers
             if time.monotonic() > deadline:

@@ -1,8 +1,10 @@
 """What the router and each shard commit with their output: all that a successor needs to carry on."""
 
+from collections.abc import Mapping
 from typing import TypeVar
 
 import msgspec
+from aiokafka import TopicPartition
 from msgspec import Struct
 
 from detector.kafka.client.reader import Latest, Reader
@@ -10,16 +12,25 @@ from detector.kafka.client.topics import Topics
 from detector.records.status import Counters
 from stream_features.errors import UserError
 
-VERSION = 1  # of these records, and of how the other internal topics are laid out
+VERSION = 2  # of these records, and of how the other internal topics are laid out
 
 
 class Checkpoint(Struct, kw_only=True):
     version: int = VERSION
 
 
+class Origin(Struct, kw_only=True, frozen=True):
+    """Which log an input partition's offset belongs to. Version 1 did not record it."""
+
+    topic_id: str = ""
+    epoch: int = -1  # of the leader that wrote the last batch read
+    generation: int = 1  # rises whenever offsets come round again, so that events' ids never do
+
+
 class RouterCheckpoint(Checkpoint, kw_only=True):
     state: bytes
     inputs: dict[str, dict[int, int]] = {}  # the next offset, by topic and partition
+    origins: dict[str, dict[int, Origin]] = {}
     commands: int = 0  # the next offset
     flows: int = 0  # sent to all shards, ever
     skipped: dict[str, int] = {}
@@ -42,6 +53,17 @@ class ShardCheckpoint(Checkpoint, kw_only=True):
 
 
 Kind = TypeVar("Kind", bound=Checkpoint)
+Value = TypeVar("Value")
+
+
+def updated(
+    saved: dict[str, dict[int, Value]], now: Mapping[TopicPartition, Value]
+) -> dict[str, dict[int, Value]]:
+    """Keeps the partitions that are not being read, as they may be again."""
+    merged = {topic: dict(values) for topic, values in saved.items()}
+    for (topic, number), value in now.items():
+        merged.setdefault(topic, {})[number] = value
+    return merged
 
 
 def encode(checkpoint: Checkpoint) -> bytes:

@@ -1,15 +1,17 @@
 """Merges the input partitions by Kafka timestamp, so that flows stay in order while catching up."""
 
 import logging
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 from aiokafka import TopicPartition
+from msgspec.structs import replace
 
 from detector.config.kafka import KafkaSettings
 from detector.kafka.client.reader import Cursor, Reader
+from detector.kafka.service.checkpoint import Origin, RouterCheckpoint
+from detector.kafka.service.resume import resume
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +24,7 @@ _QUEUED = np.dtype([("offset", np.int64), ("time", np.int64), ("size", np.int64)
 @dataclass(frozen=True)
 class Messages:
     values: np.ndarray  # of bytes or None
-    ids: pl.Series  # topic:partition:offset
+    ids: pl.Series  # topic:partition:offset, with @generation after the topic from the second on
     topics: np.ndarray  # each message's place in kafka.inputs
     oldest: int  # Kafka timestamp, in milliseconds
     size: int  # in bytes
@@ -31,15 +33,34 @@ class Messages:
 class Queue:
     """The messages of one partition that are unpacked and not yet taken."""
 
-    def __init__(self, cursor: Cursor, topic: int) -> None:
-        self.cursor = cursor
+    def __init__(self, partition: TopicPartition, topic: int, position: int, origin: Origin) -> None:
+        self.partition = partition
         self.topic = topic
+        self.identity: tuple[str, int] | None = (
+            None  # the topic's id and the leader's epoch, when last checked
+        )
+        self.seek(position, origin)
         self.rows = np.empty(0, _QUEUED)
         self.values = np.empty(0, object)
 
     @property
     def position(self) -> int:
         return int(self.rows["offset"][0]) if len(self.rows) else self.cursor.position
+
+    @property
+    def origin(self) -> Origin:
+        return replace(self._origin, epoch=self.cursor.epoch)
+
+    @property
+    def id_prefix(self) -> str:
+        topic, number = self.partition
+        generation = self._origin.generation
+        return f"{topic}:{number}:" if generation == 1 else f"{topic}@{generation}:{number}:"
+
+    def seek(self, position: int, origin: Origin) -> None:
+        """Drops what is fetched, and keeps what is unpacked."""
+        self.cursor = Cursor(self.partition, position, lenient=True, epoch=origin.epoch)
+        self._origin = origin
 
     def top_up(self, parts: int) -> bool:
         """Unpacks up to its part of a round, and says whether there is room for more."""
@@ -72,7 +93,7 @@ class Queue:
 
 
 class Inputs:
-    def __init__(self, reader: Reader, kafka: KafkaSettings, saved: Mapping[str, Mapping[int, int]]) -> None:
+    def __init__(self, reader: Reader, kafka: KafkaSettings, saved: RouterCheckpoint) -> None:
         self._reader = reader
         self._kafka = kafka
         self._saved = saved
@@ -86,6 +107,10 @@ class Inputs:
     @property
     def positions(self) -> dict[TopicPartition, int]:
         return {partition: queue.position for partition, queue in self._queues.items()}
+
+    @property
+    def origins(self) -> dict[TopicPartition, Origin]:
+        return {partition: queue.origin for partition, queue in self._queues.items()}
 
     @property
     def backlog(self) -> int:
@@ -108,7 +133,7 @@ class Inputs:
         hungry = [queue for queue in queues if queue.top_up(parts)]
         fetched = set(hungry)
         while hungry:
-            await self._reader.fetch([queue.cursor for queue in hungry])
+            await self._fetch(hungry)
             for queue in hungry:
                 queue.top_up(parts)
                 self._note_jumps(queue.cursor)
@@ -123,20 +148,56 @@ class Inputs:
             new = [partition for partition in partitions if partition not in self._queues]
             if not new:
                 continue
-            saved = self._saved.get(topic, {})
+            saved = self._saved.inputs.get(topic, {})
+            origins = self._saved.origins.get(topic, {})
+            topic_id, _ = (await self._reader.identities(new[0]))[new[0].partition]
             # A partition added to a topic that is already being read has nothing old in it.
             from_end = self._kafka.start == "latest" and not saved and len(new) == len(partitions)
             offsets = await (self._reader.ends(new) if from_end else self._reader.starts(new))
             for partition in new:
-                position = saved.get(partition.partition, offsets[partition])
-                self._queues[partition] = Queue(Cursor(partition, position, lenient=True), number)
+                position, origin = offsets[partition], Origin(topic_id=topic_id)
+                if partition.partition in saved:
+                    position, origin = saved[partition.partition], origins.get(partition.partition, Origin())
+                self._queues[partition] = Queue(partition, number, position, origin)
+
+    async def _fetch(self, queues: list[Queue]) -> None:
+        """Keeps only what follows, in the same log, on what was read before."""
+        while queues:
+            positions = {queue: queue.cursor.position for queue in queues}
+            await self._reader.fetch([queue.cursor for queue in queues])
+            # Asked after the fetch, so that a topic made anew in between cannot pass for the old one.
+            witnesses = {queue.topic: queue.partition for queue in queues}
+            identities = {topic: await self._reader.identities(part) for topic, part in witnesses.items()}
+            queues = [
+                queue
+                for queue, position in positions.items()
+                if await self._verify(queue, position, identities[queue.topic].get(queue.partition.partition))
+            ]
+
+    async def _verify(self, queue: Queue, position: int, identity: tuple[str, int] | None) -> bool:
+        """Checks what was fetched from `position`, and says whether the queue must fetch again."""
+        cursor = queue.cursor
+        thrown_back = cursor.position < position
+        if identity == queue.identity and not thrown_back and not cursor.meets_new_leader:
+            return False
+        first, origin, upset = await resume(self._reader, queue.partition, position, queue.origin)
+        if upset and len(queue.rows):  # these exist nowhere else now, so they go first, under their own ids
+            queue.seek(position, queue.origin)
+            queue.identity = None
+            return False
+        queue.identity = identity
+        if upset:
+            log.error(upset, extra={"partition": queue.partition, "wanted": position, "first": first})
+        if moved := thrown_back or origin != queue.origin:
+            queue.seek(first, origin)
+        return moved
 
     def _note_jumps(self, cursor: Cursor) -> None:
         while cursor.jumps:
             wanted, first = cursor.jumps.pop()
-            self._expired += max(first - wanted, 0)
-            cause = "input expired before it was read" if first > wanted else "input topic was made anew"
-            log.error(cause, extra={"partition": cursor.partition, "wanted": wanted, "first": first})
+            self._expired += first - wanted
+            facts = {"partition": cursor.partition, "wanted": wanted, "first": first}
+            log.error("input expired before it was read", extra=facts)
 
 
 def merge(queues: list[Queue], horizon: float) -> Messages | None:
@@ -150,7 +211,7 @@ def merge(queues: list[Queue], horizon: float) -> Messages | None:
         turns = [np.arange(len(part)) - np.searchsorted(part["time"], part["time"]) for part, _ in taken]
         order = np.lexsort((np.concatenate(turns), rows["time"]))
         rows, values, source = rows[order], values[order], source[order]
-    prefixes = pl.Series(["{}:{}:".format(*queue.cursor.partition) for queue in queues])
+    prefixes = pl.Series([queue.id_prefix for queue in queues])
     ids = prefixes.gather(source) + pl.Series(np.ascontiguousarray(rows["offset"])).cast(pl.String)
     topics = np.array([queue.topic for queue in queues])[source]
     return Messages(values, ids.alias("id"), topics, int(rows["time"][0]), int(rows["size"].sum()))

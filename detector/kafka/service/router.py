@@ -72,7 +72,7 @@ class RouterStage:
         self._saved = saved
         self._router = Router.restore(saved.state, settings.detection)
         self._decoders = [MessageDecoder(settings.input.options(topic)) for topic in settings.kafka.inputs]
-        self._inputs = Inputs(context.reader, settings.kafka, saved.inputs)
+        self._inputs = Inputs(context.reader, settings.kafka, saved)
         self._commands = Cursor(TopicPartition(topics.commands, 0), saved.commands)
         self._shards = Checkpoints(context.reader, topics, list(range(settings.detection.shards)))
         self._scored = 0  # flows, when the shards were last asked
@@ -97,17 +97,22 @@ class RouterStage:
         """Routes what has arrived, and says whether anything had."""
         context = self._context
         this = Round(self._writer.outbox())
-        before = self._inputs.positions, self._commands.position
+        before = self._place
         messages, commands = await asyncio.gather(self._inputs.take(), self._take_commands())
         for position, payload in commands:
             await context.compute(self._route_command, position, payload, this)
         if messages:
             await context.compute_batch(messages.size, partial(self._route_messages, messages, this))
-        moved = before != (self._inputs.positions, self._commands.position)
+        moved = before != self._place
         if moved or self._due_group_offsets():
             await self._commit(this)
         context.metrics.lag(None, self._inputs.backlog)
         return moved
+
+    @property
+    def _place(self) -> object:
+        """The same offset in a topic that was made anew is another place."""
+        return self._inputs.positions, self._inputs.origins, self._commands.position
 
     async def _hold_back(self, pause: float) -> None:
         """Backpressure: what the scorers cannot take yet stays in the input."""
@@ -200,12 +205,10 @@ class RouterStage:
         context, own = self._context, self._context.topics.checkpoint(None)
         if expired := self._inputs.take_expired():
             this.skipped["expired"] += expired
-        inputs = {topic: dict(offsets) for topic, offsets in self._saved.inputs.items()}
-        for (topic, number), position in self._inputs.positions.items():
-            inputs.setdefault(topic, {})[number] = position
         saved = RouterCheckpoint(
             state=self._router.state(),
-            inputs=inputs,
+            inputs=checkpoint.updated(self._saved.inputs, self._inputs.positions),
+            origins=checkpoint.updated(self._saved.origins, self._inputs.origins),
             commands=self._commands.position,
             flows=self._saved.flows + this.flows,
             skipped=dict(Counter(self._saved.skipped) + this.skipped),

@@ -9,7 +9,8 @@ from detector.kafka.client import topics
 from detector.kafka.client.connection import Unreachable, describe
 from detector.kafka.client.reader import Reader
 from detector.kafka.client.topics import Found, Need, Topics
-from detector.kafka.service.checkpoint import Checkpoints, RouterCheckpoint
+from detector.kafka.service.checkpoint import Checkpoints, Origin, RouterCheckpoint
+from detector.kafka.service.resume import resume
 
 
 async def check(settings: Settings, console: Console) -> None:
@@ -72,7 +73,12 @@ async def _start(reader: Reader, settings: Settings, topic: str, saved: RouterCh
     resumed = saved.inputs.get(topic, {}) if saved else {}
     origin = "its checkpoint" if resumed else f"the {settings.kafka.start} offsets"
     default = ends if settings.kafka.start == "latest" and not resumed else starts
-    offsets = {part: max(resumed.get(part.partition, default[part]), starts[part]) for part in partitions}
+    offsets, origins = dict(default), saved.origins.get(topic, {}) if saved else {}
+    for part in partitions:
+        if (number := part.partition) in resumed:
+            position, _, upset = await resume(reader, part, resumed[number], origins.get(number, Origin()))
+            offsets[part] = max(position, starts[part])
+            origin = f"where its new messages begin, as the {upset}" if upset else origin
     waiting = sum(max(ends[part] - offset, 0) for part, offset in offsets.items())
-    listed = ", ".join(map(str, offsets.values()))
+    listed = ", ".join(str(offsets[part]) for part in partitions)
     return f"{topic}: would start from {origin} ({listed}), with {waiting:,} messages waiting"
