@@ -87,6 +87,7 @@ class Broker:
     """One node in KRaft mode. It can be stopped and started again on the same data.
 
     `listeners` adds to the plain one, as name -> security protocol; their ports are in `ports`.
+    `plugins` are added to the class path.
     """
 
     def __init__(
@@ -98,6 +99,7 @@ class Broker:
         properties: Mapping[str, str] | None = None,
         format_arguments: Sequence[str] = (),
         java_options: Sequence[str] = ("-Xmx512m",),
+        plugins: Sequence[Path] = (),
     ) -> None:
         protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **(listeners or {})}
         self.ports = {name: free_port() for name in protocols} | ({"PLAINTEXT": port} if port else {})
@@ -107,6 +109,7 @@ class Broker:
         self._config = folder / "server.properties"
         self._format_arguments = format_arguments
         self._java_options = java_options
+        self._plugins = plugins
         self._process: subprocess.Popen[bytes] | None = None
         settings = {
             **_SINGLE_NODE,
@@ -161,7 +164,7 @@ class Broker:
             "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
             "-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info",
         ]
-        classpath = os.pathsep.join(map(str, fetch_jars()))
+        classpath = os.pathsep.join(map(str, [*fetch_jars(), *self._plugins]))
         with self.log.open("wb") as log:
             command = [java, *options, "-cp", classpath, main, *arguments]
             return subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)

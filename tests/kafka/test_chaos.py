@@ -210,6 +210,26 @@ def test_each_of_three_brokers_is_killed_in_turn_and_scoring_goes_on_without_it(
         assert [worker.stop() for worker in workers] == [0, 0]
 
 
+@pytest.mark.long
+@pytest.mark.timeout(1800)
+def test_a_service_first_started_while_a_broker_is_down_outlives_the_loss_of_another(tmp_path):
+    values = records(office_flows())
+    half = len(values) // 2
+    with (
+        new_cluster(tmp_path / "kafka") as brokers,
+        Service(",".join(broker.address for broker in brokers), tmp_path) as service,
+    ):
+        brokers[0].stop()
+        service.start_worker()
+        service.send(values[:half])
+        service.read("alerts", half)
+        brokers[0].start()
+        wait_until(lambda: in_sync(service), "three replicas of every topic")
+        brokers[1].stop()
+        service.send(values[half:])
+        assert_undisturbed(service, values)
+
+
 def in_sync(service):
     topics = service.admin(lambda client: client.describe_topics())
     return all(len(partition["isr"]) == 3 for topic in topics for partition in topic["partitions"])

@@ -120,8 +120,8 @@ class Reader:
         finally:
             await client.close()
 
-    async def describe(self, topics: list[str]) -> dict[str, list[int]]:
-        """For each of the topics that exists, the number of replicas of each partition."""
+    async def describe(self, topics: list[str] | None) -> dict[str, list[int]]:
+        """For each of the topics that exists, the number of replicas of each partition. None asks for all."""
         request = MetadataRequest(topics, allow_auto_topic_creation=False)
         response = await self.client.send(self.client.get_random_node(), request)
         found = {}

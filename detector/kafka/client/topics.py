@@ -1,28 +1,32 @@
 """The service's topics: their names, their settings, and making sure that they are there."""
 
 import asyncio
-from dataclasses import dataclass, field
+import time
+from dataclasses import dataclass, field, replace
 
 from aiokafka import AIOKafkaClient, TopicPartition, errors
-from aiokafka.protocol.admin import CreateTopicsRequest, DescribeConfigsRequest
+from aiokafka.protocol.admin import CreateTopicsRequest
 
 from detector.config import Settings
 from detector.config.kafka import KafkaSettings
-from detector.kafka.client.connection import REQUEST_TIMEOUT
+from detector.kafka.client.configs import topic_configs
+from detector.kafka.client.connection import REQUEST_TIMEOUT, Unreachable
+from detector.kafka.client.coordinators import require_coordinators
 from detector.kafka.client.reader import Reader
 from detector.kafka.client.writer import BATCH_BYTES
 from stream_features.errors import UserError
 
 _DAY = 86_400_000
-_TOPIC_RESOURCE = 2
+_REPLICAS = 3
 # The workers delete what they no longer need, and the broker frees a segment at a time.
 _TRIMMED = {
     "cleanup.policy": "delete",
     "retention.ms": "-1",
     "retention.bytes": "-1",
-    "segment.bytes": str(32 * 2**20),
+    "segment.bytes": str(50 * 2**20),  # the least that Confluent Cloud allows
 }
 _ESSENTIAL = ("cleanup.policy", "retention.ms", "retention.bytes")
+_TUNING = ("segment.bytes", "segment.ms")
 _CHANGES = {
     "cleanup.policy": "compact,delete",
     "min.compaction.lag.ms": str(7 * _DAY),
@@ -88,14 +92,10 @@ def needs(settings: Settings) -> list[Need]:
     ]
 
 
-def replication(reader: Reader, kafka: KafkaSettings) -> int:
-    return kafka.replication or min(3, len(reader.client.cluster.brokers()))
-
-
 async def survey(reader: Reader, wanted: list[Need]) -> dict[str, Found]:
     """Those of the topics that exist."""
     replicas = await reader.describe([need.name for need in wanted])
-    configs = await _configs(reader.client, list(replicas))
+    configs = await topic_configs(reader.client, list(replicas), [*_ESSENTIAL, "max.message.bytes"])
     return {name: Found(len(counts), min(counts), configs.get(name, {})) for name, counts in replicas.items()}
 
 
@@ -127,33 +127,67 @@ def require_fit(kafka: KafkaSettings, wanted: list[Need], found: dict[str, Found
 
 
 async def prepare(reader: Reader, kafka: KafkaSettings, wanted: list[Need]) -> None:
-    """Creates the topics that are missing, once those that exist are found fit."""
-    async with asyncio.timeout(REQUEST_TIMEOUT):
-        while True:
-            found = await survey(reader, wanted)
-            require_fit(kafka, wanted, found)
-            missing = [need for need in wanted if need.name not in found]
-            if not missing:
-                await reader.client.set_topics(list(found))
-                return
-            await _create(reader.client, missing, replication(reader, kafka))
-            await asyncio.sleep(0.1)
+    """Creates the topics that are missing, once those that exist and the cluster are found fit."""
+    found = await survey(reader, wanted)
+    require_fit(kafka, wanted, found)
+    # First, as a cluster whose brokers are still coming up would get too few replicas.
+    await require_coordinators(reader.client, kafka)
+    deadline = time.monotonic() + REQUEST_TIMEOUT
+    while missing := [need for need in wanted if need.name not in found]:
+        if time.monotonic() > deadline:
+            raise Unreachable(f"the cluster did not create {missing[0].name} in {REQUEST_TIMEOUT} seconds")
+        await create(reader, kafka, missing)
+        await asyncio.sleep(0.1)
+        found = await survey(reader, wanted)
+        require_fit(kafka, wanted, found)
+    await reader.client.set_topics(list(found))
 
 
-async def _create(client: AIOKafkaClient, missing: list[Need], replicas: int) -> None:
-    topics: list[tuple[object, ...]] = [
-        (need.name, need.partitions, replicas, [], list(need.configs.items())) for need in missing
+async def create(reader: Reader, kafka: KafkaSettings, missing: list[Need], *, trial: bool = False) -> None:
+    """A `trial` only raises what the cluster would refuse."""
+    replicas = await replication(reader, kafka, missing[0])
+    refusals = await _request_topics(reader.client, missing, replicas, trial)
+    # A hosted cluster may have its own limits on segments, which only decide how soon disk is freed.
+    untuned = [
+        replace(need, configs={key: value for key, value in need.configs.items() if key not in _TUNING})
+        for need in missing
+        if isinstance(refusals.get(need.name), errors.PolicyViolationError | errors.InvalidConfigurationError)
     ]
-    request = CreateTopicsRequest(topics, timeout=REQUEST_TIMEOUT * 1000, validate_only=False)
+    if untuned:
+        for need in untuned:
+            del refusals[need.name]
+        refusals |= await _request_topics(reader.client, untuned, replicas, trial)
+    for name, error in refusals.items():
+        problem = f"cannot create the topic {name}: {error.args[0] or type(error).__name__}"
+        if isinstance(error, errors.InvalidReplicationFactorError) and not kafka.replication:
+            raise Unreachable(f"{problem} Start the brokers that are down, or set kafka.replication")
+        if not isinstance(error, errors.TopicAlreadyExistsError) and not error.retriable:
+            raise UserError(problem)
+
+
+async def replication(reader: Reader, kafka: KafkaSettings, missing: Need) -> int:
+    """Counts the brokers that are down too, which the cluster does not list."""
+    client = reader.client
+    if kafka.replication:
+        return kafka.replication
+    if (known := len(client.cluster.brokers())) >= _REPLICAS:
+        return _REPLICAS
+    # KRaft places replicas on any broker that has registered, so a trial tells how many have.
+    for replicas in range(_REPLICAS, known, -1):
+        if not await _request_topics(client, [replace(missing, configs={})], replicas, trial=True):
+            return replicas
+    # ZooKeeper forgets a broker that is down, but other topics still have replicas on it.
+    others = (await reader.describe(None)).values()
+    return min(max([known, *map(min, others)]), _REPLICAS)
+
+
+async def _request_topics(
+    client: AIOKafkaClient, wanted: list[Need], replicas: int, trial: bool
+) -> dict[str, errors.KafkaError]:
+    """The refusals."""
+    topics: list[tuple[object, ...]] = [
+        (need.name, need.partitions, replicas, [], list(need.configs.items())) for need in wanted
+    ]
+    request = CreateTopicsRequest(topics, timeout=REQUEST_TIMEOUT * 1000, validate_only=trial)
     response = await client.send(client.cluster.controller.nodeId, request)
-    for name, code, message in response.topic_errors:
-        error = errors.for_code(code)
-        if error not in (errors.NoError, errors.TopicAlreadyExistsError) and not error.retriable:
-            raise UserError(f"cannot create the topic {name}: {message or error.__name__}")
-
-
-async def _configs(client: AIOKafkaClient, names: list[str]) -> dict[str, dict[str, str]]:
-    keys = [*_ESSENTIAL, "max.message.bytes"]
-    request = DescribeConfigsRequest([(_TOPIC_RESOURCE, name, keys) for name in names], False)
-    response = await client.send(client.get_random_node(), request)
-    return {name: {key: value for key, value, *_ in entries} for _, _, _, name, entries in response.resources}
+    return {name: errors.for_code(code)(message) for name, code, message in response.topic_errors if code}

@@ -16,7 +16,7 @@ from detector.kafka.client.connection import connection
 from stream_features.errors import UserError
 
 BATCH_BYTES = 1_000_000  # before compression; a broker takes a little more by default
-_TRANSACTION_TIMEOUT = 60  # seconds
+TRANSACTION_TIMEOUT = 60  # seconds
 
 
 class Outbox:
@@ -83,11 +83,22 @@ async def open_producer(kafka: KafkaSettings, **options: Any) -> AsyncIterator[A
         **options,
     )
     try:
-        async with asyncio.timeout(_TRANSACTION_TIMEOUT):
+        async with _in_time("open a producer"):
             await producer.start()
         yield producer
     finally:
         await _discard(producer)
+
+
+@contextlib.asynccontextmanager
+async def _in_time(what: str) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(TRANSACTION_TIMEOUT):
+            yield
+    except TimeoutError:
+        raise TimeoutError(
+            f"the cluster did not {what} in {TRANSACTION_TIMEOUT} seconds: too few replicas may be in sync"
+        ) from None
 
 
 async def _discard(producer: AIOKafkaProducer) -> None:
@@ -114,7 +125,7 @@ class Writer:
     @contextlib.asynccontextmanager
     async def open(cls, kafka: KafkaSettings, role: str, own: TopicPartition) -> AsyncIterator["Writer"]:
         """`own` is a partition that this role writes."""
-        options = {"transaction_timeout_ms": _TRANSACTION_TIMEOUT * 1000, "retry_backoff_ms": 50}
+        options = {"transaction_timeout_ms": TRANSACTION_TIMEOUT * 1000, "retry_backoff_ms": 50}
         async with open_producer(kafka, transactional_id=f"{kafka.name}.{role}", **options) as producer:
             writer = cls(producer, kafka.name)
             try:
@@ -142,7 +153,7 @@ class Writer:
     @contextlib.asynccontextmanager
     async def _transaction(self) -> AsyncIterator[None]:
         try:
-            async with asyncio.timeout(_TRANSACTION_TIMEOUT):
+            async with _in_time("finish a transaction"):
                 await self._producer.begin_transaction()
                 yield
         except AssertionError as error:  # aiokafka's way to refuse a step once it has failed

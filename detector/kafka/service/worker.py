@@ -78,7 +78,9 @@ class Worker:
         settings = self._settings
         async with Reader.open(settings.kafka) as reader:
             context = Context(settings, reader, self._metrics, self._threads)
-            await topics.prepare(reader, settings.kafka, topics.needs(settings))
+            await unless(self.stopping, topics.prepare(reader, settings.kafka, topics.needs(settings)))
+            if self.stopping.is_set():
+                return
             if not self._warm:  # before joining: the others must not wait for our compiler
                 await context.compute(formats.warm_up)
                 await context.compute(engine.warm_up)

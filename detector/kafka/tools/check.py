@@ -1,4 +1,4 @@
-"""`rhowatch worker --check`: what a worker needs of the cluster and would do to it. Changes nothing."""
+"""`rhowatch worker --check`: what a worker needs of the cluster and would do to it. Changes no topic."""
 
 from aiokafka import errors
 from rich.console import Console
@@ -7,6 +7,7 @@ from rich.table import Table
 from detector.config import Settings
 from detector.kafka.client import topics
 from detector.kafka.client.connection import Unreachable, describe
+from detector.kafka.client.coordinators import require_coordinators
 from detector.kafka.client.reader import Reader
 from detector.kafka.client.topics import Found, Need, Topics
 from detector.kafka.service.checkpoint import Checkpoints, Origin, RouterCheckpoint
@@ -21,8 +22,13 @@ async def check(settings: Settings, console: Console) -> None:
         async with Reader.open(kafka) as reader:
             found = await topics.survey(reader, wanted)
             await reader.client.set_topics(list(found))
-            console.print(_findings(settings, wanted, found, topics.replication(reader, kafka)), "")
+            missing = [need for need in wanted if need.name not in found]
+            replicas = await topics.replication(reader, kafka, missing[0]) if missing else 0
+            console.print(_findings(settings, wanted, found, replicas), "")
             topics.require_fit(kafka, wanted, found)
+            await require_coordinators(reader.client, kafka)
+            if missing:
+                await topics.create(reader, kafka, missing, trial=True)
             saved = None
             if Topics(kafka).checkpoints in found:
                 saved, _ = await Checkpoints(reader, Topics(kafka), [None]).read()
@@ -32,7 +38,7 @@ async def check(settings: Settings, console: Console) -> None:
                 )
     except (errors.KafkaError, OSError) as error:
         raise Unreachable(f"Kafka at {kafka.brokers} failed: {describe(error)}") from None
-    console.print("A worker can start. Nothing was changed, so the rights to write were not tried.")
+    console.print("A worker can start. No topic was changed, so the rights to write were not tried.")
 
 
 def _needs(wanted: list[Need]) -> Table:
