@@ -81,7 +81,7 @@ class KafkaSettings(Section):
     partitions: int = Field(default=1, ge=1, le=1024)
     """Of the input and alerts topics, where the worker creates them."""
     replication: int | None = Field(default=None, ge=1)
-    """Of the topics that the worker creates. Without it: 3, or all the brokers, up or down, if they are fewer."""
+    """Of the topics that the worker creates. Without it: 3, or all the brokers, up or down."""
     compression: Literal["zstd", "snappy", "gzip", "none"] = "snappy"
     """Of all that the worker writes. zstd about halves the bytes, for more CPU."""
 

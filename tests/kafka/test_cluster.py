@@ -41,7 +41,7 @@ public class Policy implements org.apache.kafka.server.policy.CreateTopicPolicy 
 
 @pytest.fixture(scope="module")
 def awkward(tmp_path_factory):
-    """Two brokers, one of them down, with a policy and Kafka's default of three replicas for its own topics."""
+    """Two brokers, one down, with a policy and Kafka's default of three replicas for its own topics."""
     folder = tmp_path_factory.mktemp("awkward")
     (folder / "Policy.java").write_text(POLICY)
     compiler = [program("java"), "-m", "jdk.compiler/com.sun.tools.javac.Main"]
