@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from numba.core import caching
+from numba.core.dispatcher import Dispatcher
+from numba.np.ufunc.ufuncbuilder import UFuncDispatcher
 
 _PACKAGES = ("detector", "stream_features")
 _PREFIX = "kernels-"
@@ -49,26 +51,52 @@ class _InHome(_ByDigest, caching.UserWideCacheLocator):
     pass
 
 
-class _ReadOnly(_BesideSources):
+class _ReadOnly:
     """Where nothing can be written, whatever the installer compiled still loads."""
 
     def ensure_cache_path(self) -> None:
         pass
 
 
+class _NamedReadOnly(_ReadOnly, _Named):
+    pass
+
+
+class _BesideSourcesReadOnly(_ReadOnly, _BesideSources):
+    pass
+
+
 class _Storage(caching.CompileResultCacheImpl):
-    _locator_classes = [_Named, _BesideSources, _InHome, _ReadOnly]
+    _locator_classes = [_Named, _BesideSources, _InHome, _NamedReadOnly, _BesideSourcesReadOnly]
 
 
 class _Cache(caching.FunctionCache):
     _impl_class = _Storage
 
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        with suppress(OSError):  # another user's files may be closed to us
+            return super().load_overload(sig, target_context)
+        return None
+
     def save_overload(self, sig: Any, data: Any) -> None:
         folder = Path(self.cache_path)
         with suppress(OSError):  # a cache that cannot be written costs only time
             for stale in set(folder.parent.glob(_PREFIX + "*")) - {folder}:
-                shutil.rmtree(stale)
+                shutil.rmtree(stale, ignore_errors=True)
             super().save_overload(sig, data)
+
+
+def _if_possible(enable_caching: Callable[[Any], None]) -> Callable[[Any], None]:
+    def attempt(dispatcher: Any) -> None:
+        with suppress(RuntimeError):
+            enable_caching(dispatcher)
+
+    return attempt
+
+
+# pynndescent and UMAP ask for Numba's own cache, which raises on import where nothing can be written.
+for _kind in (Dispatcher, UFuncDispatcher):
+    _kind.enable_caching = _if_possible(_kind.enable_caching)  # type: ignore[method-assign]
 
 
 def cached(compiler: Callable[[Any], Any]) -> Callable[[Any], Any]:
