@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo kafka-demo test chaos long lint benchmarks
+.PHONY: demo kafka-demo test chaos long lint benchmarks pins
 
 demo: .venv/run
 	$(BIN)/rhowatch demo
@@ -26,6 +26,10 @@ lint: .venv/dev
 
 benchmarks: .venv/dev
 	$(BIN)/python -m benchmarks
+
+pins: .venv/dev
+	$(BIN)/uv pip compile -q --upgrade --python-version 3.11 --python-platform linux --no-annotate \
+		--custom-compile-command 'make pins' pyproject.toml -o deploy/constraints.txt
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

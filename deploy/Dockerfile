@@ -4,12 +4,12 @@ FROM python:3.11.14-slim-bookworm
 RUN useradd --uid 10001 --user-group --home-dir /data rhowatch \
  && install -d -o rhowatch -g rhowatch /data /var/cache/rhowatch
 
-COPY pyproject.toml README.md LICENSE /usr/src/rhowatch/
+COPY pyproject.toml README.md LICENSE deploy/constraints.txt /usr/src/rhowatch/
 COPY stream_features /usr/src/rhowatch/stream_features
 COPY detector /usr/src/rhowatch/detector
 COPY rhowatch /usr/src/rhowatch/rhowatch
 RUN python -m venv /opt/rhowatch \
- && /opt/rhowatch/bin/pip install --no-cache-dir /usr/src/rhowatch
+ && /opt/rhowatch/bin/pip install --no-cache-dir -c /usr/src/rhowatch/constraints.txt /usr/src/rhowatch
 
 ENV PATH=/opt/rhowatch/bin:$PATH \
     NUMBA_CACHE_DIR=/var/cache/rhowatch \

@@ -9,17 +9,10 @@ import threading
 from collections.abc import Iterator
 
 import numpy as np
+from pynndescent import NNDescent
 
 from detector.manifold.index import RHO_CAP, Index
 from detector.manifold.tree import merge_copies
-from stream_features.errors import UserError
-
-try:
-    from pynndescent import NNDescent
-except ModuleNotFoundError as error:
-    raise UserError(
-        f"the pynndescent index needs the `approximate` extra: pip install 'rhowatch[approximate]' ({error})"
-    ) from error
 
 _SEARCH_SLACK = 0.2  # how far past its worst neighbour a search still looks
 _FEWEST_FOR_GRAPH = 128

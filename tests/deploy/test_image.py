@@ -5,10 +5,13 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import polars as pl
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from detector.study.simulator import demo_traffic
 from stream_features.formats import write_records
@@ -24,6 +27,19 @@ def test_the_image_does_not_run_as_root_or_float():
     last = dict(steps())
     assert int(last["USER"].split(":")[0]) > 0
     assert re.fullmatch(r"python:\d+\.\d+\.\d+-[\w-]+", last["FROM"])
+
+
+def pins():
+    lines = (ROOT / "deploy/constraints.txt").read_text().splitlines()
+    return dict(line.split("==") for line in lines if not line.startswith("#"))
+
+
+def test_every_dependency_is_pinned_to_a_version_that_is_allowed():
+    pinned = pins()
+    for text in tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]:
+        wanted = Requirement(text)
+        version = pinned.get(canonicalize_name(wanted.name))
+        assert version and version in wanted.specifier, f"{text}: run `make pins`"
 
 
 @pytest.mark.long  # it installs every dependency from the package index
@@ -54,6 +70,10 @@ def test_the_image_needs_nothing_that_it_does_not_install_or_compile(tmp_path):
     def kernels():
         return sorted(Path(env["NUMBA_CACHE_DIR"]).rglob("*.nbc"))
 
+    frozen = subprocess.check_output(["pip", "freeze", "--exclude", "rhowatch"], env=env, text=True).split()
+    assert {
+        canonicalize_name(name): version for name, version in (pin.split("==") for pin in frozen)
+    } == pins()
     compiled = kernels()
     assert compiled
     services = "import detector.kafka.service.shell, detector.console.server"

@@ -184,14 +184,13 @@ def test_the_cap_on_rho_can_be_raised():
     assert build_index(points, "pynndescent", cap=100).count(points[:1], 100)[0] == 100
 
 
-def test_without_pynndescent_the_exact_index_works_and_the_other_names_the_extra():
+def test_pynndescent_is_not_imported_until_it_is_chosen():
     program = (
-        "import sys; sys.modules['pynndescent'] = None; from detector.manifold.build import build_index;"
-        "print(build_index([[0]]).count([[0]], 1)); build_index([[0]], 'pynndescent')"
+        "import sys; from detector.manifold.build import build_index;"
+        "print(build_index([[0]]).count([[0]], 1), 'pynndescent' in sys.modules)"
     )
     run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert run.stdout == "[1]\n"
-    assert "UserError: the pynndescent index needs the `approximate` extra" in run.stderr
+    assert run.stdout == "[1] False\n"
 
 
 def test_the_example_in_the_docstring_holds():
