@@ -67,8 +67,10 @@ def new_environment(folder):
     venv.create(folder, with_pip=True)
 
     def run(name, *arguments, cwd=folder):
-        command = [sys.executable, "-m", "uv"] if name == "uv" else [folder / "bin" / name]
-        subprocess.run([*command, *arguments], cwd=cwd, env=APART | {"VIRTUAL_ENV": str(folder)}, check=True)
+        command = [folder / "bin" / name, *arguments]
+        if name == "uv":  # without --python it would change the environment that runs these tests
+            command = [sys.executable, "-m", "uv", *arguments, "--python", folder / "bin/python"]
+        subprocess.run(command, cwd=cwd, env=APART, check=True)
 
     return run
 
