@@ -1,22 +1,20 @@
 """The files in a zip or tar archive. They are unpacked end to end into one temporary file without a name."""
 
 import io
-import lzma
 import os
 import tarfile
 import tempfile
 import zipfile
-import zlib
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple
 
 from stream_features.formats.limits import MAX_ARCHIVE_FILES, most_unpacked
 from stream_features.formats.spool import temporary_space
-from stream_features.formats.streams import ZIP, Unreadable, unpacked
+from stream_features.formats.streams import DAMAGE, ZIP, Unreadable, too_large, unpacked
 
 _PIECE_BYTES = 1 << 20
-_DAMAGE = (EOFError, OSError, ValueError, zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile)
+_DAMAGE = (*DAMAGE, ValueError, tarfile.TarError, zipfile.BadZipFile)
 
 
 class Member(NamedTuple):
@@ -85,7 +83,7 @@ class Archive:
         try:
             while piece := content.read1(_PIECE_BYTES):
                 if target.tell() + len(piece) > self._limit:
-                    raise _too_large(self._limit)
+                    raise too_large(self._limit)
                 with temporary_space():
                     target.write(piece)
                     target.flush()
@@ -130,10 +128,6 @@ class _StrictEntry(tarfile.TarInfo):
             raise tarfile.ReadError(error) from None
 
 
-def _too_large(limit: int) -> Unreadable:
-    return Unreadable(f"unpacks to more than {limit:,} bytes, the limit for its size; unpack it first")
-
-
 class _Counted:
     """Holds to the limit what tarfile reads by itself: headers, and the files that are passed over."""
 
@@ -144,7 +138,7 @@ class _Counted:
         piece = self._file.read1(size)
         self._count += len(piece)
         if self._count > self._limit:
-            raise _too_large(self._limit)
+            raise too_large(self._limit)
         return piece
 
 

@@ -89,6 +89,15 @@ class Tally:
     def reject(self, records: np.ndarray, reason: str, detail: Callable[[int], str]) -> None:
         self.rejections += [Rejection(record, reason, detail(record)) for record in records.tolist()]
 
+    def absorb(self, other: "Tally", numbers: np.ndarray) -> None:
+        """Takes in another tally, whose records have these numbers here."""
+        self.parts += [(numbers[records], flows) for records, flows in other.parts]
+        self.rejections += [each._replace(record=int(numbers[each.record])) for each in other.rejections]
+        self.skipped += other.skipped
+        self.notes |= other.notes
+        self.mappings |= other.mappings
+        self.clues |= other.clues
+
     def decoded(self, places: np.ndarray, name: Callable[[np.ndarray], pl.Series]) -> Decoded:
         """`places` holds each record's line or message, and `name` gives the ids of some places.
 

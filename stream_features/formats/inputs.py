@@ -16,7 +16,7 @@ from stream_features.formats import times
 from stream_features.formats.catalog import CICFLOWMETER, RHOWATCH, SURICATA, ZEEK, candidates
 from stream_features.formats.folders import sensors_of
 from stream_features.formats.options import ReadOptions
-from stream_features.formats.streams import IsArchive, Stream, Unreadable
+from stream_features.formats.streams import IsArchive, IsCapture, Stream, Unreadable
 from stream_features.formats.text import Batch, TextReader
 
 if TYPE_CHECKING:
@@ -180,8 +180,15 @@ def settled(options: ReadOptions, date_order: str | None) -> ReadOptions:
 def _look_into(found: Input, named: bool, options: ReadOptions) -> Survey:
     stream = found.stream(options)
     try:
-        with closing(stream.blocks()) as blocks:
-            head = next(blocks, b"")
+        with closing(stream.blocks(only_text=True)) as blocks:
+            try:
+                head = next(blocks, b"")
+            except IsCapture as capture:
+                from stream_features.formats.packets import first_packet_time
+
+                found.start = first_packet_time(*capture.args)
+                found.first_flow = (found.start,)
+                return Survey()
             if stream.fault and not head:
                 raise Unreadable(stream.fault)
             reader = TextReader(head, options)

@@ -1,6 +1,7 @@
 """What input may be. Anything past a limit is rejected, with the limit as the reason."""
 
 from datetime import UTC, datetime
+from typing import Any
 
 from stream_features.flows import SECOND
 
@@ -21,6 +22,6 @@ def most_unpacked(size: int) -> int:
     return (16 << 20) + 200 * size
 
 
-def most_records(size: int) -> int:
+def most_records(size: Any) -> Any:
     """How many records a message or line of this size may hold. Thousands of scraps are one fault."""
     return 8 + size // 32

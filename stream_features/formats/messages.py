@@ -1,24 +1,30 @@
 """Messages, such as Kafka's. What becomes of one never depends on its neighbours."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import polars as pl
 
-from stream_features.formats.decoded import Decoded, Rejection, Tally, excerpt, join
+from stream_features.formats.decoded import Decoded, Tally, join
+from stream_features.formats.envelopes import read_envelopes, which_are_envelopes
 from stream_features.formats.json_records import read_json
 from stream_features.formats.limits import MAX_MESSAGE_BYTES, most_records
+from stream_features.formats.mixed import read_by_width, read_kinds, rejecting, skipping
 from stream_features.formats.options import ReadOptions
-from stream_features.formats.spans import PADDING, Spans, split_lines
+from stream_features.formats.protobuf import read_protobuf, which_are_protobuf
+from stream_features.formats.spans import PADDING, Spans, split_lines, within
+from stream_features.formats.syslog import read_syslog
 from stream_features.formats.tables import COMMENT, bare_layouts
 
 _BATCH_BYTES = 32 << 20
 _OPENS_JSON = np.isin(np.arange(256), list(b"{["))
+_PLAIN_START = np.isin(np.arange(256), range(33, 128))  # no blank, and no byte order mark
 _BOM = "\ufeff".encode()
 
 
 class MessageDecoder:
-    """Decodes messages that each hold one or more JSON records, or rows with no header."""
+    """Decodes messages that each hold JSON records, rows with no header, syslog lines or protobuf."""
 
     def __init__(self, options: ReadOptions) -> None:
         self._options = options
@@ -43,71 +49,53 @@ class MessageDecoder:
 
         ends = ((sizes + 1).cumsum() - 1).astype(np.int32)
         segments = Spans(b"\n".join([*messages, PADDING]), ends - sizes.astype(np.int32), ends)
-        is_json = _OPENS_JSON[segments.text[segments.begins]] & (sizes <= MAX_MESSAGE_BYTES)
+        is_protobuf = which_are_protobuf(segments)
+        unusual = ~_PLAIN_START[segments.text[segments.begins]] & ~is_protobuf
+        for number in np.flatnonzero(unusual & (sizes <= MAX_MESSAGE_BYTES)).tolist():
+            content = messages[number].removeprefix(_BOM)
+            opens_json = content.lstrip()[:1] in (b"{", b"[", b"")
+            segments.begins[number] = ends[number] - len(content.lstrip() if opens_json else content)
+        too_large, empty = sizes > MAX_MESSAGE_BYTES, segments.begins == ends
+        is_protobuf &= ~too_large & ~empty
+        others = ~too_large & ~empty & ~is_protobuf
+        is_json = others & _OPENS_JSON[segments.text[segments.begins]]
+        is_envelope = which_are_envelopes(segments, is_json)
+        kinds = (
+            (is_json & ~is_envelope, read_json),
+            (is_envelope, read_envelopes),
+            (is_protobuf, read_protobuf),
+            (others & ~is_json, self._read_text),
+            (too_large, rejecting("too_large", f"a message may have {MAX_MESSAGE_BYTES:,} bytes")),
+            (empty, rejecting("empty", "the message has no content")),
+        )
         tally = Tally()
-        texts = self._sort_out(messages, segments, is_json) if not is_json.all() else []
-        origins = np.flatnonzero(is_json)
-        if len(origins):
-            origins = origins[read_json(segments.take(origins), self._options, tally)]
-        if texts:
-            origins = np.concatenate([origins, self._read_text(messages, texts, len(origins), tally)])
+        origins = read_kinds(segments, kinds, self._options, tally)
         earliest = {origins[each.record]: each for each in sorted(tally.rejections, reverse=True)}
         tally.rejections = list(earliest.values())
         decoded = tally.decoded(first + origins, ids.gather)
         decoded.bytes_read = total
         return decoded
 
-    def _sort_out(self, messages: Sequence[bytes], segments: Spans, is_json: np.ndarray) -> list[int]:
-        """Find the JSON that starts with blanks or a byte order mark. Returns the other messages."""
-        others = []
-        for number in np.flatnonzero(~is_json).tolist():
-            message = messages[number]
-            content = message.removeprefix(_BOM).lstrip() if len(message) <= MAX_MESSAGE_BYTES else b""
-            if content[:1] in (b"{", b"["):
-                is_json[number] = True
-                segments.begins[number] += len(message) - len(content)
-            else:
-                others.append(number)
-        return others
+    def _read_text(self, messages: Spans, options: ReadOptions, tally: Tally) -> np.ndarray:
+        origins = within(split_lines(messages.data), messages)[1]
+        scraps = np.bincount(origins, minlength=messages.size) > most_records(messages.ends - messages.begins)
+        kinds = (~scraps, self._read_lines), (scraps, rejecting("malformed", "lines too short to be flows"))
+        return read_kinds(messages, kinds, options, tally)
 
-    def _read_text(
-        self, messages: Sequence[bytes], numbers: list[int], first: int, tally: Tally
-    ) -> np.ndarray:
-        """Read messages as rows, numbering their records from `first`. Returns each record's message."""
-        texts, refusals = [], {}
-        for number in numbers:
-            message = messages[number]
-            if len(message) > MAX_MESSAGE_BYTES:
-                refusals[number] = "too_large", f"{len(message):,} bytes; the limit is {MAX_MESSAGE_BYTES:,}"
-            elif not message.strip():
-                refusals[number] = "empty", "the message has no content"
-            elif message.count(b"\n") > most_records(len(message)):
-                refusals[number] = "malformed", f"lines too short to be flows: {excerpt(message)}"
-            texts.append(b"" if number in refusals else message.removeprefix(_BOM).strip(b"\r\n"))
-        origins = np.repeat(numbers, [text.count(b"\n") + 1 for text in texts])
-        rows = split_lines(b"\n".join([*texts, PADDING]))
-        records = first + np.arange(rows.size)
-
-        comments = rows.text[rows.begins] == ord("#")
+    def _read_lines(self, messages: Spans, options: ReadOptions, tally: Tally) -> np.ndarray:
+        lines, origins = within(split_lines(messages.data), messages)
+        firsts = lines.text[lines.begins]
+        comments = firsts == ord("#")
         for row in np.flatnonzero(comments).tolist():
-            comments[row] = COMMENT.match(rows.raw(row)) is not None
-        tally.skip(comments.sum(), "header")
-        unread = np.flatnonzero(~comments)
-        for layout in self._layouts:
-            if not len(unread):
-                break
-            _, widths, filled = layout.scan(rows.take(unread))
-            fitting = layout.fits(widths) & (filled > 0)
-            if fitting.any():
-                layout.read(rows.take(unread[fitting]), records[unread[fitting]], self._options, tally)
-                unread = unread[~fitting]
-        for row in unread.tolist():
-            unknown = "malformed", f"neither JSON nor a row of a known format: {excerpt(rows.raw(row))}"
-            tally.rejections.append(Rejection(first + row, *refusals.get(int(origins[row]), unknown)))
-        return origins
+            comments[row] = COMMENT.match(lines.raw(row)) is not None
+        blank = (firsts == ord("\r")) & (lines.ends - lines.begins == 1)
+        read = partial(read_syslog, read_others=partial(read_by_width, self._layouts))
+        kinds = (comments, skipping("header")), (~comments & ~blank, read)
+        return origins[read_kinds(lines, kinds, options, tally)]
 
 
 def warm_up() -> None:
     """Compile or load every kernel, so that no message has to wait for one."""
     record = b'[{"ts":"2024-01-01T00:00:00Z","host":"::1","peer":"::2","proto":"tcp","uid":"a"}]'
-    MessageDecoder(ReadOptions()).decode([record, b"a row"], pl.Series(["1", "2"]))
+    messages = [record, b"a row", b"logid=0000000013", b"\x08\x01"]
+    MessageDecoder(ReadOptions()).decode(messages, pl.Series(["1", "2", "3", "4"]))

@@ -102,6 +102,7 @@ class _Run:
         self.fields: set[str] = set()
         self._prefixes: Counter[str] = Counter()
         self._notes: set[str] = set()
+        self._faults: list[str] = []
         self._reasons: Counter[str] = Counter()
         self._examples: dict[str, str] = {}
 
@@ -117,9 +118,13 @@ class _Run:
                 decoded.bytes_read, counted = stream.position - counted, stream.position
                 if decoded.flows.height and not has_flows:
                     decoded.files, has_flows = 1, True
+                if source.sensor:
+                    decoded.flows = decoded.flows.with_columns(pl.col("sensor").fill_null(source.sensor))
                 yield decoded
         except Unreadable as problem:
             source.problem, problem.foreign = problem, False
+        if stream.fault and not has_flows and not source.problem:
+            self._faults.append(f"{source.place} {stream.fault}")
         if source.archive and source.member:
             source.archive.release(source.member)
         if source.problem and not source.problem.foreign:
@@ -177,5 +182,5 @@ class _Run:
             )
         if self.options.format and self._reasons:
             causes.append(f"the format was given as {self.options.format}")
-        causes += [problem for _, problem in sorted(problems)[:1]]
+        causes += self._faults[:1] or [problem for _, problem in sorted(problems)[:1]]
         return "; ".join(causes) or ("the input has no records" if inputs else "there are no files")

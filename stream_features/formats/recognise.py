@@ -8,9 +8,11 @@ import numpy as np
 from stream_features.addresses import parse_addresses
 from stream_features.formats.catalog import candidates
 from stream_features.formats.decoded import excerpt
+from stream_features.formats.envelopes import QUOTE, is_envelope
 from stream_features.formats.options import ReadOptions
 from stream_features.formats.spans import PADDING, Spans, split_lines
 from stream_features.formats.streams import Unreadable
+from stream_features.formats.syslog import is_syslog
 from stream_features.formats.tables import TableShape, bare_layouts, best_layout
 
 _TITLE_LINES = 40
@@ -29,11 +31,15 @@ class Shape:
     layout: TableShape | None = None
     is_table: bool = False  # with no layout, its first rows are some other Zeek log
     is_document: bool = False  # JSON whose records do not keep to lines
+    is_envelope: bool = False  # JSON with rows in its strings, which quotes part as newlines do
+    is_syslog: bool = False
     first_row: int = 0  # the lines above it are titles and the header
 
 
 def recognise(head: bytes, options: ReadOptions) -> Shape:
     newline = ord("\r" if b"\r" in head and b"\n" not in head.rstrip() else "\n")
+    if is_envelope(head):
+        return Shape(QUOTE, is_envelope=True)
     if _JSON_ARRAY.match(head):
         return Shape(newline, is_document=True)
     lines = split_lines(head + bytes([newline]) + PADDING, newline)
@@ -64,6 +70,8 @@ def recognise(head: bytes, options: ReadOptions) -> Shape:
         elif nearest is None or len(layout.columns) > len(nearest.columns):
             nearest = layout
 
+    if is_syslog(head):
+        return Shape(newline, is_syslog=True)
     bare = [layout for layout in bare_layouts(options) if not layout.lacks()]
     scores = [_holds_addresses(layout, lines) for layout in bare]
     if any(scores):

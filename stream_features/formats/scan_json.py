@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
+from stream_features.errors import UserError
 from stream_features.formats.limits import MAX_NESTING
 from stream_features.formats.spans import PADDING, UNRANKED, Spans, int64
 from stream_features.kernels import inline, kernel
@@ -54,6 +55,8 @@ class Trie:
                 key = ".".join(keys[first:last]).encode()
                 parent = self._nodes[".".join(keys[:first])]
                 code = np.uint64(_hash(_words(key + PADDING), 0, len(key), parent))
+                if np.count_nonzero(self._children) > 0.9 * len(self._children):
+                    raise UserError("input.columns names too many nested keys")
                 place = int(code) >> 64 - _TABLE_BITS
                 while self._children[place]:
                     place = (place + 1) % len(self._children)

@@ -47,6 +47,14 @@ def split_lines(data: bytes, newline: int = 10) -> Spans:
     return Spans(data, begins, ends)
 
 
+def within(pieces: Spans, wholes: Spans) -> tuple[Spans, np.ndarray]:
+    """What the pieces have inside the wholes, which are in order, and the whole that each lies in."""
+    origins = np.maximum(wholes.begins.searchsorted(pieces.ends) - 1, 0)
+    begins, ends = np.maximum(pieces.begins, wholes.begins[origins]), pieces.ends
+    inside = (begins < ends) & (ends <= wholes.ends[origins])
+    return Spans(pieces.data, begins[inside], ends[inside]), origins[inside]
+
+
 _memchr: Any = types.ExternalFunction("memchr", types.intp(types.intp, types.intc, types.intp))
 
 

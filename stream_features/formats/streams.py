@@ -34,12 +34,9 @@ _UNPACKERS: dict[bytes, Callable[[Any], Any]] = {
     b"\xfd7zXZ": lzma.open,
     b"\x28\xb5\x2f\xfd": lambda file: io.BufferedReader(pa.CompressedInputStream(file, "zstd")),
 }
-_NOT_TEXT = {
-    (b"\xd4\xc3\xb2\xa1", b"\xa1\xb2\xc3\xd4", b"\x4d\x3c\xb2\xa1", b"\n\r\r\n"): (
-        "is a packet capture; `zeek -r` turns one into flows"
-    ),
-    (b"\x0c\xa5",): "is nfdump's binary format; pipe in `nfdump -o csv -r` of it",
-}
+DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError)
+_CAPTURES = (b"\xd4\xc3\xb2\xa1", b"\xa1\xb2\xc3\xd4", b"\x4d\x3c\xb2\xa1", b"\xa1\xb2\x3c\x4d", b"\n\r\r\n")
+_NFDUMP = b"\x0c\xa5"
 
 
 class Unreadable(UserError):
@@ -53,6 +50,14 @@ class Unreadable(UserError):
 class IsArchive(Unreadable):
     def __init__(self) -> None:
         super().__init__("is an archive, which is read only from a file of its own; unpack it first")
+
+
+class IsCapture(Exception):
+    """Its flows take long to make, so it is not looked into. The argument is its first bytes."""
+
+
+def too_large(limit: int) -> Unreadable:
+    return Unreadable(f"unpacks to more than {limit:,} bytes, the limit for its size; unpack it first")
 
 
 def unpacked(file: Any) -> Any:
@@ -76,7 +81,7 @@ class Stream:
         self.fault: str | None = None  # why the content ended early
         self.first_line = 1
 
-    def blocks(self) -> Generator[bytes, None, None]:
+    def blocks(self, only_text: bool = False) -> Generator[bytes, None, None]:
         """A short first block and then full ones, or what a slow pipe has sent so far."""
         with ExitStack() as stack:
             try:
@@ -92,9 +97,15 @@ class Stream:
             head = next(blocks, b"")
             if head.startswith(ZIP) or head.startswith((b"ustar\0", b"ustar  \0"), 257):
                 raise IsArchive
-            for starts, problem in _NOT_TEXT.items():
-                if head.startswith(starts):
-                    raise Unreadable(problem)
+            if head.startswith(_NFDUMP):
+                raise Unreadable("is nfdump's binary format; pipe in `nfdump -o csv -r` of it")
+            if head.startswith(_CAPTURES):
+                if only_text:
+                    raise IsCapture(head)
+                from stream_features.formats.packets import flow_table
+
+                blocks = self._blocks(file, stack.enter_context(flow_table(self, file)))
+                head = next(blocks, b"")
             blocks = chain([head.removeprefix(codecs.BOM_UTF8)], blocks)
             if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
                 blocks = (text.encode() for text in codecs.iterdecode(blocks, "utf-16", "replace"))
@@ -116,7 +127,7 @@ class Stream:
                     wanted, pieces, size = BLOCK_BYTES // min(self._shares() or 1, _MOST_SHARES), [], 0
         except EOFError:
             self.fault = "is cut short"
-        except (OSError, zlib.error, lzma.LZMAError) as error:
+        except DAMAGE as error:
             self.fault = f"is damaged or cut short ({error})"
         if pieces:
             yield b"".join(pieces)

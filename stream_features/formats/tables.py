@@ -158,16 +158,17 @@ def match_header(header: Sequence[str], separator: str, formats: Sequence[Format
         for field, names in format.names.items():
             if found := list(dict.fromkeys(places[_plain(name)] for name in names if _plain(name) in places)):
                 columns[field] = found
-        if len(formats) == 1 or _is_distinctive(format, places):
+        if len(formats) == 1 or _is_distinctive(format, places, header):
             layouts.append(TableShape(format, tuple(header), separator, columns))
     return max(layouts, key=TableShape.merit)
 
 
-def _is_distinctive(format: Format, places: dict[str, int]) -> bool:
-    """Common names alone must not bring a format's units and rules with them."""
-    return (
-        format.name == TABLE.name or not format.signs or any(_plain(sign) in places for sign in format.signs)
+def _is_distinctive(format: Format, places: dict[str, int], header: Sequence[str]) -> bool:
+    """Common names alone must not bring a format's units and rules with them. `_time` is not `time`."""
+    signs = (
+        sign in map(str.lower, header) if sign[0] == "_" else _plain(sign) in places for sign in format.signs
     )
+    return format.name == TABLE.name or not format.signs or any(signs)
 
 
 def bare_layouts(options: ReadOptions) -> list[TableShape]:

@@ -13,12 +13,14 @@ from stream_features.flows import INTERIM
 from stream_features.formats.catalog import SURICATA_NETFLOW, candidates
 from stream_features.formats.catalog.zeek import RUNNING_TOTALS
 from stream_features.formats.decoded import Tally, excerpt
+from stream_features.formats.envelopes import read_enclosed, which_are_rows
 from stream_features.formats.json_records import read_json
 from stream_features.formats.limits import MAX_MESSAGE_BYTES, MAX_RECORD_BYTES
 from stream_features.formats.options import ReadOptions
 from stream_features.formats.recognise import recognise
 from stream_features.formats.scan_json import split_objects
 from stream_features.formats.spans import PADDING, Spans, split_lines
+from stream_features.formats.syslog import read_syslog
 from stream_features.formats.tables import COMMENT, TableShape, best_layout
 
 _BATCH_RECORDS = 1 << 16
@@ -53,7 +55,9 @@ class TextReader:
         for block in blocks:
             records, rest = self._cut(b"".join([rest, block, PADDING]))
             yield from self._read(records)
-        if rest.strip():
+        if self._shape.is_envelope:
+            self.ends_early = not rest.rstrip().endswith((b"}", b"]"))
+        elif rest.strip():
             for batch in self._read_unfinished(self._tidy(rest), is_cut()):
                 self.ends_early = any(each.reason == "malformed" for each in batch.tally.rejections)
                 yield batch
@@ -64,13 +68,15 @@ class TextReader:
     def _read_unfinished(self, line: bytes, is_cut: bool) -> Iterator[Batch]:
         """Half a JSON record shows itself, but half a row may look whole."""
         row, layout = Spans(line + b"\n" + PADDING, *np.array([[0], [len(line)]], np.int32)), self._layout
+        is_half = self._shape.is_syslog and is_cut
         if layout and not COMMENT.match(line) and not layout.is_decoration(line):
             _, widths, filled = layout.scan(row)
-            if filled[0] and (is_cut or widths[0] < len(layout.header)):
-                tally = Tally()
-                tally.reject(np.array([0]), "malformed", lambda _: f"cut short: {excerpt(line)}")
-                return iter([Batch(tally, np.array([self._next_line]))])
-        return self._read(row)
+            is_half = filled[0] and (is_cut or widths[0] < len(layout.header))
+        if not is_half:
+            return self._read(row)
+        tally = Tally()
+        tally.reject(np.array([0]), "malformed", lambda _: f"cut short: {excerpt(line)}")
+        return iter([Batch(tally, np.array([self._next_line]))])
 
     def _cut(self, data: bytes) -> tuple[Spans, bytes]:
         """The finished records, and what is left for the next block."""
@@ -82,7 +88,8 @@ class TextReader:
         start = data.rfind(self._shape.newline) + 1
         # Enough is kept of an endless line to show that it is too long.
         rest = data[start : min(len(data) - len(PADDING), start + MAX_MESSAGE_BYTES + 1)]
-        return split_lines(self._tidy(data), self._shape.newline), rest
+        lines = split_lines(self._tidy(data), self._shape.newline)
+        return lines.take(which_are_rows(lines)) if self._shape.is_envelope else lines, rest
 
     def _read(self, records: Spans) -> Iterator[Batch]:
         first, self._next_line = self._next_line, self._next_line + records.size
@@ -128,5 +135,12 @@ class TextReader:
         elif self.is_table:
             tally.skip(records.size, "not_a_flow")
         else:
-            lines = lines[read_json(records, self._options, tally)]
+            read = (
+                read_enclosed
+                if self._shape.is_envelope
+                else read_syslog
+                if self._shape.is_syslog
+                else read_json
+            )
+            lines = lines[read(records, self._options, tally)]
         return Batch(tally, lines)

@@ -5,11 +5,16 @@ from zoneinfo import ZoneInfo
 
 from stream_features.errors import UserError
 from stream_features.formats.catalog.argus import ARGUS
+from stream_features.formats.catalog.asa import CISCO_ASA
 from stream_features.formats.catalog.aws import AWS_VPC
 from stream_features.formats.catalog.cicflowmeter import CICFLOWMETER
+from stream_features.formats.catalog.clouds import AZURE, GCP
 from stream_features.formats.catalog.ecs import ECS
+from stream_features.formats.catalog.firewalls import FORTIGATE, PALO_ALTO
 from stream_features.formats.catalog.netflow import GOFLOW2, NFDUMP_CSV, NFDUMP_JSON, PMACCT
+from stream_features.formats.catalog.packets import PCAP
 from stream_features.formats.catalog.plain import RHOWATCH, TABLE
+from stream_features.formats.catalog.splunk import SPLUNK
 from stream_features.formats.catalog.suricata import SURICATA, SURICATA_NETFLOW
 from stream_features.formats.catalog.zeek import ZEEK
 from stream_features.formats.declaration import FIELDS, Format
@@ -20,7 +25,7 @@ from stream_features.networks import IPV4_MAPPED as IPV4_MAPPED
 # A JSON record that has the marks of several formats is of the first.
 FORMATS = (
     ECS, ZEEK, RHOWATCH, GOFLOW2, PMACCT, NFDUMP_JSON, NFDUMP_CSV, AWS_VPC, SURICATA_NETFLOW, SURICATA, ARGUS,
-    CICFLOWMETER, TABLE,
+    CICFLOWMETER, PALO_ALTO, CISCO_ASA, AZURE, GCP, PCAP, SPLUNK, TABLE, FORTIGATE,
 )  # fmt: skip
 NAMES = tuple(sorted({format.name for format in FORMATS}))
 

@@ -43,6 +43,8 @@ AWS_VPC = Format(
     bare_rows=(
         "version account-id interface-id srcaddr dstaddr srcport dstport protocol packets bytes start end "
         "action log-status",
+        "exported version account-id interface-id srcaddr dstaddr srcport dstport protocol packets bytes "
+        "start end action log-status",  # CloudWatch's exports put a time in front
     ),
     signs=("version", "account-id", "interface-id", "log-status", "action", "pkt-srcaddr"),
     rules=_aws_vpc,

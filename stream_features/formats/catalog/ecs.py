@@ -6,6 +6,7 @@ import numpy as np
 
 from stream_features.flows import INTERIM, LAST_PART, PART, WHOLE
 from stream_features.formats.candidates import CLIENT, FIRST_SEEN, SENDER, Candidates
+from stream_features.formats.catalog.firewalls import fortigate_sessions
 from stream_features.formats.catalog.netflow import icmp_type_in_port
 from stream_features.formats.declaration import Format
 from stream_features.formats.numbers import ABSENT
@@ -33,6 +34,7 @@ def _ecs(candidates: Candidates) -> None:
     candidates.icmp_type = np.where(candidates.port > 0, icmp_type_in_port(candidates), ABSENT)
     if "type_and_code" in cells:
         candidates.icmp_type = np.maximum(candidates.icmp_type, cells.numbers("type_and_code") >> 8)
+    fortigate_sessions(candidates)
 
 
 ECS = Format(
@@ -66,6 +68,9 @@ ECS = Format(
         dataset="suricata.eve.event_type|event.dataset|data_stream.dataset|type",
         kind="event.kind",
         final="flow.final",
+        log_type="fortinet.firewall.type",
+        log_id="event.code",
+        action="event.action",
         netflow="netflow.type|netflow.exporter.version",
     ),
     marks=("source.ip", "destination.ip", "network.transport", "_source.source.ip"),

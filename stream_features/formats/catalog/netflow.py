@@ -4,6 +4,7 @@ import numpy as np
 
 from stream_features.flows import PART
 from stream_features.formats.candidates import EITHER_END, SENDER, Candidates
+from stream_features.formats.catalog.firewalls import firewall_events
 from stream_features.formats.declaration import Format
 from stream_features.formats.numbers import ABSENT
 
@@ -84,8 +85,7 @@ PMACCT = Format(
 
 
 def _nfdump(candidates: Candidates) -> None:
-    if "kind" in candidates.cells:
-        candidates.skip(candidates.cells.words("kind", lambda kind: kind == "event"), "not_a_flow")
+    firewall_events(candidates)
     candidates.icmp_type = np.where(
         candidates.icmp_type < 0, icmp_type_in_port(candidates), candidates.icmp_type
     )
@@ -109,7 +109,9 @@ NFDUMP_JSON = Format(
         arrived="received|t_received",
         tcp_flags="tcp_flags",
         icmp_type="icmp_type",
+        event="event_id",
         kind="type",
+        event_time="t_event",
     ),
     marks=("src4_addr", "src6_addr", "export_sysid"),
     rules=_nfdump,

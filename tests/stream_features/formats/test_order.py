@@ -82,6 +82,7 @@ def test_hourly_files_of_several_sensors_run_the_clock_once(tmp_path):
             write(tmp_path / f"tap{sensor}" / "2026-03-02" / f"conn.{hour}.log", seconds, f"10.0.{sensor}.1")
     decoded = read_paths(tmp_path)
     assert decoded.flows.height == 1080 and decoded.flows["start"].is_sorted() and decoded.files == 9
+    assert decoded.flows["sensor"].head(3).to_list() == ["tap0", "tap1", "tap2"]
 
 
 def test_rotated_logs_follow_each_other_as_they_were_written(tmp_path):
