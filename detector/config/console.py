@@ -18,7 +18,9 @@ class ConsoleSettings(Section):
     token: SecretStr | None = None
     """What browsers and API clients must present: 16 characters or more."""
     token_file: Path | None = None
-    """A file that holds the token. A missing one is created with a random token."""
+    """A file that holds the token. A missing one is created with a random token. A change acts at once."""
+    session_hours: float = Field(default=12, gt=0, le=24 * 365)
+    """How long a browser stays signed in."""
     hostnames: list[Annotated[str, StringConstraints(to_lower=True, pattern=r"^[\w.-]+$")]] = []
     """The DNS names under which the console is reached, without ports. They need a token."""
     database: Path | None = None

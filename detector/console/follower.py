@@ -5,14 +5,15 @@ import logging
 import time
 
 from detector.config.console import ConsoleSettings
-from detector.records.status import EngineStatus
 from detector.triage.sources import Source
 from detector.triage.store import Store
 from detector.triage.units import span
+from detector.triage.wording import failure
 from stream_features.errors import UserError
 
 RETRY_SECONDS = 2
 SILENCE_SECONDS = 30
+IDLE_SECONDS = 120
 TURN_SECONDS = 0.01  # the longest that a backlog may keep a page waiting
 
 log = logging.getLogger(__name__)
@@ -23,16 +24,20 @@ class Follower:
         self._store = store
         self._source = source
         self._settings = settings
-        self._heard = time.monotonic()
+        self._started = time.time()
         self.error: str | None = None
 
     def warning(self) -> str | None:
         """Why what is shown may be out of date."""
-        silence = time.monotonic() - self._heard
         if self.error:
             return f"Cannot read {self._source.name}: {self.error}"
-        if self._source.heartbeat and silence > SILENCE_SECONDS:
+        if not self._source.heartbeat:
+            return None
+        silence, idle = (time.time() - at for at in self._store.status_times() or [self._started] * 2)
+        if silence > SILENCE_SECONDS:
             return f"No worker has reported for {span(silence)} through {self._source.name}"
+        if idle > IDLE_SECONDS:
+            return f"The workers run, but no flow has come through for {span(idle)}"
         return None
 
     async def run(self) -> None:
@@ -43,7 +48,7 @@ class Follower:
                     tasks.create_task(self._tidy())
             except* Exception as errors:
                 error = errors.exceptions[0]
-                if self.error != (text := str(error) or type(error).__name__):
+                if self.error != (text := failure(error)):
                     self.error = text
                     log.warning(self.warning(), exc_info=None if isinstance(error, UserError) else error)
             await asyncio.sleep(RETRY_SECONDS)
@@ -53,8 +58,6 @@ class Follower:
         async for item in self._source.follow():
             self._store.add(item)
             self.error = None
-            if isinstance(item, EngineStatus):
-                self._heard = time.monotonic()
             if time.monotonic() - turn > TURN_SECONDS:
                 await asyncio.sleep(0.001)
                 turn = time.monotonic()

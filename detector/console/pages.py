@@ -7,7 +7,7 @@ from aiohttp import web
 from detector.config.detection import SuppressionRule
 from detector.console.api import Paging
 from detector.console.follower import Follower
-from detector.console.guard import COOKIE, Guard
+from detector.console.guard import Guard
 from detector.console.views import render
 from detector.triage.actions import Triage
 from detector.triage.search import Search, validated
@@ -46,6 +46,7 @@ class Pages:
             url=request.rel_url,
             status=self._store.status(),
             warning=self._follower.warning(),
+            live=self._triage.source.heartbeat,
             signed_in=self._guard.needs_token,
             **context,
         )
@@ -88,14 +89,11 @@ class Pages:
         return self._page("status", request, source=self._triage.source.name, stored=self._store.count())
 
     async def sign_in(self, request: web.Request) -> web.Response:
-        """Only a caller who presents the token gets this far."""
         response = web.Response(status=204)
-        secure = request.headers.get("Origin", "").startswith("https:")
-        # Lax, so that a link in an alert opens signed in. No GET changes anything.
-        response.set_cookie(COOKIE, self._guard.session, httponly=True, samesite="Lax", secure=secure)
+        self._guard.sign_in(request, response)
         return response
 
     async def sign_out(self, request: web.Request) -> web.Response:
         response = web.Response(status=204)
-        response.del_cookie(COOKIE)
+        self._guard.sign_out(request, response)
         return response

@@ -3,14 +3,12 @@
 import base64
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable
 from pathlib import Path
 
 from markupsafe import Markup
 
 from detector.console.views import STATIC, render
-from detector.records.incident import Incident
-from detector.records.status import EngineStatus
+from detector.files.run import Run
 from detector.triage.search import SEVERITIES, rank
 from stream_features.errors import UserError
 
@@ -19,16 +17,15 @@ MOST_LISTED = 1000
 MOST_DETAILED = 100
 
 
-def write_report(
-    path: Path | str, incidents: Iterable[Incident], status: EngineStatus | None, title: str
-) -> None:
+def write_report(path: Path | str, run: Run, title: str) -> None:
     # A capture is over, so whether an incident was still open at its end says little.
-    ranked = sorted(incidents, key=lambda incident: rank(incident, live=False), reverse=True)
+    ranked = sorted(run.incidents, key=lambda incident: rank(incident, live=False), reverse=True)
     listed = ranked[:MOST_LISTED]
     by_host = defaultdict(list)
     for incident in listed:
         by_host[incident.site, incident.host].append(incident)
     active = Counter(i.severity for i in ranked if i.status != "suppressed" and i.verdict != "expected")
+    start = run.account.first
     style, script = ((STATIC / name).read_text(encoding="utf-8") for name in ("console.css", "shared.js"))
     page = render(
         "report.html",
@@ -38,7 +35,9 @@ def write_report(
         incidents=listed,
         detailed={incident.id for incident in listed[:MOST_DETAILED]},
         by_host=by_host,
-        status=status,
+        status=run.status,
+        account=run.account,
+        carried_over=sum(not start or (i.reopened_at or i.opened_at) < start for i in ranked),
         style=Markup(style),
         script=Markup(script),
         policy=f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; base-uri 'none'",

@@ -6,7 +6,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from detector.console import charts
-from detector.triage import units, wording
+from detector.triage import index, units, wording
 from detector.triage.pivots import is_roll_up, main_reasons, narrowest_rule, pivots
 from detector.triage.search import SEVERITIES
 
@@ -25,8 +25,8 @@ environment.filters.update(
     for function in (
         *(units.amount, units.moment, units.number, units.percent, units.size, units.span),
         *(charts.bar_lengths, charts.density_chart, charts.distance_chart, charts.map_chart, charts.map_view),
-        *(wording.action, wording.cause, wording.deed, wording.kind, wording.scope),
-        *(pivots, is_roll_up, main_reasons, narrowest_rule),
+        *(wording.action, wording.cause, wording.deed, wording.kind, wording.scope, wording.service),
+        *(index.words, pivots, is_roll_up, main_reasons, narrowest_rule),
     )
 )
 environment.globals.update(

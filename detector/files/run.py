@@ -19,7 +19,7 @@ from detector.records.incident import Incident
 from detector.records.status import EngineStatus
 from stream_features.formats import Decoded, Input, find_inputs, read_flows
 
-ReportWriter = Callable[[Path, list[Incident], EngineStatus, str], None]  # the last is the title
+ReportWriter = Callable[[Path, "Run", str], None]  # the last is the title
 
 _SUFFIXES = {
     "events": (*JSON_SUFFIXES, ".parquet"),
@@ -167,4 +167,4 @@ def _write_incidents(draft: PendingOutput, incidents: list[Incident], settings: 
 
 def _write_report(draft: PendingOutput, write_report: ReportWriter, done: Run, title: str) -> None:
     with draft.writing():
-        write_report(draft.path or draft.target, done.incidents, done.status, title)
+        write_report(draft.path or draft.target, done, title)

@@ -69,3 +69,4 @@ class EngineStatus(Struct, kw_only=True):
     skipped: dict[str, int] = {}
     rejected: dict[str, int] = {}
     lag: int | None = None  # messages not yet scored
+    commands_taken: int = 0  # on Kafka: the offset of the first command that no router has read

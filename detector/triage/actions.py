@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
@@ -11,11 +12,13 @@ from detector.config.detection import Expiry, SuppressionRule
 from detector.config.section import Section
 from detector.records.commands import Command, Suppress, Undo, Verdict
 from detector.records.incident import Incident
+from detector.triage.items import Entry
 from detector.triage.pivots import is_roll_up
 from detector.triage.search import validated
 from detector.triage.sources import Source
-from detector.triage.store import Entry, Store
-from detector.triage.units import parse_span
+from detector.triage.store import Store
+from detector.triage.units import parse_time
+from detector.triage.wording import failure
 from stream_features.errors import UserError
 
 LATEST_EXPIRY = datetime.max.replace(tzinfo=UTC)
@@ -29,11 +32,6 @@ class NotSent(UserError):
     pass
 
 
-def _ahead(value: Any) -> Any:
-    span = parse_span(value)
-    return value if span is None else datetime.now(UTC).replace(microsecond=0) + span
-
-
 class Note(Section):
     author: str = Field("", max_length=100)
     comment: str = Field("", max_length=2000)
@@ -44,7 +42,7 @@ class VerdictRequest(Note):
 
 
 class SuppressRequest(Note, SuppressionRule):
-    expires: Annotated[Expiry, BeforeValidator(_ahead)] | None = None
+    expires: Annotated[Expiry, BeforeValidator(partial(parse_time, ahead=True))] | None = None
 
 
 class Triage:
@@ -91,8 +89,8 @@ class Triage:
         if entry is None:
             hint = ": a rule from the configuration is removed there" if id.startswith("config-") else ""
             raise NotFound(f"no verdict or suppression has the id {id}{hint}")
-        if entry.state == "undone":
-            raise UserError(f"{id} is already undone")
+        if entry.state in ("undone", "lost"):
+            raise UserError(f"{id} is already {entry.state}")
         if not isinstance(entry.command, Suppress | Verdict):
             raise UserError(f"{id} is neither a verdict nor a suppression")
         return await self._send(Undo, **request.model_dump(), target=id)
@@ -102,7 +100,7 @@ class Triage:
         try:
             await self.source.send(command)
         except (UserError, OSError) as error:
-            raise NotSent(str(error)) from error
+            raise NotSent(f"nothing was saved: {failure(error)}") from error
         self.store.add(Entry(command, "sent"))
         self.store.commit()
         return command

@@ -7,6 +7,7 @@ from detector.records.incident import Incident, Reason
 from stream_features.networks import parse_network
 
 WIRESHARK_PROTOCOLS = ("tcp", "udp", "sctp")
+PACKETS_LINGER = 3600  # seconds: an incident is dated by the starts of its flows, whose packets come after
 LEAST_SHARE = 0.05  # of the evidence
 
 
@@ -27,7 +28,7 @@ def pivots(incident: Incident) -> dict[str, str]:
         wireshark.append(f"{proto}.port == {port}")
         tsv.append(f"$6 == {port}")
         json.append(f'."id.resp_p" == {port}')
-    wireshark.append(f'frame.time >= "{datetime.fromtimestamp(start, UTC):%Y-%m-%dT%H:%M:%SZ}"')
+    wireshark.append(f"frame.time >= {_quoted(start)} && frame.time <= {_quoted(end + PACKETS_LINGER)}")
     tsv.append(f"$1 >= {start} && $1 <= {end}")
     # Zeek writes a time in JSON as seconds or as ISO 8601.
     seconds = '(.ts | numbers // (.[:19] + "Z" | fromdate))'
@@ -37,6 +38,10 @@ def pivots(incident: Incident) -> dict[str, str]:
         "Zeek": f"awk -F'\\t' '{' && '.join(tsv)}' conn.log",
         "Zeek JSON": f"jq -c 'select({' and '.join(json)})' conn.log",
     }
+
+
+def _quoted(time: int) -> str:
+    return f'"{datetime.fromtimestamp(time, UTC):%Y-%m-%dT%H:%M:%SZ}"'
 
 
 def is_roll_up(incident: Incident) -> bool:

@@ -1,7 +1,7 @@
 """What an analyst can ask of the queue, and the order in which it answers."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -9,17 +9,12 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from detector.config.detection import Expiry
 from detector.records.incident import Incident, Severity
 from detector.triage.pivots import is_roll_up
-from detector.triage.units import parse_span
+from detector.triage.units import parse_time
 from stream_features.errors import UserError
 
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 Model = TypeVar("Model", bound=BaseModel)
 StatusFilter = Literal["active", "open", "closed", "acknowledged", "threat", "expected", "suppressed", "all"]
-
-
-def _ago(value: Any) -> Any:
-    span: timedelta | None = parse_span(value)
-    return value if span is None else datetime.now(UTC) - span
 
 
 def _zoned(moment: datetime) -> datetime:
@@ -30,13 +25,13 @@ class Search(BaseModel):
     model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
 
     q: str = Field(default="", max_length=200)
-    """Words that must all match: an address (host or top peer), a network (host) or text."""
+    """Words that must all match: an address or a network (of the host or a peer), a service, or text."""
     status: StatusFilter = "active"
     """By default, everything but the suppressed and the expected."""
     severity: Severity = "low"
     """This or worse."""
-    since: Annotated[datetime, BeforeValidator(_ago), AfterValidator(_zoned)] | None = None
-    until: Annotated[Expiry, BeforeValidator(_ago)] | None = None
+    since: Annotated[datetime, BeforeValidator(parse_time), AfterValidator(_zoned)] | None = None
+    until: Annotated[Expiry, BeforeValidator(parse_time)] | None = None
     sort: Literal["rank", "newest"] = "rank"
     limit: int = Field(default=50, ge=1, le=1000)
     offset: int = Field(default=0, ge=0, le=10**9)

@@ -1,13 +1,16 @@
 """Where the console hears from the engine and answers it: Kafka or a state folder."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Protocol
 
 from detector.config import Settings
 from detector.records.commands import Command
-from detector.triage.store import Entry, Item
+from detector.records.incident import Change
+from detector.records.status import EngineStatus
+from detector.triage.items import AllCommands, AllIncidents, Entry, Item, Reported
 from stream_features.errors import UserError
 
 POLL_SECONDS = 1.0
@@ -27,17 +30,40 @@ class KafkaSource:
     heartbeat = True
 
     def __init__(self, settings: Settings) -> None:
-        from detector.kafka.tools import link
-
-        self._link = link
         self._settings = settings
         self.name = f"Kafka at {settings.kafka.brokers}"
 
-    def follow(self, live: bool = True) -> AsyncIterator[Item]:
-        return self._link.follow(self._settings, live=live)
+    async def follow(self, live: bool = True) -> AsyncIterator[Item]:
+        from detector.kafka.tools.history import read_history
+
+        commands, incidents = AllCommands(set(), time.time()), AllIncidents(set())
+        ends: list[Item | None] = [commands, incidents, None]  # of the lots that were retained
+        waiting: dict[int, Command] = {}  # by offset
+        taken = 0
+        async for written in read_history(self._settings, live):
+            match written:
+                case None:
+                    if end := ends.pop(0):
+                        yield end
+                case Change(incident), _, _:
+                    if ends:
+                        incidents.ids.add(incident.id)
+                    yield incident
+                case EngineStatus() as status, _, at:
+                    # A worker's clock may be wrong, so it dates only what was written before we listened.
+                    yield Reported(status, min(at, time.time()) if ends else time.time())
+                    taken = status.commands_taken
+                case command, offset, _:
+                    commands.ids.add(command.id)
+                    waiting[offset] = command
+                    yield Entry(command, "sent")
+            while waiting and (oldest := next(iter(waiting))) < taken:
+                yield waiting.pop(oldest)
 
     async def send(self, command: Command) -> None:
-        await self._link.send(self._settings, command)
+        from detector.kafka.tools import link
+
+        await link.send(self._settings, command)
 
 
 class FolderSource:
@@ -62,13 +88,24 @@ class FolderSource:
             await asyncio.sleep(POLL_SECONDS)
 
     def _read(self) -> list[Item]:
-        commands, status = self._folder.commands(), self._folder.status()
-        pending = {command.id for command in self._folder.pending()}
-        sent = [Entry(command, "sent") if command.id in pending else command for command in commands]
-        return [*sent, *self._folder.incidents(), *([status] if status else [])]
+        now, folder = time.time(), self._folder
+        commands, pending = folder.commands(), {command.id for command in folder.pending()}
+        incidents, status = folder.incidents(), folder.status()
+        return [
+            *(Entry(command, "sent") if command.id in pending else command for command in commands),
+            AllCommands({command.id for command in commands}, now),
+            *incidents,
+            AllIncidents({incident.id for incident in incidents}),
+            *([Reported(status, now)] if status else []),
+        ]
 
     async def send(self, command: Command) -> None:
-        await asyncio.to_thread(self._folder.send, command)
+        try:
+            await asyncio.to_thread(self._folder.send, command)
+        except UserError:
+            # If it was stored and only the engine could not be, it waits for the next run.
+            if all(stored.id != command.id for stored in await asyncio.to_thread(self._folder.commands)):
+                raise
 
 
 def open_source(settings: Settings, state: Path | None) -> Source:

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterator
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from msgspec import Struct, json
 from msgspec.structs import replace
@@ -14,60 +14,13 @@ from msgspec.structs import replace
 from detector.records.commands import Command, Rebase, Suppress, Undo, Verdict
 from detector.records.incident import Incident
 from detector.records.status import EngineStatus
-from detector.triage.search import SEVERITIES, Search, rank
+from detector.triage import database, index
+from detector.triage.items import AllCommands, AllIncidents, Entry, Item, Reported
+from detector.triage.search import SEVERITIES, Search
 from stream_features.errors import UserError
-from stream_features.networks import IPV4_MAPPED, parse_network
+from stream_features.networks import parse_network
 
-APPLICATION_ID = int.from_bytes(b"rhow")
-VERSION = 1
 COUNT_LIMIT = 1000  # matches are counted this far past the page
-
-# Records lie apart from the columns that are searched, so that a scan reads little.
-SCHEMA = f"""
-BEGIN;
-CREATE TABLE incidents (
-    number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, revision INTEGER NOT NULL, address BLOB NOT NULL,
-    site TEXT, status TEXT NOT NULL, severity INTEGER NOT NULL, verdict TEXT, rank REAL NOT NULL,
-    first_seen REAL NOT NULL, last_seen REAL NOT NULL, words TEXT NOT NULL
-);
-CREATE INDEX by_rank ON incidents (rank);
-CREATE INDEX by_time ON incidents (last_seen);
-CREATE INDEX by_host ON incidents (address, last_seen);
-CREATE INDEX open_by_severity ON incidents (severity, verdict) WHERE status = 'open';
-CREATE TABLE records (
-    number INTEGER PRIMARY KEY REFERENCES incidents ON DELETE CASCADE, record BLOB NOT NULL
-);
-CREATE TABLE commands (
-    id TEXT PRIMARY KEY, type TEXT NOT NULL, at REAL NOT NULL, subject TEXT, accepted INTEGER NOT NULL,
-    record BLOB NOT NULL
-);
-CREATE INDEX by_subject ON commands (subject);
-CREATE TABLE status (single INTEGER PRIMARY KEY, record BLOB NOT NULL);
-PRAGMA application_id = {APPLICATION_ID};
-PRAGMA user_version = {VERSION};
-COMMIT;
-"""
-
-STATUS_CONDITIONS = {
-    "active": "status != 'suppressed' AND verdict IS NOT 'expected'",
-    "all": "1",
-    **{status: f"+status = '{status}'" for status in ("open", "closed", "suppressed")},
-    **{verdict: f"verdict = '{verdict}'" for verdict in ("acknowledged", "threat", "expected")},
-}
-
-
-class Entry(Struct):
-    """A line of the audit trail."""
-
-    command: Command
-    state: Literal["sent", "accepted", "expired", "undone"]  # "sent": the engine has not yet taken it
-
-    @property
-    def undoable(self) -> bool:
-        return isinstance(self.command, Suppress | Verdict) and self.state in ("sent", "accepted")
-
-
-Item = Incident | EngineStatus | Command | Entry  # an Entry is a command that still waits
 
 
 class Found(Struct):
@@ -80,24 +33,14 @@ class Store:
     def __init__(self, path: Path | None = None) -> None:
         """Without a path it lives in memory."""
         try:
-            if path and not path.exists():
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.touch(mode=0o600)
-            self._db = sqlite3.connect(path or ":memory:")
-            self._check_format(path)
-            self._db.executescript(
-                "PRAGMA journal_mode = WAL; PRAGMA foreign_keys = ON; PRAGMA cache_size = -65536"
-            )
+            self._db = database.connect(path)
+            database.bring_up_to_date(self._db, path, self._index_anew)
         except (OSError, sqlite3.Error) as error:
             raise UserError(f"cannot open the console's database {path}: {error}") from None
 
-    def _check_format(self, path: Path | None) -> None:
-        if not self._value("SELECT count(*) FROM sqlite_master"):
-            self._db.executescript(SCHEMA)
-        if self._value("PRAGMA application_id") != APPLICATION_ID:
-            raise UserError(f"{path} is another program's database")
-        if (version := self._value("PRAGMA user_version")) != VERSION:
-            raise UserError(f"{path} has format {version}, and this rhowatch reads format {VERSION}")
+    def _index_anew(self) -> None:
+        for incident in self._load(self._numbers("1", [], "number", -1)):
+            self._write(incident)
 
     def commit(self) -> None:
         self._db.commit()
@@ -108,31 +51,53 @@ class Store:
 
     def add(self, item: Item) -> None:
         """Sources repeat themselves after a restart, so adding anything twice changes nothing."""
-        if isinstance(item, Incident):
-            self._add_incident(item)
-        elif isinstance(item, EngineStatus):
-            self._db.execute("REPLACE INTO status VALUES (1, ?)", [json.encode(item)])
-        elif isinstance(item, Entry):
-            self._add_command(item.command, accepted=False)
-        else:
-            self._add_command(item, accepted=True)
+        match item:
+            case Incident():
+                self._add_incident(item)
+            case Reported():
+                self._add_status(item)
+            case AllCommands():
+                self._lose_other_commands(item)
+            case AllIncidents():
+                self._end_other_incidents(item)
+            case Entry():
+                self._add_command(item.command, accepted=False)
+            case _:
+                self._add_command(item, accepted=True)
+
+    def _add_status(self, reported: Reported) -> None:
+        self._db.execute(
+            "REPLACE INTO status VALUES (1, :record, :flows, :at, "
+            "coalesce((SELECT flows_changed_at FROM status WHERE flows = :flows), :at))",
+            {
+                "record": json.encode(reported.status),
+                "flows": reported.status.counters.flows,
+                "at": reported.at,
+            },
+        )
 
     def _add_incident(self, incident: Incident) -> None:
+        known = self._db.execute("SELECT revision, last_seen FROM incidents WHERE id = ?", [incident.id])
+        if (incident.revision, incident.last_seen.timestamp()) >= (known.fetchone() or (0,)):
+            self._write(incident, incident.revision)
+
+    def _write(self, incident: Incident, revision: int | None = None) -> None:
+        """`revision` is the least that may replace it. Without one, that stays as it is."""
         # The trail outlasts the engine's memory of an incident, so it has the last word on the verdict.
         if verdicts := self.verdicts(incident.id):
             standing = (entry.command for entry in verdicts if entry.undoable)
             incident = replace(incident, verdict=getattr(next(standing, None), "verdict", None))
-        columns = _columns(incident)
-        names = ", ".join(columns)
-        values = ", ".join(f":{name}" for name in columns)
-        written = self._db.execute(
-            f"INSERT INTO incidents ({names}) VALUES ({values}) ON CONFLICT (id) DO UPDATE SET ({names}) = "
-            f"({values}) WHERE (:revision, :last_seen) >= (revision, last_seen) RETURNING number",
-            columns,
+        columns = index.columns(incident)
+        names, values = ", ".join(columns), ", ".join(f":{name}" for name in columns)
+        (number,) = self._db.execute(
+            f"INSERT INTO incidents ({names}, revision) VALUES ({values}, coalesce(:revision, 0)) "
+            f"ON CONFLICT (id) DO UPDATE SET ({names}, revision) = ({values}, coalesce(:revision, revision)) "
+            "RETURNING number",
+            {**columns, "revision": revision},
         ).fetchone()
-        if written:
-            record = zlib.compress(json.encode(incident), 1)
-            self._db.execute("REPLACE INTO records VALUES (?, ?)", [written[0], record])
+        self._db.execute(
+            "REPLACE INTO records VALUES (?, ?)", [number, zlib.compress(json.encode(incident), 1)]
+        )
 
     def _add_command(self, command: Command, accepted: bool) -> None:
         if isinstance(command, Rebase):
@@ -140,14 +105,43 @@ class Store:
         subject = command.target if isinstance(command, Undo) else getattr(command, "incident", None)
         at = command.at.timestamp() if command.at else time.time()
         self._db.execute(
-            "INSERT INTO commands VALUES (?, ?, ?, ?, ?, ?) "
-            "ON CONFLICT (id) DO UPDATE SET accepted = max(accepted, excluded.accepted)",
-            [command.id, command.__struct_config__.tag, at, subject, accepted, json.encode(command)],
+            "INSERT INTO commands VALUES (?, ?, ?, ?, ?, ?, FALSE, ?) ON CONFLICT (id) "
+            "DO UPDATE SET accepted = max(accepted, excluded.accepted), lost = FALSE",
+            [
+                command.id,
+                command.__struct_config__.tag,
+                at,
+                subject,
+                accepted,
+                json.encode(command),
+                time.time(),
+            ],
         )
+        self._follow(command)
+
+    def _follow(self, command: Command) -> None:
+        """Brings the incident that a command bears on into line with the trail."""
         if isinstance(command, Undo) and (undone := self.entry(command.target)):
             command = undone.command
         if isinstance(command, Verdict) and (incident := self.incident(command.incident)):
-            self._add_incident(incident)
+            self._write(incident)
+
+    def _lose_other_commands(self, held: AllCommands) -> None:
+        lost = self._db.execute(
+            "UPDATE commands SET lost = TRUE, accepted = FALSE "
+            "WHERE NOT lost AND heard_at < ? AND id NOT IN (SELECT value FROM json_each(?)) RETURNING record",
+            [held.asked_at, json.encode(held.ids).decode()],
+        ).fetchall()
+        for (record,) in lost:
+            self._follow(json.decode(record, type=Command))
+        if lost:  # a source that began anew counts revisions anew, and may raise the same incidents
+            self._db.execute("UPDATE incidents SET revision = 0")
+
+    def _end_other_incidents(self, held: AllIncidents) -> None:
+        """No engine will ever close them."""
+        for (id,) in self._db.execute("SELECT id FROM incidents WHERE status = 'open'").fetchall():
+            if id not in held.ids and (incident := self.incident(id)):
+                self._write(replace(incident, status="closed"), revision=0)
 
     def prune(self, days: int, most: int) -> None:
         # Age runs from the newest incident, so that an old capture can be triaged; the wall clock caps
@@ -167,6 +161,12 @@ class Store:
         record = self._value("SELECT record FROM status")
         return json.decode(record, type=EngineStatus) if record else None
 
+    def status_times(self) -> tuple[float, float] | None:
+        """When the last status was reported, and when its count of flows last changed."""
+        return self._db.execute(
+            "SELECT reported_at, flows_changed_at FROM status WHERE reported_at"
+        ).fetchone()
+
     def count(self) -> int:
         return int(self._value("SELECT count(*) FROM incidents"))
 
@@ -184,19 +184,19 @@ class Store:
         return next(self._load(self._numbers("id = ?", [id], "id", 1)), None)
 
     def of_same_host(self, incident: Incident, limit: int = 20) -> list[Incident]:
-        values = [_address_range(incident.host)[0], incident.site, incident.id]
+        values = [index.address_bytes(incident.host), incident.site, incident.id]
         return list(
             self._load(self._numbers("address = ? AND site IS ? AND id != ?", values, "last_seen", limit))
         )
 
     def search(self, search: Search) -> Found:
         end = search.offset + search.limit
-        numbers = self._numbers(*_query(search), end + COUNT_LIMIT)
+        numbers = self._numbers(*index.query(search), end + COUNT_LIMIT)
         more = len(numbers) == end + COUNT_LIMIT
         return Found(list(self._load(numbers[search.offset : end])), len(numbers), more)
 
     def every_match(self, search: Search) -> Iterator[Incident]:
-        return self._load(self._numbers(*_query(search), -1))
+        return self._load(self._numbers(*index.query(search), -1))
 
     def entry(self, id: str) -> Entry | None:
         return next(iter(self._entries("id = ?", [id])), None)
@@ -224,7 +224,9 @@ class Store:
     def _entries(self, condition: str, values: list[Any], limit: int = -1, offset: int = 0) -> list[Entry]:
         """Newest first."""
         rows = self._db.execute(
-            "SELECT record, accepted, EXISTS (SELECT 1 FROM commands WHERE type = 'undo' AND subject = c.id) "
+            "SELECT record, accepted, lost, "
+            "EXISTS (SELECT 1 FROM commands WHERE type = 'undo' AND subject = c.id AND NOT lost), "
+            "(SELECT record FROM commands WHERE c.type = 'undo' AND id = c.subject) "
             f"FROM commands c WHERE {condition} ORDER BY at DESC, rowid DESC LIMIT ? OFFSET ?",
             [*values, limit, offset],
         )
@@ -244,73 +246,19 @@ class Store:
         return row[0] if row else None
 
 
-def _entry(record: bytes, accepted: int, undone: int) -> Entry:
+def _entry(record: bytes, accepted: int, lost: int, undone: int, target: bytes | None) -> Entry:
     command = json.decode(record, type=Command)
+    entry = Entry(command, "accepted" if accepted else "sent")
+    if target:
+        entry.target = json.decode(target, type=Command)
     if undone:
-        return Entry(command, "undone")
-    if isinstance(command, Suppress) and command.expires and command.expires.timestamp() < time.time():
-        return Entry(command, "expired")
-    return Entry(command, "accepted" if accepted else "sent")
-
-
-def _columns(incident: Incident) -> dict[str, Any]:
-    asset = incident.asset
-    words = [
-        incident.id,
-        incident.host,
-        incident.site,
-        incident.summary,
-        *((asset.name, asset.role) if asset else ()),
-        *(reason.kind for reason in incident.reasons),
-        *(technique.id for technique in incident.techniques),
-        *(count.name for count in incident.top_peers + incident.top_ports),
-    ]
-    return {
-        "id": incident.id,
-        "revision": incident.revision,
-        "address": _address_range(incident.host)[0],
-        "site": incident.site,
-        "status": incident.status,
-        "severity": SEVERITIES.index(incident.severity),
-        "verdict": incident.verdict,
-        "rank": rank(incident),
-        "first_seen": incident.first_seen.timestamp(),
-        "last_seen": incident.last_seen.timestamp(),
-        "words": f" {' '.join(filter(None, words))} ".casefold(),
-    }
-
-
-def _address_range(text: str) -> tuple[bytes, bytes]:
-    network = parse_network(text)
-    first = int(network.network_address) | (IPV4_MAPPED if network.version == 4 else 0)
-    return first.to_bytes(16), (first + network.num_addresses - 1).to_bytes(16)
+        entry.state = "undone"
+    elif lost:
+        entry.state = "lost"
+    elif isinstance(command, Suppress) and command.expires and command.expires.timestamp() < time.time():
+        entry.state = "expired"
+    return entry
 
 
 def _holds(network: str | None, address: IPv4Address | IPv6Address) -> bool:
     return network is not None and address in parse_network(network)
-
-
-def _query(search: Search) -> tuple[str, list[Any], str]:
-    """A condition, its values, and the column to sort by."""
-    terms: list[tuple[str, list[Any]]] = [_term(word) for word in dict.fromkeys(search.q.split())]
-    if search.severity != "low":
-        terms.append(("+severity >= ?", [SEVERITIES.index(search.severity)]))
-    if search.since:
-        terms.append(("+last_seen >= ?", [search.since.timestamp()]))
-    if search.until:
-        terms.append(("first_seen <= ?", [search.until.timestamp()]))
-    # A "+" keeps SQLite off an index: where few rows may match, one pass in storage order is the quickest.
-    scan = "+" if terms or search.status not in ("active", "all") else ""
-    condition = " AND ".join([STATUS_CONDITIONS[search.status], *(sql for sql, _ in terms)])
-    order = "rank" if search.sort == "rank" else "last_seen"
-    return condition, [value for _, values in terms for value in values], scan + order
-
-
-def _term(word: str) -> tuple[str, list[Any]]:
-    try:
-        network = parse_network(word)
-    except ValueError:
-        return "instr(words, ?)", [word.casefold()]
-    if network.num_addresses == 1:
-        return "instr(words, ?)", [f" {network.network_address} "]
-    return "+address BETWEEN ? AND ?", list(_address_range(word))

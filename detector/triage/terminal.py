@@ -41,7 +41,13 @@ class Terminal:
                 f"{entry.state:8}",
                 command.author,
             ]
-            self._print(entry, as_json, *cells, action(command), command.comment and f"({command.comment})")
+            self._print(
+                entry,
+                as_json,
+                *cells,
+                action(command, entry.target),
+                command.comment and f"({command.comment})",
+            )
 
     def judge(self, incident: str, fields: Fields) -> None:
         self._read()
@@ -60,7 +66,8 @@ class Terminal:
 
     def _send(self, sending: Coroutine[None, None, Command]) -> None:
         command = asyncio.run(sending)
-        self._out.line(f"{command.id}  {action(command)}")
+        entry = self._triage.store.entry(command.id)
+        self._out.line(f"{command.id}  {action(command, entry.target if entry else None)}")
 
     def _print(self, record: object, as_json: bool, *cells: str | None) -> None:
         if as_json:

@@ -1,7 +1,8 @@
 """Numbers, times and spans as people read and type them."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
 from rich.filesize import decimal
@@ -11,10 +12,20 @@ from detector.records.incident import Measure
 SPAN_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
-def parse_span(value: Any) -> timedelta | None:
-    """Reads "30m", "12h", "7d" or "2w"; anything else gives None."""
-    match = re.fullmatch(r"(\d{1,4}) ?([mhdw])", value.strip().lower()) if isinstance(value, str) else None
-    return timedelta(**{SPAN_UNITS[match[2]]: int(match[1])}) if match else None
+def parse_time(value: Any, ahead: bool = False) -> Any:
+    """Reads a date, a time, or a span such as "30m", "12h", "7d" or "2w", back from now unless `ahead`."""
+    if not isinstance(value, str):
+        return value
+    text = value.strip()
+    if match := re.fullmatch(r"(\d{1,4}) ?([mhdw])", text.lower()):
+        span = timedelta(**{SPAN_UNITS[match[2]]: int(match[1])})
+        return datetime.now(UTC).replace(microsecond=0) + (span if ahead else -span)
+    for kind in (date, datetime):
+        with suppress(ValueError):
+            return kind.fromisoformat(text.upper())
+    raise ValueError(
+        f"{text!r} is not a time. Write 2026-03-02, 2026-03-02 14:30, or a span such as 30m, 24h, 7d or 2w"
+    )
 
 
 def span(seconds: float) -> str:

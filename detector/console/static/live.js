@@ -3,23 +3,33 @@
 
 const REFRESH_MS = 2000;
 const TIMEOUT_MS = 30000;
+const LONGEST_HOLD_MS = 20000;
 const CONTROLS = "a[href], button, summary";
 
 // What the server last sent for each part, since the page's own copy changes as it is used.
 const sent = new WeakMap(all("[data-live] > *").map((part) => [part, part.outerHTML]));
 let latestRequest = 0;
+let selectedAt = 0;
+
+// Replacing a part would drop the selection in it, so it waits while that may still be copied.
+function isHeld(part) {
+  const selection = getSelection();
+  return !selection.isCollapsed && selection.containsNode(part, true) && Date.now() - selectedAt < LONGEST_HOLD_MS;
+}
+document.addEventListener("selectionchange", () => (selectedAt = Date.now()));
 
 function swap(old, fresh) {
   if (sent.get(old) === fresh.outerHTML) return;
-  const selection = getSelection();
-  if (!selection.isCollapsed && selection.containsNode(old, true)) return;
+  if (isHeld(old)) return (document.getElementById("held").hidden = false);
   sent.set(fresh, fresh.outerHTML);
   const identity = (control) => control.getAttribute("href") ?? control.dataset.url ?? control.textContent;
   const focused = old.contains(document.activeElement) && identity(document.activeElement);
+  const row = all(".row-link", old).indexOf(document.activeElement);
   const unfolded = all("details", old).map((details) => details.open);
   all("details", fresh).forEach((details, index) => (details.open = unfolded[index] ?? details.open));
   old.replaceWith(fresh);
-  all(CONTROLS, fresh).find((control) => identity(control) === focused)?.focus({ preventScroll: true });
+  const same = all(CONTROLS, fresh).find((control) => identity(control) === focused);
+  (same ?? all(".row-link", fresh).slice(0, row + 1).at(-1))?.focus({ preventScroll: true });
 }
 
 function update(region, fresh) {
@@ -35,7 +45,8 @@ async function refresh() {
     const response = await fetch(location.href, { signal: AbortSignal.timeout(TIMEOUT_MS) });
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     if (request !== latestRequest) return;
-    if ([401, 404].includes(response.status)) return location.reload();
+    if ([401, 404].includes(response.status)) return document.querySelector("dialog[open]") ?? location.reload();
+    document.getElementById("held").hidden = true;
     for (const region of all("[data-live]")) update(region, page.getElementById(region.id));
     reached = true;
   } catch { /* the banner says so */ }
@@ -65,12 +76,19 @@ async function send(form) {
   const headers = { "Content-Type": "application/json" };
   if (form.elements.token) headers.Authorization = `Bearer ${form.elements.token.value}`;
   if ("author" in fields) remember("author", fields.author);
-  const response = await fetch(form.action, { method: form.dataset.method, headers, body: JSON.stringify(fields) });
+  const unanswered = () => {
+    const outcome = form.closest("dialog") ? " Nothing was saved, unless the audit trail shows it." : "";
+    throw new Error(`The console does not answer.${outcome}`);
+  };
+  const request = { method: form.dataset.method, headers, body: JSON.stringify(fields) };
+  const response = await fetch(form.action, request).catch(unanswered);
   if (response.status === 401 && form.elements.token) throw new Error("That is not the token.");
-  if (!response.ok) throw new Error((await response.json()).error);
+  if (response.status === 401 && form.closest("dialog")) throw new Error("You are signed out, so nothing was saved.");
+  if (!response.ok && response.status !== 401) throw new Error((await response.json().catch(unanswered)).error);
   if (form.dataset.then === "reload") return location.reload();
   form.closest("dialog").close();
   toast(form.dataset.done);
+  dispatchEvent(new Event("answered"));
   refresh();
 }
 
@@ -83,11 +101,17 @@ addEventListener("submit", async (event) => {
   button.disabled = true;
   try {
     await send(form);
-  } catch (error) {
-    all(".problem", form).forEach((problem) => (problem.textContent = error.message));
+  } catch ({ message }) {
+    const sentence = message.replace(/^nothing/, "Nothing");
+    all(".problem", form).forEach((problem) => (problem.textContent = sentence));
+    toast(form.querySelector(".problem") ? "" : sentence);
+    form.closest("dialog:not([open])")?.showModal();
   }
   button.disabled = false;
 });
+
+// Whoever leaves now would never hear that the answer failed.
+addEventListener("beforeunload", (event) => document.querySelector("dialog button:disabled") && event.preventDefault());
 
 const filters = document.getElementById("filters");
 if (filters) {
@@ -99,5 +123,4 @@ if (filters) {
     typing = setTimeout(applyFilters, 200, filters);
   });
 }
-all("a.back").forEach((link) => (link.search = recall("queue")));
 if (document.querySelector("[data-live]")) setTimeout(keepRefreshing, REFRESH_MS);

@@ -23,6 +23,7 @@ function switchTheme() {
 function openDialog({ dataset }) {
   const dialog = document.getElementById(dataset.dialog);
   const form = dialog.querySelector("form");
+  if (form.querySelector("button:disabled")) return dialog.showModal(); // it is still being sent
   form.reset();
   all(".problem", form).forEach((problem) => (problem.textContent = ""));
   if (form.elements.author) form.elements.author.value = recall("author");
@@ -71,10 +72,12 @@ addEventListener("keydown", (event) => {
 
 addEventListener("input", ({ target: { form } }) => {
   if (!form?.matches("[data-sifts]")) return;
-  const words = form.elements.q.value.toLowerCase().split(/\s+/);
+  // A service or an address must match whole, or tcp/22 would find tcp/2222.
+  const whole = /^([a-z]+\/\d+|(\d+\.){3}\d+)$/;
+  const words = form.elements.q.value.toLowerCase().split(/\s+/).map((word) => (whole.test(word) ? ` ${word} ` : word));
   const rows = all("#incidents tbody tr");
   for (const row of rows) {
-    const text = row.textContent.toLowerCase();
+    const text = row.dataset.words + row.textContent.toLowerCase();
     row.hidden = row.dataset.severity < form.elements.severity.value || !words.every((word) => text.includes(word));
   }
   document.getElementById("no-match").hidden = rows.some((row) => !row.hidden);

@@ -37,6 +37,7 @@ async def report_status(context: Context, baselines: Baselines) -> None:
                 counters=total(shard.counters for shard in shards.values()),
                 skipped=router.skipped,
                 rejected=router.rejected,
+                commands_taken=router.commands,
                 lag=unscored + await _unrouted(context, router),
             )
             if status != published or time.monotonic() - published_at >= _HEARTBEAT:

@@ -77,6 +77,33 @@ def test_a_missing_token_file_is_made_and_then_required(state, start_console, tm
     assert console.get("/", {"Authorization": f"Bearer {file.read_text().strip()}"}).status == 200
 
 
+def sign_in(console, headers=BEARER):
+    return {"Cookie": console.post("/session", {}, headers).headers["Set-Cookie"].partition(";")[0]}
+
+
+def test_a_cookie_ends_with_signing_out_and_with_its_token(state, start_console, tmp_path):
+    (file := tmp_path / "token").write_text(TOKEN)
+    console = start_console("--state", state.path, env={"RHOWATCH_CONSOLE__TOKEN_FILE": str(file)})
+    leaving, staying = sign_in(console), sign_in(console)
+    assert console.post("/session", {}, staying).status == 401
+    assert console.ask("DELETE", "/session", headers=leaving).status == 204
+    assert console.post("/api/v1/suppressions", {"port": 1}, leaving).status == 401
+    assert [console.get("/", each).status for each in (leaving, staying)] == [401, 200]
+    file.write_text("")
+    assert {console.get("/", each).status for each in (staying, {"Authorization": "Bearer "})} == {503}
+    file.write_text(f"{TOKEN}-2\n")
+    new = {"Authorization": f"Bearer {TOKEN}-2"}
+    assert [console.get("/", each).status for each in (staying, BEARER, new)] == [401, 401, 200]
+
+
+def test_a_cookie_expires(state, start_console):
+    env = {"RHOWATCH_CONSOLE__TOKEN": TOKEN, "RHOWATCH_CONSOLE__SESSION_HOURS": str(2 / 3600)}
+    console = start_console("--state", state.path, env=env)
+    cookie = sign_in(console)
+    assert console.get("/api/v1/status", cookie).status == 200
+    wait_until(lambda: console.get("/api/v1/status", cookie).status == 401, "the session to end", timeout=30)
+
+
 @pytest.mark.parametrize(
     ("setting", "message"),
     [

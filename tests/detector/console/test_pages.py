@@ -6,6 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from playwright.sync_api import expect
 
 from tests.detector.triage.examples import MARKUP, incident, marked_up, new_state
+from tests.support.broker import wait_until
 
 
 def assert_inert(page):
@@ -77,6 +78,75 @@ def test_a_refused_rule_and_a_lost_console_are_said_so(state, start_console, pag
     expect(page.locator("#unreachable")).to_be_visible()
     start_console("--state", state.path, port=console.port)
     expect(page.locator("#unreachable")).to_be_hidden()
+
+
+def test_the_keyboard_keeps_its_place_from_one_answer_to_the_next(state, start_console, page):
+    new_state(state.path, [incident(f"i{n}", f"10.0.0.{n}", score=9 - n) for n in range(5)])
+    page.goto(start_console("--state", state.path).url)
+    expect(page.locator(".row-link")).to_have_count(5)
+
+    def go(*keys):
+        with page.expect_navigation():
+            for key in keys:
+                page.keyboard.press(key)
+
+    go("j", "j", "Enter")
+    for host, answer, onward in (("10.0.0.1", "a", "n"), ("10.0.0.2", "e", "u")):
+        expect(page.locator("h1")).to_have_text(host)
+        page.keyboard.press(answer)
+        page.keyboard.press("Enter")
+        expect(page.locator("dialog[open]")).to_have_count(0)
+        go(onward)
+    expect(page.locator(":focus")).to_have_text("10.0.0.3")
+    go("Enter")
+    go("u")
+    expect(page.locator(":focus")).to_have_text("10.0.0.3")
+
+
+def test_an_answer_that_fails_after_its_dialog_was_closed_comes_back(state, start_console, page):
+    new_state(state.path, [incident()])
+    console, delayed = start_console("--state", state.path), []
+    wait_until(console.incidents, "the incident")
+    page.goto(f"{console.url}/incidents/a1")
+    page.route("**/verdict", lambda route: delayed.append(route))
+    page.keyboard.press("t")
+    page.keyboard.type("worm")
+    with page.expect_request("**/verdict"):
+        page.keyboard.press("Enter")
+    page.keyboard.press("Escape")
+    expect(page.locator("dialog[open]")).to_have_count(0)
+    (state.path / "state.db").rename(state.path / "aside")
+    delayed[0].continue_()
+    expect(page.locator("dialog[open] .problem")).to_contain_text("Nothing was saved: cannot use the state")
+    expect(page.locator("dialog[open] [name=comment]")).to_have_value("worm")
+    page.unroute("**/verdict")
+    console.stop()
+    page.locator("dialog[open] .primary").click()
+    expect(page.locator("dialog[open] .problem")).to_contain_text("does not answer. Nothing was saved")
+
+
+def test_selected_text_holds_the_queue_back_visibly_and_not_for_long(state, start_console, page):
+    new_state(state.path, [incident()])
+    page.clock.install()
+    page.goto(start_console("--state", state.path).url)
+    page.locator(".what span").select_text()
+    new_state(state.path, [incident("b2", "10.0.1.9")])
+    expect(page.locator("#held")).to_be_visible()
+    assert page.locator(".row-link").count() == 1
+    page.clock.fast_forward(20_000)
+    expect(page.locator(".row-link")).to_have_count(2, timeout=10_000)
+    expect(page.locator("#held")).to_be_hidden()
+
+
+def test_every_undo_is_within_reach_on_a_phone(state, start_console, page):
+    new_state(state.path, [incident()])
+    console = start_console("--state", state.path)
+    wait_until(console.incidents, "the incident")
+    console.post("/api/v1/suppressions", {"host": "10.0.0.5", "comment": "x" * 200, "expires": "7d"})
+    page.set_viewport_size({"width": 360, "height": 740})
+    for path in ("/incidents/a1", "/suppressions", "/audit"):
+        page.goto(console.url + path)
+        expect(page.locator("main").get_by_role("button", name="Undo")).to_be_in_viewport(ratio=1)
 
 
 def test_signing_in_takes_the_token_and_signing_out_ends_it(state, start_console, page):

@@ -64,13 +64,16 @@ def test_a_suppression_outlasts_a_worker_restart_until_it_is_undone(service, sta
     page.keyboard.press("Enter")
     expect(page.locator("#heading")).to_contain_text("Suppressed")
     worker.kill()
+    rule = console.post("/api/v1/suppressions", {"port": 1}).json["id"]
+    assert json.loads(service.run("audit", "--json").stdout.splitlines()[0])["state"] == "sent"
+    console.post(f"/api/v1/commands/{rule}/undo", {})
     service.start_worker()
     replay(80, 260)
     wait_until(lambda: seen_after(SWEEPS[1], "suppressed"), "the second attack, suppressed")
     assert of_host("active") == []
 
     # The command line sees the same trail.
-    (entry,) = map(json.loads, service.run("audit", "--json").stdout.splitlines())
+    *_, entry = map(json.loads, service.run("audit", "--json").stdout.splitlines())
     assert (entry["state"], entry["command"]["comment"]) == ("accepted", "our scanner")
 
     # Undoing brings incidents back.

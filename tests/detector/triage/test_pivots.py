@@ -51,7 +51,9 @@ def test_the_json_filter_picks_them_however_time_is_spelled(tmp_path, spell):
 
 def test_no_free_text_reaches_a_filter():
     filters = pivots(incident(host="fe80::1%';echo", reasons=[reason(proto="';echo")]))
-    assert filters["Wireshark"] == 'ipv6.addr == fe80::1 && frame.time >= "2026-03-02T11:49:00Z"'
+    assert filters["Wireshark"] == (
+        'ipv6.addr == fe80::1 && frame.time >= "2026-03-02T11:49:00Z" && frame.time <= "2026-03-02T13:00:01Z"'
+    )
     assert "echo" not in "".join(filters.values())
 
 

@@ -1,21 +1,24 @@
-import sqlite3
-import stat
+import time
 from datetime import UTC, datetime, timedelta
+from ipaddress import ip_network
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from detector.records.commands import Rebase, Suppress, Undo, Verdict
-from detector.records.incident import Asset, Count
+from detector.records.incident import Asset, Count, SampleFlow
+from detector.triage.items import AllCommands, Entry
 from detector.triage.search import Search, validated
-from detector.triage.store import COUNT_LIMIT, Entry, Store
+from detector.triage.store import COUNT_LIMIT, Store
 from stream_features.errors import UserError
 from tests.detector.triage.examples import NOON, incident, reason
 
 DAY = timedelta(days=1)
 
 
-def holding(*items, path=None):
-    store = Store(path)
+def holding(*items):
+    store = Store()
     for item in items:
         store.add(item)
     return store
@@ -59,7 +62,11 @@ def test_what_needs_an_answer_comes_first():
     [
         ({}, "abc"),
         ({"q": "10.0.0.5"}, "ac"),  # as host or peer, and not 10.0.0.50
-        ({"q": "10.0.0.0/24"}, "ab"),
+        ({"q": "10.0.0.0/24"}, "abc"),
+        ({"q": "tcp/445"}, "abc"),
+        ({"q": "TCP/44"}, ""),
+        ({"q": "service discovery t1046"}, "abc"),
+        ({"since": "2026-03-03 12:30"}, "c"),
         ({"q": "10.0.0.48/30"}, "b"),
         ({"q": "2001:DB8:0::1"}, "c"),
         ({"q": "2001:db8::/32"}, "c"),
@@ -126,6 +133,7 @@ def test_the_trail_tells_waiting_expired_and_undone_rules_apart():
     store = holding(Entry(rules[0], "sent"), *rules[1:], Entry(rules[1], "sent"), undo)
     assert [entry.state for entry in store.audit()] == ["accepted", "undone", "expired", "accepted", "sent"]
     assert [entry.command.id for entry in store.suppressions()] == ["s1", "s0"]
+    assert store.entry("u").target == rules[3]
 
 
 def test_the_trail_does_not_keep_an_imported_reference():
@@ -153,25 +161,31 @@ def test_one_incident_from_the_future_does_not_empty_the_store():
     assert store.count() == 2
 
 
-def test_the_file_survives_a_restart_and_is_private(tmp_path):
-    path = tmp_path / "new" / "console.sqlite"
-    holding(incident(), path=path).close()
-    assert Store(path).incident("a1") == incident()
-    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+def test_what_a_source_no_longer_holds_is_not_in_force():
+    rules = [Suppress(id=f"s{n}", port=n) for n in range(2)]
+    store = holding(incident(), *rules, verdict("v", "expected", 1))
+    asked_at = time.time()
+    store.add(Entry(Suppress(id="since", port=9), "sent"))
+    store.add(AllCommands({"s1"}, asked_at))
+    assert {entry.command.id for entry in store.suppressions()} == {"s1", "since"}
+    assert ids(store) == ["a1"] and store.entry("v").state == "lost"
+    store.add(rules[0])
+    assert store.entry("s0").state == "accepted"
 
 
-@pytest.mark.parametrize(
-    ("change", "message"), [("user_version = 2", "format 2"), ("application_id = 7", "another program")]
-)
-def test_a_file_of_another_format_is_refused(tmp_path, change, message):
-    Store(tmp_path / "db").close()
-    sqlite3.connect(tmp_path / "db").execute(f"PRAGMA {change}").connection.close()
-    with pytest.raises(UserError, match=message):
-        Store(tmp_path / "db")
+@given(st.data(), st.sampled_from([4, 6]))
+def test_a_network_finds_the_peers_in_it_and_no_others(data, version):
+    peer = data.draw(st.ip_addresses(v=version))
+    near = type(peer)(int(peer) ^ data.draw(st.integers(0, 4095)) << data.draw(st.integers(0, 20)))
+    network = ip_network((near, peer.max_prefixlen - data.draw(st.integers(0, 32))), strict=False)
+    other_family = "2001:db8::1" if version == 4 else "10.0.0.5"
+    store = holding(
+        incident(host=other_family, top_peers=[], samples=[SampleFlow(id="", ts=NOON, peer=str(peer))])
+    )
+    assert bool(ids(store, q=str(network))) == (peer in network)
 
 
-def test_a_file_that_is_no_database_is_left_alone(tmp_path):
-    (tmp_path / "notes").write_text("my notes " * 100)
-    with pytest.raises(UserError, match="not a database"):
-        Store(tmp_path / "notes")
-    assert (tmp_path / "notes").read_text() == "my notes " * 100
+@pytest.mark.parametrize("text", ["yesterday", "2026", "2026-13-01", "02/03/2026", "5y"])
+def test_a_time_that_cannot_be_read_is_answered_with_examples(text):
+    with pytest.raises(UserError, match=f"since: '{text}' is not a time. Write 2026-03-02"):
+        validated(Search, {"since": text})
