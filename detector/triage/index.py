@@ -1,8 +1,9 @@
 """What an incident is found by, and the SQL that finds it."""
 
+import math
 import re
 from contextlib import suppress
-from ipaddress import IPv4Network, IPv6Network
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
 from typing import Any
 
 from detector.records.incident import Incident
@@ -51,7 +52,7 @@ def columns(incident: Incident) -> dict[str, Any]:
         "first_seen": incident.first_seen.timestamp(),
         "last_seen": incident.last_seen.timestamp(),
         "words": words(incident),
-        "addresses": "".join(_prefixes(parse_network(address))[0] for address in _addresses(incident)),
+        "addresses": "".join(_hexadecimal(ip_address(address)) for address in _addresses(incident)),
     }
 
 
@@ -78,8 +79,7 @@ def query(search: Search) -> tuple[str, list[Any], str]:
 
 def _term(word: str) -> Term:
     with suppress(ValueError):
-        prefixes = _prefixes(parse_network(word))
-        return f"({' OR '.join(['instr(addresses, ?)'] * len(prefixes))})", prefixes
+        return "addresses GLOB ?", [_pattern(parse_network(word))]
     return "instr(words, ?)", [f" {word} " if SERVICE.fullmatch(word) else word]
 
 
@@ -88,10 +88,12 @@ def _addresses(incident: Incident) -> list[str]:
     return list(dict.fromkeys([incident.host, *peers]))
 
 
-def _prefixes(network: IPv4Network | IPv6Network) -> list[str]:
-    """Written in hexadecimal, every address of a network begins in one of at most eight ways."""
-    digits = -(-network.prefixlen // 4)
-    mark = "." if network.version == 4 else ":"
-    return [
-        mark + part.network_address.packed.hex()[:digits] for part in network.subnets(new_prefix=4 * digits)
-    ]
+def _pattern(network: IPv4Network | IPv6Network) -> str:
+    """In hexadecimal a network's addresses begin alike, but for a choice in the prefix's last digit."""
+    digits = math.ceil(network.prefixlen / 4)
+    parts = [_hexadecimal(part.network_address) for part in network.subnets(new_prefix=4 * digits)]
+    return f"*{parts[0][:digits]}[{''.join(part[digits] for part in parts)}]*"
+
+
+def _hexadecimal(address: IPv4Address | IPv6Address) -> str:
+    return ("." if address.version == 4 else ":") + address.packed.hex()

@@ -6,6 +6,8 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Protocol
 
+from msgspec import json
+
 from detector.config import Settings
 from detector.records.commands import Command
 from detector.records.incident import Change
@@ -79,23 +81,28 @@ class FolderSource:
 
     async def follow(self, live: bool = True) -> AsyncIterator[Item]:
         stamp = None
+        known: dict[str, int] = {}
         while True:
             if stamp != (stamp := await asyncio.to_thread(self._folder.stamp)):
-                for item in await asyncio.to_thread(self._read):
+                for item in await asyncio.to_thread(self._read, known):
                     yield item
             if not live:
                 return
             await asyncio.sleep(POLL_SECONDS)
 
-    def _read(self) -> list[Item]:
+    def _read(self, known: dict[str, int]) -> list[Item]:
+        """`known` has a hash of each incident as it was last read: an answer changes few of them."""
         now, folder = time.time(), self._folder
         commands, pending = folder.commands(), {command.id for command in folder.pending()}
         incidents, status = folder.incidents(), folder.status()
+        before = dict(known)
+        known.clear()
+        known.update((incident.id, hash(json.encode(incident))) for incident in incidents)
         return [
             *(Entry(command, "sent") if command.id in pending else command for command in commands),
             AllCommands({command.id for command in commands}, now),
-            *incidents,
-            AllIncidents({incident.id for incident in incidents}),
+            *(incident for incident in incidents if known[incident.id] != before.get(incident.id)),
+            AllIncidents(set(known)),
             *([Reported(status, now)] if status else []),
         ]
 
