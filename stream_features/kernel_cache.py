@@ -99,6 +99,16 @@ for _kind in (Dispatcher, UFuncDispatcher):
     _kind.enable_caching = _if_possible(_kind.enable_caching)  # type: ignore[method-assign]
 
 
+def _ensure_in_home(locator: Any) -> None:
+    if not Path(locator.get_cache_path()).is_absolute():
+        raise FileNotFoundError("this user has no home folder")
+    caching._CacheLocator.ensure_cache_path(locator)
+
+
+# For a user with no name, Numba would write machine code to "./~", and run whatever it finds there.
+caching.UserWideCacheLocator.ensure_cache_path = _ensure_in_home  # type: ignore[method-assign]
+
+
 def cached(compiler: Callable[[Any], Any]) -> Callable[[Any], Any]:
     def decorate(function: Any) -> Any:
         dispatcher = compiler(function)

@@ -50,7 +50,7 @@ def install():
             shutil.copy(Path(kernel_cache.__file__).with_name(module), root / "stream_features")
         (root / "detector/called.py").write_text(CALLED.format(2))
         (root / "detector/caller.py").write_text(CALLER)
-        (root / "library.py").write_text(LIBRARY)
+        (root / "detector/library.py").write_text(LIBRARY)
         yield root
 
 
@@ -83,9 +83,13 @@ def test_a_read_only_install_with_no_home_loads_what_the_installer_compiled(inst
 
 
 def test_it_and_its_libraries_also_run_with_nothing_compiled_that_may_be_read(install):
+    """HOME is as Python expands it for a user who has no entry in the password file."""
     (install / "detector/__pycache__").mkdir()
     lock(install)
     (install / "detector/__pycache__").chmod(0)
+    install.chmod(0o777)  # the working folder
     before = set(install.rglob("*"))
-    assert run(install, f"{AS_NOBODY}{RUN}; import library; print(library.one())") == ["2", "compiled", "1"]
+    assert run(
+        install, f"{AS_NOBODY}{RUN}; from detector import library; print(library.one())", HOME="~"
+    ) == ["2", "compiled", "1"]
     assert set(install.rglob("*")) == before
