@@ -79,7 +79,7 @@ def new_environment(folder):
 @pytest.mark.timeout(3600)
 def test_the_lowest_versions_that_we_allow_work(tmp_path):
     run, lowest = new_environment(tmp_path / "venv"), tmp_path / "lowest.txt"
-    extras = "--extra", "study", "--extra", "umap"
+    extras = "--extra=pcap", "--extra=study", "--extra=umap"
     run(
         "uv",
         "pip",
