@@ -43,8 +43,8 @@ def observed(queries: int, scale: float) -> Iterator[Case]:
     traffic, seen = usual(scale), []
     engine = Engine(
         DetectionSettings(home=[traffic.home]),
-        observe=lambda flows, sheet, events: seen.append(
-            sheet.points[sheet.records["home"] & events["rho"].is_not_null().to_numpy()]
+        observe=lambda flows, batch, events: seen.append(
+            batch.points[batch.records["home"] & events["rho"].is_not_null().to_numpy()]
         ),
     )
     engine.process(flow_batch(pl.concat([traffic.learning, traffic.learned])))

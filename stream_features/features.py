@@ -7,7 +7,7 @@ agrees with it.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -19,7 +19,7 @@ from stream_features.flows import SECOND
 from stream_features.kernels import inline, kernel, mix, record
 from stream_features.prefetch import prefetch
 from stream_features.services import ALL_SERVICES, INSIDE
-from stream_features.table import expect, find, insert, new_table, row_bytes, size, stored_parts
+from stream_features.table import Table, expect, find, insert, new_table, row_bytes, size
 from stream_features.window import (
     FIXED_POINT,
     HINTS,
@@ -64,9 +64,9 @@ class Windows:
 
     def __init__(self, lengths: Sequence[float], budget: int) -> None:
         hosts = max(budget // sum(row_bytes(dtype) * rows for dtype, rows in _ROWS), 256)
-        self._tables = [new_table(dtype, hosts * rows) for dtype, rows in _ROWS]
+        tables = [new_table(dtype, hosts * rows) for dtype, rows in _ROWS]
         self.store = Store(
-            *self._tables,
+            *tables,
             lengths=np.array([round(length * SECOND) for length in lengths], np.int64),  # type: ignore[misc]
             count_log_count=_count_log_count(),
             hints=np.zeros(HINTS, np.int32),
@@ -90,10 +90,10 @@ class Windows:
     def evicted(self) -> int:
         return int(self.store.evicted[0])
 
-    def stored_parts(self) -> Iterator[np.ndarray]:
-        yield self.store.evicted
-        for table in self._tables:
-            yield from stored_parts(table)
+    def stored(self) -> dict[str, Table | np.ndarray]:
+        return {
+            name: getattr(self.store, name) for name in ("evicted", "hosts", "windows", "members", "tallies")
+        }
 
 
 @cache

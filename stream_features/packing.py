@@ -2,11 +2,15 @@
 
 import math
 import zlib
+from collections import namedtuple
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import polars as pl
 
+from stream_features.flows import UNANSWERED, UNKNOWN
+from stream_features.formats.protocols import TCP
 from stream_features.kernels import inline, kernel, mix, record
 from stream_features.networks import PRIVATE, network_bits
 from stream_features.services import INSIDE, service_code
@@ -21,14 +25,32 @@ FLOW = record(
     host_lo="u8",
     peer_hi="u8",
     peer_lo="u8",
+    duration="i8",  # so far; -1 where the sensor does not say, as for the next two
+    # Bytes that no earlier row of the flow has counted. The lesser direction is without its headers, as
+    # they are mostly acknowledgements of the other.
+    sent="i8",
+    received="i8",
     log_bytes="f4",  # log(1 + bytes sent); negative where the sensor does not say
     service="u4",
+    site="u4",  # a code for its name; 0 for none
+    src_port="u2",  # 0 where there is none
+    outcome="u1",
     home="?",
     peer_home="?",
-    unanswered="?",
+    interim="?",  # a running total of a flow that goes on, which makes no event
+    continued="?",  # an interim row of this flow came before
 )
 
 _BARE_PACKETS = 120  # bytes: two packets with no payload
+_ACK_BYTES = 66  # the headers of a TCP packet, with timestamps and Ethernet's
+_BYTES_AN_ACK = 2896  # two full segments
+
+# The columns that may be null, which stands as -1.
+_OPTIONAL = (
+    *("proto", "port", "src_port", "duration", "outcome", "host_is_home", "peer_is_home"),
+    *(f"{count}_{way}" for count in ("bytes", "payload", "packets") for way in ("sent", "received")),
+)
+_Optional = namedtuple("_Optional", _OPTIONAL)  # type: ignore[misc]
 
 
 def site_code(site: str | None) -> int:
@@ -47,20 +69,20 @@ class Packer:
         packed["clock"], packed["now"] = clocks, nows
         for name in ("start", "host_hi", "host_lo", "peer_hi", "peer_lo"):
             packed[name] = flows[name].to_numpy()
-        marks = ("host_is_home", "peer_is_home")
-        optional = np.full((7, flows.height), -1, np.int64)
-        for row, name in zip(
-            optional, ("proto", "port", "bytes_sent", "bytes_received", *marks), strict=False
-        ):
-            column = flows[name]
-            if column.null_count() < flows.height and (self._trust_marks or name not in marks):
-                row[:] = (column.cast(pl.Int64).fill_null(-1) if column.null_count() else column).to_numpy()
-        optional[-1] = _site_codes(flows["site"])
-        _complete(packed, optional, self._home)
+        packed["site"] = site_codes(flows["site"])
+        absent = np.full(flows.height, -1, np.int64)
+        _complete(packed, _Optional(*(self._filled(flows[name], absent) for name in _OPTIONAL)), self._home)
         return packed
 
+    def _filled(self, column: pl.Series, absent: np.ndarray) -> np.ndarray:
+        if column.null_count() == len(column) or (column.dtype == pl.Boolean and not self._trust_marks):
+            return absent
+        return np.array(
+            (column.cast(pl.Int64).fill_null(-1) if column.null_count() else column).to_numpy(), np.int64
+        )
 
-def _site_codes(sites: pl.Series) -> np.ndarray | int:
+
+def site_codes(sites: pl.Series) -> np.ndarray | int:
     if sites.null_count() == len(sites):
         return 0
     codes = {site: site_code(site) for site in sites.drop_nulls().unique()}
@@ -94,14 +116,30 @@ def _is_home(home: np.ndarray, mark: int, hi: int, lo: int) -> bool:
 
 
 @kernel
-def _complete(packed: np.ndarray, optional: np.ndarray, home: np.ndarray) -> None:
+def _complete(packed: np.ndarray, given: Any, home: np.ndarray) -> None:
     for row in range(len(packed)):
-        flow = packed[row]
-        proto, port, sent, received = optional[0, row], optional[1, row], optional[2, row], optional[3, row]
-        flow.host = host_key(flow.host_hi, flow.host_lo, optional[6, row])
+        flow, proto = packed[row], given.proto[row]
+        sent, received = given.bytes_sent[row], given.bytes_received[row]
+        flow.host = host_key(flow.host_hi, flow.host_lo, np.int64(flow.site))
         flow.peer = mix(flow.peer_hi, flow.peer_lo)
+        flow.home = _is_home(home, given.host_is_home[row], flow.host_hi, flow.host_lo)
+        flow.peer_home = _is_home(home, given.peer_is_home[row], flow.peer_hi, flow.peer_lo)
+        flow.service = service_code(proto, given.port[row]) | INSIDE * flow.peer_home
+        flow.src_port, flow.duration = max(given.src_port[row], 0), given.duration[row]
         flow.log_bytes = math.log(1.0 + sent) if sent >= 0 else -1.0
-        flow.home = _is_home(home, optional[4, row], flow.host_hi, flow.host_lo)
-        flow.peer_home = _is_home(home, optional[5, row], flow.peer_hi, flow.peer_lo)
-        flow.service = service_code(proto, port) | INSIDE * flow.peer_home
-        flow.unanswered = received == 0 or (received < 0 and 0 <= sent <= _BARE_PACKETS)
+        flow.sent = _carried(proto, sent, received, given.payload_sent[row], given.packets_sent[row])
+        flow.received = _carried(
+            proto, received, sent, given.payload_received[row], given.packets_received[row]
+        )
+        unanswered = received == 0 or (received < 0 and 0 <= sent <= _BARE_PACKETS)
+        flow.outcome = UNANSWERED if unanswered else UNKNOWN
+
+
+@inline
+def _carried(proto: int, own: int, other: int, payload: int, packets: int) -> int:
+    """One direction's bytes, less what only acknowledges a greater other direction."""
+    if proto != TCP or own <= 0 or own >= other:
+        return own
+    if payload >= 0:
+        return min(payload, own)
+    return max(own - _ACK_BYTES * (packets if packets >= 0 else other // _BYTES_AN_ACK), 0)

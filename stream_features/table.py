@@ -5,7 +5,6 @@ blank and stands for "none". Every row begins like a LINK, so the hashing is com
 A row's `key` is 0 while it is free. A table whose rows begin with another field is only a pool.
 """
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,11 +52,18 @@ def used_rows(table: Table) -> np.ndarray:
     return table.rows[: table.meta["used"][0]]
 
 
-def stored_parts(table: Table) -> Iterator[np.ndarray]:
-    """Views of all the table's state. To restore, fill each before taking the next."""
-    yield table.meta
-    yield used_rows(table)
-    yield table.buckets[: table.meta["mask"][0] + 1]
+def used_parts(table: Table) -> dict[str, np.ndarray]:
+    """Views of all the table's state."""
+    return {
+        "meta": table.meta,
+        "rows": used_rows(table),
+        "buckets": table.buckets[: table.meta["mask"][0] + 1],
+    }
+
+
+def whole_parts(table: Table) -> dict[str, np.ndarray]:
+    """The arrays whose fronts `used_parts` gives."""
+    return {"meta": table.meta, "rows": table.rows, "buckets": table.buckets}
 
 
 def clear(table: Table) -> None:

@@ -2,8 +2,7 @@
 
 import csv
 from collections.abc import Sequence
-from functools import lru_cache
-from ipaddress import IPv4Network, IPv6Network, ip_network
+from ipaddress import ip_network
 from pathlib import Path
 from typing import Any, get_args
 
@@ -17,28 +16,27 @@ _HEADINGS = {*_ADDRESS_HEADINGS, *_NAME_HEADINGS, "role", "criticality"}
 _MOST_BEFORE_HEADER = 100  # lines
 
 
-class Assets:
+def read_assets(path: Path | None) -> dict[str, Asset]:
+    """By network."""
+    try:
+        return _read(path) if path else {}
+    except UnicodeDecodeError:
+        raise UserError(f"cannot read the asset list {path}: save it as CSV in UTF-8") from None
+    except (OSError, ValueError, csv.Error) as error:
+        raise UserError(f"cannot read the asset list {path}: {error}") from None
+
+
+def asset_of(assets: dict[str, Asset], address: str) -> Asset | None:
     """The narrowest entry that holds an address wins."""
-
-    def __init__(self, path: Path | None) -> None:
-        try:
-            self._entries = _read(path, path.stat().st_mtime_ns) if path else {}
-        except UnicodeDecodeError:
-            raise UserError(f"cannot read the asset list {path}: save it as CSV in UTF-8") from None
-        except (OSError, ValueError, csv.Error) as error:
-            raise UserError(f"cannot read the asset list {path}: {error}") from None
-
-    def of(self, address: str) -> Asset | None:
-        if not self._entries:
-            return None
-        network = ip_network(address)
-        while network not in self._entries and network.prefixlen:
-            network = network.supernet()
-        return self._entries.get(network)
+    if not assets:
+        return None
+    network = ip_network(address)
+    while str(network) not in assets and network.prefixlen:
+        network = network.supernet()
+    return assets.get(str(network))
 
 
-@lru_cache(maxsize=1)  # every shard asks for the same file
-def _read(path: Path, modified: int) -> dict[IPv4Network | IPv6Network, Asset]:
+def _read(path: Path) -> dict[str, Asset]:
     with path.open(encoding="utf-8-sig") as file:
         lines = file.readlines()
     skipped, delimiter, headings = _header(lines)
@@ -51,7 +49,7 @@ def _read(path: Path, modified: int) -> dict[IPv4Network | IPv6Network, Asset]:
         for cells in reader:
             row = dict(zip(headings, map(str.strip, cells), strict=False))
             if row.get(address) and not cells[0].startswith("#"):
-                entries[parse_network(row[address])] = _asset(row, name)
+                entries[str(parse_network(row[address]))] = _asset(row, name)
     except (ValueError, csv.Error) as error:
         raise ValueError(f"line {skipped + reader.line_num}: {error}") from None
     return entries

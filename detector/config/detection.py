@@ -4,15 +4,22 @@ from datetime import UTC, date, datetime, time
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import msgspec
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from detector.config.section import Section
-from detector.records.incident import Kind
+from detector.records.kinds import KINDS
 from stream_features.networks import parse_network
 
 
 def _network(text: str) -> str:
     return str(parse_network(text))
+
+
+def _kind(name: str) -> str:
+    if name not in KINDS:
+        raise ValueError(f"a reason is one of {', '.join(KINDS)}")
+    return name
 
 
 def _end_of_day(value: Any) -> Any:
@@ -37,7 +44,7 @@ class SuppressionRule(Section):
     peer: Network | None = None
     """Likewise, for the destination."""
     port: int | None = Field(default=None, ge=0, le=65535)
-    reason: Kind | None = None
+    reason: Annotated[str, AfterValidator(_kind)] | None = None
     comment: str = ""
     expires: Expiry | None = None
     """UTC unless it says otherwise. A date means the end of that day."""
@@ -59,6 +66,10 @@ class DetectionSettings(Section):
     """Seconds in a host's window."""
     flag_rate: float = Field(default=0.01, gt=0, le=0.2)
     """The share of normal flows that ε aims to flag, with hosts weighted equally."""
+    epsilon: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+    """ε, the radius within which reference points are counted. By default it is learned."""
+    min_pts: int | None = Field(default=None, ge=1, le=1000)
+    """MinPts: a flow with fewer reference points within ε is flagged. By default the profile's own."""
     index: Literal["exact", "pynndescent"] = "exact"
     shards: int = Field(default=8, ge=1, le=256)
     """The most cores or workers that can share the scoring. Fixed for the life of a state."""
@@ -67,3 +78,9 @@ class DetectionSettings(Section):
     assets: Path | None = None
     """A CSV file with the columns address, name, role and criticality."""
     suppress: list[SuppressionRule] = []
+
+    @classmethod
+    def from_stored(cls, text: str | bytes) -> Self:
+        """Settings that a state was written under. Those that no longer exist are dropped."""
+        stored = msgspec.json.decode(text, type=dict[str, Any])
+        return cls.model_validate({key: stored[key] for key in stored.keys() & cls.model_fields.keys()})

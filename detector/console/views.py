@@ -6,6 +6,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from detector.console import charts
+from detector.records.kinds import KINDS
 from detector.triage import index, units, wording
 from detector.triage.pivots import is_roll_up, main_reasons, narrowest_rule, pivots
 from detector.triage.search import SEVERITIES
@@ -31,7 +32,7 @@ environment.filters.update(
 )
 environment.globals.update(
     FEATURES=charts.FEATURE_NAMES,
-    KINDS=wording.KINDS,
+    KINDS=KINDS,
     VERDICTS=wording.VERDICTS,
     SEVERITIES=SEVERITIES,
     Timeline=charts.Timeline,

@@ -3,16 +3,16 @@
 from detector.engine.engine import Engine, Result
 from detector.engine.export import describe_export
 from detector.engine.log import LogEntry
-from detector.engine.network import Baseline
+from detector.engine.network import Network
 from detector.engine.router import Routed, Router
 from detector.engine.shard import Outcome, Shard
-from detector.engine.storage import StateError
 from detector.engine.warm_up import warm_up
+from stream_features.errors import StateError
 
 __all__ = [
-    "Baseline",
     "Engine",
     "LogEntry",
+    "Network",
     "Outcome",
     "Result",
     "Routed",

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from detector.engine.sheet import Sheet
+from detector.signals.batch import Batch
 from stream_features.features import NAMES, VIEWS
 from stream_features.kernels import kernel
 from stream_features.services import protocol_name
@@ -47,12 +47,12 @@ _VIEWS = pl.Series("view", VIEWS)
 _UNKNOWN_WHILE_LEARNING = ("rho", "distance", "p_value", "reference")
 
 
-def events_of(sheet: Sheet, lengths: Sequence[float], rule_ids: Sequence[str]) -> pl.DataFrame:
-    if not len(sheet.scores):
+def events_of(batch: Batch, lengths: Sequence[float], rule_ids: Sequence[str]) -> pl.DataFrame:
+    if not len(batch.scores):
         return _EMPTY.clone()
-    flows, scores = sheet.flows, sheet.scores
+    flows, scores = batch.flows, batch.scores
     chosen = np.empty((len(NAMES), len(scores)), np.float32)
-    _chosen_features(sheet.features, scores, chosen)
+    _chosen_features(batch.features, scores, chosen)
     numbers = dict(zip(NAMES, chosen, strict=True))
     numbers |= {name: scores[name].copy() for name in ("anomaly", *_UNKNOWN_WHILE_LEARNING)}
     numbers["endpoints"] = numbers["endpoints"].astype(np.int32)
@@ -68,7 +68,8 @@ def events_of(sheet: Sheet, lengths: Sequence[float], rule_ids: Sequence[str]) -
         "view": _VIEWS[pl.Series(scores["view_number"].astype(np.uint32))],
         "suppressed_by": rules[pl.Series(scores["rule"].astype(np.uint32))],
     }
-    return pl.DataFrame([columns[name] for name in _COLUMNS])
+    events = pl.DataFrame([columns[name] for name in _COLUMNS])
+    return events.filter(~batch.records["interim"]) if batch.has_interim else events
 
 
 @kernel

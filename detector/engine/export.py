@@ -2,42 +2,47 @@
 
 import io
 from collections.abc import Sequence
-
-from msgspec import Struct
+from typing import NamedTuple
 
 from detector.config.detection import DetectionSettings
-from detector.engine.network import Baseline, Knowledge
-from detector.engine.storage import FixedSettings, Reader, Writer
+from detector.engine import formats, storage
+from detector.engine.network import Network, StoredNetwork
+from detector.engine.storage import FixedSettings, take
 from detector.records.status import BaselineStatus
-from detector.signals.density import profile_for
+from stream_features.rows import Rows
 
 
-class Export(Struct):
-    layout: FixedSettings
-    knowledge: Knowledge
-    habits: bytes
+class Export(NamedTuple):
+    settings: FixedSettings
+    network: StoredNetwork
+    learned: dict[str, list[Rows]]  # by signal, from each shard
 
 
-def pack(baseline: Baseline, habits: Sequence[bytes]) -> bytes:
-    """`habits` holds each shard's `habits()`."""
+def pack(detection: DetectionSettings, network: Network, shards: Sequence[dict[str, Rows]]) -> bytes:
+    """`shards` holds each one's `learned()`."""
+    learned = {name: [shard[name] for shard in shards] for name in shards[0]}
     file = io.BytesIO()
-    Writer(file, "export").value(
-        Export(FixedSettings.of(baseline.profile.detection), baseline.knowledge, b"".join(habits))
+    storage.write(
+        file, "export", Export(FixedSettings.of(detection), network.stored(), learned)._asdict().items()
     )
     return file.getvalue()
 
 
 def unpack(exported: bytes, detection: DetectionSettings | None = None) -> Export:
-    """With `detection`, refuses one made under other windows. The number of shards may differ."""
-    export = Reader(io.BytesIO(exported), "export").value(Export)
+    """With `detection`, refuses one that it cannot use. The number of shards may differ."""
+    sections = dict(formats.read(io.BytesIO(exported), "export"))
+    export = Export(
+        take(sections, "settings", FixedSettings),
+        take(sections, "network", StoredNetwork),
+        take(sections, "learned", dict[str, list[Rows]]),
+    )
     if detection:
-        export.layout.require(detection, ("profile", "window"))
+        export.settings.require(detection, ("profile", "window"))
+        Network.of(detection, export.network)
     return export
 
 
 def describe_export(exported: bytes) -> BaselineStatus:
     export = unpack(exported)
-    detection = DetectionSettings.model_validate(
-        {"profile": export.layout.profile, "window": export.layout.window}
-    )
-    return Baseline(export.knowledge, profile_for(detection)).status()
+    settings = {"profile": export.settings.profile, "window": export.settings.window}
+    return Network.of(DetectionSettings.model_validate(settings), export.network).status()

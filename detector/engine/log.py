@@ -8,9 +8,10 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from detector.engine.storage import VERSION, StateError
-from detector.records.commands import Command
+from detector.engine import formats
+from detector.records.commands import Logged
 from stream_features.packing import FLOW
+from stream_features.rows import Rows, joined
 
 # What events and incidents show of a flow. The rest of it travels as a FLOW record.
 SHOWN = (
@@ -33,8 +34,8 @@ SHOWN = (
 class _Wire(msgspec.Struct, array_like=True):
     epoch: int
     end_clock: int | None
-    commands: list[Command]
-    records: bytearray
+    commands: list[Logged]
+    records: Rows
     flows: bytes
 
 
@@ -49,7 +50,7 @@ class LogEntry:
     flows: pl.DataFrame = field(default_factory=pl.DataFrame)  # the SHOWN columns, unless it is empty
     records: np.ndarray = field(default_factory=lambda: np.zeros(0, FLOW))
     end_clock: int | None = None
-    commands: list[Command] = field(default_factory=list)
+    commands: list[Logged] = field(default_factory=list)
 
     @property
     def closes(self) -> bool:
@@ -65,18 +66,16 @@ class LogEntry:
             self.epoch,
             self.end_clock,
             self.commands,
-            bytearray(self.records.tobytes()),
+            Rows.of(self.records),
             flows.getvalue() if flows else b"",
         )
-        return bytes([VERSION]) + msgspec.msgpack.encode(wire)
+        return formats.message(wire)
 
     @classmethod
     def decode(cls, data: bytes) -> "LogEntry":
-        if data[0] != VERSION:
-            raise StateError(f"a routed batch has format version {data[0]}: it needs a newer rhowatch")
-        wire = _WIRE.decode(memoryview(data)[1:])
+        wire = _WIRE.decode(formats.log_entry_body(data))
         flows = pl.read_ipc_stream(io.BytesIO(wire.flows)) if wire.flows else pl.DataFrame()
-        return cls(wire.epoch, flows, np.frombuffer(wire.records, FLOW), wire.end_clock, wire.commands)
+        return cls(wire.epoch, flows, wire.records.read(FLOW), wire.end_clock, wire.commands)
 
     @classmethod
     def join(cls, entries: Sequence["LogEntry"]) -> "LogEntry":
@@ -87,7 +86,7 @@ class LogEntry:
         if any(entry.commands or entry.epoch != first.epoch for entry in rest):
             raise ValueError("only entries of one epoch, with no commands between them, can be joined")
         flows = [entry.flows for entry in entries if len(entry.records)]
-        records = np.frombuffer(bytearray().join(entry.records.tobytes() for entry in entries), FLOW)
+        records = joined([entry.records for entry in entries])
         return cls(
             first.epoch,
             pl.concat(flows) if flows else first.flows,

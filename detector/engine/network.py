@@ -1,188 +1,135 @@
-"""What all shards score against in one epoch. Every worker builds the same one from the same shares."""
+"""The stage after the shards: what is known of the whole network in one epoch.
+
+It is a pure function of the shards' summaries, so every worker builds the same one.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import msgspec
-import numpy as np
-import polars as pl
-from msgspec import Struct
+from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from detector.config.detection import DetectionSettings
-from detector.incidents import scanning
-from detector.incidents.scanning import Probes
-from detector.manifold import reservoir
-from detector.manifold.calibration import PValues
-from detector.records.status import BaselineStatus, ReferenceStatus, ReviewEntry
+from detector.engine import formats
+from detector.engine.storage import decode
+from detector.records.status import BaselineStatus
+from detector.signals.base import DAY, Stage
 from detector.signals.density import profile_for
-from detector.signals.density.profile import DAY, EPOCH, SAMPLE, Learned, Profile, Reference, Stage
-from stream_features.features import VIEWS
-from stream_features.flows import SECOND
+from detector.signals.density.baseline import Baseline
+from detector.signals.density.signal import Density
+from detector.signals.registry import SIGNALS
+from stream_features.errors import StateError
 
-_MAP_POINTS = 300
 
-
-class Knowledge(Struct, frozen=True):
-    """A baseline as it is stored."""
-
+class Progress(Struct, frozen=True):
     epoch: int = 0
     clock: int = 0
-    born_epoch: int = 0
+    born_epoch: int = 0  # when learning began
     born_clock: int = 0
-    built_clock: int = 0
-    version: int = 0
-    learning: bool = True
     frozen: bool = False
-    learned: Learned = Learned()
-    offers: list[bytearray] = []  # SAMPLE records that wait for the next version
-    review: list[ReviewEntry] = []
-    probes: Probes = Probes()
 
 
-class Order(Struct):
-    """A command's part that concerns the baseline."""
+class StoredNetwork(Struct):
+    progress: Progress = Progress()
+    signals: dict[str, Raw] = {}  # each one's `Known`
+
+
+class Rebasing(Struct):
+    """The part of a `Rebase` command that concerns the network."""
 
     action: str
-    imported: Knowledge | None = None
+    imported: StoredNetwork | None = None
 
 
-class Share(Struct, omit_defaults=True):
-    """What a shard offers at the end of an epoch."""
+class Summary(Struct, omit_defaults=True):
+    """What a shard tells the others at the end of an epoch."""
 
     clock: int
-    offers: bytearray | None = None
-    census: bytearray | None = None  # sent when a new version is due
-    probes: Probes | None = None
-    orders: list[Order] = []  # only shard 0 passes them on
+    signals: dict[str, Raw] = {}  # each one's `Summary`
+    rebases: list[Rebasing] = []
 
 
-_SHARE = msgspec.msgpack.Decoder(Share)
+class Network:
+    """Immutable. Epoch k is scored against the summaries through k − 2, so that it can be built ahead."""
 
-
-class Baseline:
-    """Immutable. Epoch k is scored against the shares through k − 2, so that it can be built ahead."""
-
-    def __init__(self, knowledge: Knowledge, profile: Profile, reference: Reference | None = None) -> None:
-        self.knowledge, self.profile = knowledge, profile
-        self.epoch = knowledge.epoch
-        self.reference = reference or profile.reference(knowledge.learned)
-        self.stage = Stage(
-            epochs=knowledge.epoch - knowledge.born_epoch,
-            learning=knowledge.learning,
-            provisional=knowledge.clock - knowledge.born_clock < DAY,
-            frozen=knowledge.frozen,
-        )
+    def __init__(self, detection: DetectionSettings, progress: Progress, known: dict[str, Any]) -> None:
+        self._detection, self.progress, self.known = detection, progress, known
+        self.epoch = progress.epoch
+        self.stage = _stage(progress, self.baseline)
 
     @classmethod
-    def initial(cls, detection: DetectionSettings) -> "Baseline":
-        return cls(Knowledge(), profile_for(detection))
+    def of(cls, detection: DetectionSettings, stored: StoredNetwork | None = None) -> "Network":
+        """Without `stored`, the one that a new state begins with."""
+        stored = stored or StoredNetwork()
+        if unknown := stored.signals.keys() - {signal.name for signal in SIGNALS}:
+            raise StateError(f"the state has an unknown signal, {min(unknown)}: it needs a newer rhowatch")
+        known = {
+            signal.name: decode(raw, signal.Known)
+            if (raw := stored.signals.get(signal.name))
+            else signal.Known()
+            for signal in SIGNALS
+        }
+        return cls(detection, stored.progress, known)
+
+    def stored(self) -> StoredNetwork:
+        return StoredNetwork(self.progress, {name: to_raw(known) for name, known in self.known.items()})
 
     @property
-    def version_due(self) -> bool:
-        """A version costs milliseconds, and an older reference changes little: so they grow rarer."""
-        every = 1 if self.stage.learning else 3 if self.stage.provisional else 12
-        return not self.stage.frozen and self.stage.epochs % every == 0
+    def baseline(self) -> Baseline:
+        return self.known[Density.name]
 
-    @cached_property
-    def p_values(self) -> PValues:
-        return PValues(self.reference.reaches)
-
-    def advance(self, shares: Sequence[bytes]) -> "Baseline":
-        """The next epoch's baseline, given each shard's share of the epoch before this one."""
-        parts = [_SHARE.decode(share) for share in shares]
-        known = replace(self.knowledge, epoch=self.epoch + 1)
-        if parts:
-            probes = [part.probes for part in parts if part.probes]
-            known = replace(
-                known, clock=parts[0].clock, probes=scanning.merged(known.probes, probes, parts[0].clock)
+    def advance(self, summaries: Sequence[bytes]) -> "Network":
+        """The next epoch's, given each shard's summary of the epoch before this one."""
+        parts = [decode(formats.summary_body(summary), Summary) for summary in summaries]
+        progress = replace(self.progress, epoch=self.epoch + 1)
+        if not parts:
+            return Network(self._detection, progress, self.known)
+        progress = replace(progress, clock=parts[0].clock)
+        stage, known = _stage(progress, self.baseline), {}
+        for signal in SIGNALS:
+            own = [decode(raw, signal.Summary) for part in parts if (raw := part.signals.get(signal.name))]
+            known[signal.name] = signal.merge(
+                self.known[signal.name], own, progress.clock, stage, self._detection
             )
-            if not known.frozen:
-                known = self._learn(known, parts)
-            for order in parts[0].orders:
-                known = self._obey(known, order)
-        baseline = Baseline(
-            known, self.profile, self.reference if known.learned is self.knowledge.learned else None
+        network = Network(self._detection, progress, known)
+        for part in parts:
+            for rebasing in part.rebases:
+                network = network._rebased(rebasing)
+        return network
+
+    def _rebased(self, rebasing: Rebasing) -> "Network":
+        detection, now = self._detection, self.progress
+        if rebasing.action in ("freeze", "unfreeze"):
+            return Network(detection, replace(now, frozen=rebasing.action == "freeze"), self.known)
+        new = Network.of(detection, rebasing.imported)
+        shift = now.clock - new.progress.clock
+        known = {
+            signal.name: signal.rebased(self.known[signal.name], new.known[signal.name], shift, detection)
+            for signal in SIGNALS
+        }
+        progress = Progress(
+            now.epoch, now.clock, now.epoch - new.stage.epochs, new.progress.born_clock + shift
         )
-        if known.learning and baseline.progress >= 1 and parts and parts[0].census is not None:
-            review = baseline.reference.review(_census(parts))
-            return Baseline(replace(known, learning=False, review=review), self.profile, baseline.reference)
-        return baseline
-
-    def _learn(self, known: Knowledge, parts: Sequence[Share]) -> Knowledge:
-        offers = [*known.offers, bytearray().join(part.offers for part in parts if part.offers)]
-        if parts[0].census is None:
-            return replace(known, offers=offers)
-        points = np.frombuffer(bytearray().join(offers), SAMPLE)
-        zones = [
-            reservoir.keep_lowest(points.compress(points["home"] == home)) for home in self.profile.zones
-        ]
-        points = reservoir.keep_lowest(*zones, size=len(points))
-        learned = self.reference.rebuilt(points, _census(parts), known.clock - known.built_clock)
-        return replace(known, learned=learned, offers=[], version=known.version + 1, built_clock=known.clock)
-
-    def _obey(self, known: Knowledge, order: Order) -> Knowledge:
-        if order.action in ("freeze", "unfreeze"):
-            return replace(known, frozen=order.action == "freeze")
-        new = order.imported or Knowledge()
-        shift = known.clock - new.clock
-        sample = self.profile.shifted(np.frombuffer(new.learned.sample, SAMPLE), shift)
-        return replace(
-            new,
-            epoch=known.epoch,
-            clock=known.clock,
-            born_epoch=new.born_epoch + known.epoch - new.epoch,
-            born_clock=new.born_clock + shift,
-            built_clock=new.built_clock + shift,
-            version=known.version + 1,
-            frozen=False,
-            learned=replace(new.learned, sample=bytearray(sample.tobytes())),
-            offers=[],
-            probes=known.probes,
-        )
-
-    @property
-    def progress(self) -> float:
-        if not self.stage.learning:
-            return 1.0
-        by_time = self.stage.epochs / self.profile.least_epochs
-        # Points only start to come near the end of the least time, so until then time alone tells.
-        return min(by_time, 0.9 + 0.1 * self.reference.fullness(), 1.0)
+        return Network(detection, progress, known)
 
     def status(self) -> BaselineStatus:
         return self._status
 
     @cached_property
     def _status(self) -> BaselineStatus:
-        known, learning = self.knowledge, self.stage.learning
-        epochs_left = max(self.profile.least_epochs - self.stage.epochs, 0) if learning else 0
-        return BaselineStatus(
-            epoch=self.epoch,
-            version=known.version,
-            age=(known.clock - known.built_clock) / SECOND,
-            learning=learning,
-            progress=round(min(self.progress, 0.99 if learning else 1), 3),
-            seconds_left=None if learning and not epochs_left else epochs_left * EPOCH / SECOND,
-            provisional=self.stage.provisional,
-            frozen=known.frozen,
-            epsilon=None if learning else known.learned.epsilon,
-            min_pts=self.profile.min_pts,
-            target_flag_rate=self.profile.detection.flag_rate,
-            flag_rate=None if learning else known.learned.flag_rate,
-            references=[
-                self._describe(view, home)
-                for view in range(len(self.profile.lengths))
-                for home in self.profile.zones
-            ],
-            review=known.review,
-        )
-
-    def _describe(self, view: int, home: bool) -> ReferenceStatus:
-        points = self.reference.points(view, home)
-        some = pl.DataFrame(points[: 10 * _MAP_POINTS].astype(float).round(3), orient="row")
-        distinct = some.unique(maintain_order=True).head(_MAP_POINTS).to_numpy().tolist()
-        return ReferenceStatus(view=VIEWS[view], home=home, size=len(points), sample=distinct)
+        return self.baseline.status(self.epoch, self.progress.clock, self.stage, profile_for(self._detection))
 
 
-def _census(parts: Sequence[Share]) -> bytearray:
-    return bytearray().join(part.census for part in parts if part.census)
+def to_raw(value: Any) -> Raw:
+    return Raw(msgspec.msgpack.encode(value))
+
+
+def _stage(progress: Progress, baseline: Baseline) -> Stage:
+    return Stage(
+        epochs=progress.epoch - progress.born_epoch,
+        learning=baseline.learning,
+        provisional=progress.clock - progress.born_clock < DAY,
+        frozen=progress.frozen,
+    )

@@ -1,5 +1,6 @@
 """Stamps flows with the stream's clock, cuts them into epochs, and deals them out to the shards."""
 
+import hashlib
 import io
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -10,12 +11,14 @@ import numpy as np
 import polars as pl
 
 from detector.config.detection import DetectionSettings, SuppressionRule
-from detector.engine import export
+from detector.engine import export, formats, storage
 from detector.engine.log import SHOWN, LogEntry
-from detector.engine.storage import FixedSettings, Reader, Writer
-from detector.incidents.orders import Orders
-from detector.records.commands import Command, Rebase, Suppress, Verdict
-from detector.signals.density.profile import EPOCH
+from detector.engine.storage import FixedSettings, take
+from detector.records.commands import Command, Configure, Logged, Rebase, Suppress, Verdict
+from detector.records.incident import Asset
+from detector.signals.base import EPOCH
+from detector.signals.density.muting import compile_rules
+from detector.signals.density.rulings import rulings_of
 from stream_features.clock import CLOCK, REJECTED, stamp
 from stream_features.errors import UserError
 from stream_features.packing import FLOW, Packer, key_of_host
@@ -31,7 +34,7 @@ class Step(NamedTuple):
     epoch: int
     rows: slice
     end_clock: int | None = None
-    commands: tuple[Command, ...] = ()
+    commands: tuple[Logged, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,7 @@ class Router:
         self._detection = detection
         self._packer = Packer(detection.home)
         self._clock = np.zeros(1, CLOCK)
-        self._epoch = 0
+        self._position = _Position()
 
     def route(self, flows: pl.DataFrame) -> Routed:
         before = int(self._clock["clock"][0])
@@ -83,7 +86,7 @@ class Router:
         for end in np.flatnonzero(np.diff(clocks // EPOCH, prepend=before // EPOCH)).tolist():
             steps.append(self._close(slice(first, end), int(clocks[end])))
             first = end
-        steps.append(Step(self._epoch, slice(first, flows.height)))
+        steps.append(Step(self._position.epoch, slice(first, flows.height)))
         shown = pl.DataFrame([flows[name] for name in SHOWN])
         return Routed(self._detection.shards, steps, shown, self._packer.pack(flows, clocks, nows), rejected)
 
@@ -91,15 +94,25 @@ class Router:
         """Refuses a command that a shard could not carry out, so that none ever enters a log."""
         self._check(command)
         nothing = slice(0, 0)
-        steps = [Step(self._epoch, nothing, commands=(command,))]
+        steps = [Step(self._position.epoch, nothing, commands=(command,))]
         if isinstance(command, Rebase):
-            # The baseline hears of it two epochs later, so those two pass now.
+            # The network stage hears of it two epochs later, so those two pass now.
             steps += [self._close(nothing, int(self._clock["clock"][0])) for _ in range(2)]
         return Routed(self._detection.shards, steps)
 
+    def configure(self, assets: dict[str, Asset]) -> Routed:
+        """Tells the shards of a changed asset list, or of changed suppressions in the settings."""
+        position, rules = self._position, [rule.model_dump() for rule in self._detection.suppress]
+        digest = hashlib.sha256(msgspec.json.encode([assets, rules])).hexdigest() if assets or rules else ""
+        if digest == position.configured:
+            return Routed(self._detection.shards, [])
+        position.configured, position.configurations = digest, position.configurations + 1
+        command = Configure(id=f"configuration-{position.configurations}", assets=assets)
+        return Routed(self._detection.shards, [Step(position.epoch, slice(0, 0), commands=(command,))])
+
     def _close(self, rows: slice, clock: int) -> Step:
-        self._epoch += 1
-        return Step(self._epoch - 1, rows, clock)
+        self._position.epoch += 1
+        return Step(self._position.epoch - 1, rows, clock)
 
     def _check(self, command: Command) -> None:
         try:
@@ -109,37 +122,37 @@ class Router:
                 SuppressionRule(
                     host=command.host, peer=command.peer, port=command.port, reason=command.reason
                 )
-                Orders((), [command])
+                compile_rules([command])
             elif isinstance(command, Verdict):
                 key_of_host(command.host, command.site)
-                for ruling in Orders((), [command]).rulings():
-                    if ruling.levels and not (len(ruling.levels) == 5 and np.isfinite(ruling.levels).all()):
-                        raise ValueError("a reason has five finite levels")
-                    np.uint32(ruling.service)
+                rulings_of([command])
         except (ValueError, OverflowError) as error:
             cause = error.errors()[0]["msg"] if hasattr(error, "errors") else error
             raise UserError(f"cannot carry out the command {command.id}: {cause}") from None
 
     def state(self) -> bytes:
         file = io.BytesIO()
-        Writer(file, "router").value(
-            _Stored(FixedSettings.of(self._detection), self._epoch, self._clock.tobytes())
-        )
+        head = {"settings": FixedSettings.of(self._detection), "position": self._position}
+        storage.write(file, "router", (head | self._arrays()).items())
         return file.getvalue()
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        return {"clock": self._clock}
 
     @classmethod
     def restore(cls, state: bytes, detection: DetectionSettings) -> "Router":
-        stored = Reader(io.BytesIO(state), "router").value(_Stored)
-        stored.layout.require(detection)
+        sections = dict(formats.read(io.BytesIO(state), "router"))
+        take(sections, "settings", FixedSettings).require(detection)
         router = cls(detection)
-        router._epoch, router._clock = stored.epoch, np.frombuffer(stored.clock, CLOCK).copy()
+        router._position = take(sections, "position", _Position)
+        storage.fill(router._arrays(), sections)
         return router
 
 
-class _Stored(msgspec.Struct):
-    layout: FixedSettings
-    epoch: int
-    clock: bytes
+class _Position(msgspec.Struct):
+    epoch: int = 0
+    configured: str = ""  # a digest of what the shards were last told
+    configurations: int = 0
 
 
 def _rejections(flows: pl.DataFrame, nows: np.ndarray, rows: np.ndarray) -> pl.DataFrame:

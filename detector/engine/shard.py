@@ -1,227 +1,260 @@
-"""A shard: the state of the hosts that hash to it. It is a function of its log and the baselines."""
+"""A shard: the state of the hosts that hash to it. It is a function of its log and of the network stage."""
 
+import zlib
 from collections import Counter
-from collections.abc import Iterator
-from typing import IO, NamedTuple
+from collections.abc import Iterable, Iterator
+from operator import itemgetter
+from typing import IO, Any, NamedTuple
 
-import msgspec
 import numpy as np
 import polars as pl
-from msgspec.structs import replace
+from msgspec import Struct
 
 from detector.config.detection import DetectionSettings
-from detector.engine import export
+from detector.engine import export, formats, storage
 from detector.engine.events import events_of
 from detector.engine.log import LogEntry
-from detector.engine.network import Baseline, Knowledge, Order, Share
-from detector.engine.sheet import Sheet
-from detector.engine.storage import FixedSettings, Reader, StateError, Writer
-from detector.incidents.ledger import Book, Ledger
-from detector.incidents.rollup import RollUp
-from detector.incidents.scanning import ProbeCounter
-from detector.records.commands import Command, Rebase, Suppress, Undo, Verdict
+from detector.engine.network import Network, Rebasing, StoredNetwork, Summary, to_raw
+from detector.engine.storage import FixedSettings, take
+from detector.incidents import ledger
+from detector.incidents.ledger import Cases, Ledger
+from detector.records.commands import Configure, Logged, Rebase, Suppress, Undo, Verdict
 from detector.records.incident import Change, Incident
 from detector.records.status import Counters
-from detector.signals.density import profile_for
-from stream_features.features import Windows
-from stream_features.kernels import kernel
+from detector.signals.answers import Answers
+from detector.signals.base import Context, Signal
+from detector.signals.batch import Batch
+from detector.signals.density.signal import Density
+from detector.signals.finding import Finding
+from detector.signals.registry import SIGNALS
+from stream_features.errors import StateError
 from stream_features.packing import key_of_host
+from stream_features.rows import Rows
 
-_WINDOWS, _HABITS, _INCIDENTS = 0.7, 0.15, 0.15  # of the memory
 _REMEMBERED_COMMANDS = 10_000
+_MOST_SITES = 10_000
 
 
 class Outcome(NamedTuple):
     events: pl.DataFrame
     changes: list[Change]
-    share: bytes | None
+    summary: bytes | None
 
 
-class Header(msgspec.Struct):
-    """All of a shard's state that is not arrays."""
+class Header(Struct):
+    """A shard's own state, beside its signals' and its ledger's."""
 
     number: int
     epoch: int = 0
     clock: int = 0
-    book: Book = msgspec.field(default_factory=Book)
-    roll_up: RollUp = msgspec.field(default_factory=RollUp)
-    orders: list[Order] = []
+    answers: list[Suppress | Verdict] = []
+    rebases: list[Rebasing] = []  # to pass on in the next summary
     command_ids: list[str] = []
+    sites: dict[int, str] = {}  # by their codes
 
 
 class Shard:
-    def __init__(self, detection: DetectionSettings, number: int, header: Header | None = None) -> None:
-        self._detection, self._profile = detection, profile_for(detection)
-        self._header = header or Header(number)
-        budget = (detection.memory_mb << 20) / detection.shards
-        self._windows = Windows(self._profile.lengths, int(budget * _WINDOWS))
-        self._learner = self._profile.learner(int(budget * _HABITS))
-        self._ledger = Ledger(detection, self._learner, int(budget * _INCIDENTS), self._header.book)
-        self._probes = ProbeCounter()
-        self._totals = np.zeros(4, np.int64)  # flows, scored, flagged, late
+    def __init__(
+        self,
+        detection: DetectionSettings,
+        number: int,
+        header: Header | None = None,
+        cases: Cases | None = None,
+    ) -> None:
+        self._detection, self._header = detection, header or Header(number)
+        self.brief = False  # see `Context`
+        unit = (
+            (detection.memory_mb << 20) / detection.shards / (ledger.MEMORY + sum(s.memory for s in SIGNALS))
+        )
+        self.signals = {
+            signal.name: signal(detection, number, round(unit * signal.memory)) for signal in SIGNALS
+        }
+        density = self.signals[Density.name]
+        assert isinstance(density, Density)
+        self.density = density  # events are made of its work
+        self._set_answers(Answers(detection.suppress, self._header.answers))
+        self._ledger = Ledger(
+            detection, round(unit * ledger.MEMORY), density.profile.min_pts, cases or Cases(), self._answers
+        )
 
     @property
     def epoch(self) -> int:
         """Of the next entry."""
         return self._header.epoch
 
-    @property
-    def rule_ids(self) -> list[str]:
-        return [rule.id for rule in self._ledger.orders.suppressions]
-
-    def process(self, entry: LogEntry, baseline: Baseline) -> Outcome:
-        """Takes one entry through every stage. The engine runs the same stages over all shards at once."""
-        if not entry.epoch == baseline.epoch == self.epoch:
+    def process(self, entry: LogEntry, network: Network) -> Outcome:
+        if not entry.epoch == network.epoch == self.epoch:
             raise ValueError(
-                f"a shard at epoch {self.epoch} got entry {entry.epoch} and baseline {baseline.epoch}"
+                f"a shard at epoch {self.epoch} got entry {entry.epoch} and network {network.epoch}"
             )
-        changes = [change for command in entry.commands for change in self.obey(command, baseline)]
-        sheet = Sheet(entry.flows, entry.records, len(self._profile.lengths))
-        if len(rows := np.arange(len(entry.records))):
-            self.place(sheet, rows, baseline)
-            sheet.score(slice(None), baseline)
-            changes += [change for _, change in self.gather(sheet, rows, baseline)]
-        share = None
-        if entry.end_clock is not None:
-            share, closing = self.end_epoch(entry.end_clock, baseline)
-            changes += closing
-        return Outcome(events_of(sheet, self._profile.lengths, self.rule_ids), changes, share)
-
-    def place(self, sheet: Sheet, rows: np.ndarray, baseline: Baseline) -> None:
-        self._windows.update(sheet.records, rows, sheet.features)
-        self._learner.place(
-            sheet.records, rows, sheet.features, sheet.points, baseline.reference, baseline.stage
+        batch = self.new_batch(entry.flows, entry.records)
+        changes, summary = self.step(
+            entry.commands, batch, np.arange(len(entry.records)), entry.end_clock, network
         )
-        self._probes.count(sheet.records, rows)
+        return Outcome(self.events(batch), [change for _, change in changes], summary)
 
-    def gather(
-        self, sheet: Sheet, rows: np.ndarray, baseline: Baseline, brief: bool = False
-    ) -> list[tuple[int, Change]]:
-        if not _count(self._totals, rows, sheet.features, sheet.scores):
-            return []
-        arrays = (sheet.records, sheet.features, sheet.points, sheet.reach, sheet.scores)
-        return list(
-            self._ledger.gather(
-                sheet.flows, rows, arrays, baseline.reference, baseline.stage.provisional, brief
+    def new_batch(self, flows: pl.DataFrame, records: np.ndarray) -> Batch:
+        return Batch(flows, records, len(self.density.profile.lengths))
+
+    def events(self, batch: Batch) -> pl.DataFrame:
+        return events_of(batch, self.density.profile.lengths, [rule.id for rule in self._answers.rules])
+
+    def step(
+        self,
+        commands: Iterable[Logged],
+        batch: Batch,
+        rows: np.ndarray,
+        end_clock: int | None,
+        network: Network,
+    ) -> tuple[list[tuple[int, Change]], bytes | None]:
+        """Commands, then flows, then perhaps the end of the epoch. A change comes with its row."""
+        changes = [(-1, change) for command in commands for change in self._obey(command, network)]
+        if len(rows):
+            changes += self._update(batch, rows, network)
+        if end_clock is None:
+            return changes, None
+        summary, closing = self._end_epoch(end_clock, network)
+        return changes + [(len(batch.records), change) for change in closing], summary
+
+    def _update(self, batch: Batch, rows: np.ndarray, network: Network) -> list[tuple[int, Change]]:
+        if batch.has_sites:
+            self._note_sites(batch, rows)
+        found = [
+            (row, _from(signal, finding))
+            for signal, context in self._contexts(network)
+            for row, finding in signal.update(batch, rows, context)
+        ]
+        return [
+            (row, change)
+            for row, finding in sorted(found, key=itemgetter(0))
+            for change in self._ledger.take(
+                finding, int(batch.records["clock"][row]), network.stage.provisional
             )
-        )
+        ]
 
-    def end_epoch(self, clock: int, baseline: Baseline) -> tuple[bytes, list[Change]]:
-        header = self._header
-        held, changes = self._ledger.end_epoch(clock, baseline.reference)
-        offers = self._learner.end_epoch(clock, held, baseline.reference, baseline.stage)
-        self._windows.tidy(clock)
-        census = self._learner.census() if baseline.version_due else None
-        share = Share(clock, bytearray(offers.tobytes()), census, self._probes.end_epoch(), header.orders)
-        header.epoch, header.clock, header.orders = header.epoch + 1, clock, []
-        return msgspec.msgpack.encode(share), changes + self._roll_up(baseline)
+    def _note_sites(self, batch: Batch, rows: np.ndarray) -> None:
+        sites = self._header.sites
+        for first in np.sort(np.unique(batch.records["site"][rows], return_index=True)[1]):
+            code = int(batch.records["site"][row := int(rows[first])])
+            if code and code not in sites and len(sites) < _MOST_SITES:
+                sites[code] = batch.flows["site"][row]
 
-    def obey(self, command: Command, baseline: Baseline) -> list[Change]:
+    def _end_epoch(self, clock: int, network: Network) -> tuple[bytes, list[Change]]:
+        header, held = self._header, self._ledger.held()
+        summary, changes = Summary(clock, {}, header.rebases), []
+        for signal, context in self._contexts(network):
+            own, findings = signal.end_epoch(clock, held, context)
+            if own is not None:
+                summary.signals[signal.name] = to_raw(own)
+            changes += self._take((_from(signal, finding) for finding in findings), clock, network)
+        changes += self._ledger.end_epoch(clock, network.stage.provisional)
+        header.epoch, header.clock, header.rebases = header.epoch + 1, clock, []
+        return formats.message(summary), changes
+
+    def _take(self, findings: Iterable[Finding], clock: int, network: Network) -> list[Change]:
+        provisional = network.stage.provisional
+        return [change for finding in findings for change in self._ledger.take(finding, clock, provisional)]
+
+    def _contexts(self, network: Network) -> Iterator[tuple[Signal, Context]]:
+        for name, signal in self.signals.items():
+            yield signal, Context(network.known[name], network.stage, self._header.sites, self.brief)
+
+    def _grown(self, network: Network) -> list[Finding]:
+        return [
+            _from(signal, f) for signal, context in self._contexts(network) for f in signal.current(context)
+        ]
+
+    def _obey(self, command: Logged, network: Network) -> list[Change]:
         header = self._header
         if command.id in header.command_ids:
             return []
         header.command_ids = [*header.command_ids[-_REMEMBERED_COMMANDS:], command.id]
-        changes = []
         match command:
             case Suppress():
-                changes = self._ledger.suppress(command, baseline.reference)
-            case Verdict() if self._concerns(command):
-                changes = self._ledger.judge(command)
-            case Undo():
-                changes = self._ledger.undo(command.target, baseline.reference)
+                return self._answer(self._answers.plus(command), network)
+            case Verdict() if self._owns(key_of_host(command.host, command.site)) or self._ledger.holds(
+                command.incident
+            ):
+                return self._answer(self._answers.plus(command), network)
+            case Undo() if any(answer.id == command.target for answer in header.answers):
+                return self._answer(self._answers.without(command.target), network)
+            case Configure():
+                return self._ledger.name_assets(command.assets) + self._answer(self._answers, network)
             case Rebase():
                 self._rebase(command)
-        return changes + self._roll_up(baseline)
+        return []
 
-    def _concerns(self, verdict: Verdict) -> bool:
-        if (case := self._header.roll_up.case) and case.incident.id == verdict.incident:
-            return True
-        return key_of_host(verdict.host, verdict.site) % self._detection.shards == self._header.number
+    def _owns(self, key: int) -> bool:
+        return key % self._detection.shards == self._header.number
+
+    def _answer(self, answers: Answers, network: Network) -> list[Change]:
+        # An answer is judged by all that has happened so far.
+        changes = self._take(self._grown(network), self._header.clock, network)
+        self._set_answers(answers)
+        answered, set_aside = self._ledger.obey(answers, self._header.clock)
+        for finding in set_aside:
+            self.signals[finding.signal].restart(finding)
+        return changes + answered
+
+    def _set_answers(self, answers: Answers) -> None:
+        self._answers, self._header.answers = answers, answers.given
+        for signal in self.signals.values():
+            signal.obey(answers)
 
     def _rebase(self, command: Rebase) -> None:
-        order = Order(command.action)
+        imported = export.unpack(command.exported) if command.action == "import" else None
         if command.action in ("reset", "import"):
-            self._learner.forget()
-        if command.action == "import":
-            imported = export.unpack(command.exported)
-            order.imported = imported.knowledge
-            self._learner.adopt(
-                imported.habits, self._header.number, self._header.clock - imported.knowledge.clock
-            )
-        if self._header.number == 0:
-            self._header.orders.append(order)
+            for name, signal in self.signals.items():
+                signal.forget()
+                if imported and name in imported.learned:
+                    signal.adopt(imported.learned[name], self._header.clock - imported.network.progress.clock)
+        if self._owns(zlib.crc32(command.id.encode())):  # every shard hears of it, and one passes it on
+            self._header.rebases.append(Rebasing(command.action, imported.network if imported else None))
 
-    def _roll_up(self, baseline: Baseline) -> list[Change]:
-        if self._header.number or baseline.stage.learning:
-            return []
-        return self._header.roll_up.follow(
-            baseline.knowledge.probes, self._ledger.orders, baseline.stage.provisional, self._profile.min_pts
-        )
-
-    def incidents(self, baseline: Baseline) -> list[Incident]:
-        case = self._header.roll_up.case
-        return self._ledger.incidents(baseline.reference) + ([case.incident] if case else [])
+    def incidents(self, network: Network) -> list[Incident]:
+        return self._ledger.incidents(self._grown(network))
 
     def counters(self) -> Counters:
-        flows, scored, flagged, late = self._totals.tolist()
-        severities = Counter(self._ledger.open_severities())
-        if (case := self._header.roll_up.case) and case.incident.status == "open":
-            severities[case.incident.severity] += 1
-        return Counters(
-            flows=flows,
-            scored=scored,
-            flagged=flagged,
-            late=late,
-            hosts=self._windows.hosts,
-            evicted=self._windows.evicted,
-            unraised=self._ledger.unraised(),
-            open_incidents=dict(severities),
-        )
+        counters = self.density.counters()
+        counters.unraised += self._ledger.unraised()
+        counters.open_incidents = dict(Counter(self._ledger.open_severities()))
+        return counters
 
-    def early_census(self) -> bytearray:
-        return self._learner.census(early=True)
+    def learned(self) -> dict[str, Rows]:
+        return {name: signal.export() for name, signal in self.signals.items()}
 
-    def habits(self) -> bytes:
-        return self._learner.export()
+    def sections(self) -> Iterator[tuple[str, Any]]:
+        yield from (("header", self._header), ("cases", self._ledger.state), *self._arrays().items())
 
-    def save(self, file: IO[bytes], baseline: Baseline) -> None:
-        writer = Writer(file, "shard")
-        writer.value((FixedSettings.of(self._detection), baseline.knowledge))
-        self.write(writer)
+    def _arrays(self) -> dict[str, Any]:
+        return {
+            f"{name}.{part}": array
+            for name, signal in self.signals.items()
+            for part, array in signal.stored().items()
+        }
 
     @classmethod
-    def load(cls, file: IO[bytes], detection: DetectionSettings, number: int) -> tuple["Shard", Baseline]:
-        reader = Reader(file, "shard")
-        layout, knowledge = reader.value(tuple[FixedSettings, Knowledge])
-        layout.require(detection)
-        return cls.read(reader, detection, number), Baseline(knowledge, profile_for(detection))
-
-    def write(self, writer: Writer) -> None:
-        writer.value(replace(self._header, book=self._ledger.book()))
-        writer.arrays(self._stored_parts())
-
-    @classmethod
-    def read(cls, reader: Reader, detection: DetectionSettings, number: int) -> "Shard":
-        header = reader.value(Header)
+    def restore(cls, sections: dict[str, Any], detection: DetectionSettings, number: int) -> "Shard":
+        header = take(sections, "header", Header)
         if header.number != number:
             raise StateError(f"the state is corrupt: shard {header.number} stands where {number} belongs")
-        shard = cls(detection, number, header)
-        reader.arrays(shard._stored_parts())
+        shard = cls(detection, number, header, take(sections, "cases", Cases))
+        storage.fill(shard._arrays(), sections)
         return shard
 
-    def _stored_parts(self) -> Iterator[np.ndarray]:
-        yield self._totals
-        for part in (self._windows, self._learner, self._ledger, self._probes):
-            yield from part.stored_parts()
+    def save(self, file: IO[bytes], network: Network) -> None:
+        """For a shard that runs apart from the others."""
+        head = ("settings", FixedSettings.of(self._detection)), ("network", network.stored())
+        storage.write(file, "shard", (*head, *self.sections()))
+
+    @classmethod
+    def load(cls, file: IO[bytes], detection: DetectionSettings, number: int) -> tuple["Shard", Network]:
+        sections = dict(formats.read(file, "shard", detection))
+        take(sections, "settings", FixedSettings).require(detection)
+        network = Network.of(detection, take(sections, "network", StoredNetwork))
+        return cls.restore(sections, detection, number), network
 
 
-@kernel
-def _count(totals: np.ndarray, rows: np.ndarray, features: np.ndarray, scores: np.ndarray) -> int:
-    """Returns how many of the rows are flagged."""
-    before = totals[2]
-    totals[0] += len(rows)
-    for row in rows:
-        totals[1] += scores[row].rho >= 0
-        totals[2] += scores[row].anomaly
-        totals[3] += features[row, 0].late
-    return totals[2] - before
+def _from(signal: Signal, finding: Finding) -> Finding:
+    finding.signal = signal.name
+    return finding

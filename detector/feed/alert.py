@@ -6,16 +6,7 @@ from typing import Any
 import msgspec
 
 from detector.records.incident import Incident
-
-_TITLES: dict[str, str] = {
-    "sweep": "Network sweep",
-    "port_scan": "Port scan",
-    "burst": "Burst of connections",
-    "regular": "Machine-regular connections",
-    "upload": "Large upload",
-    "unusual": "Unusual traffic",  # for an incident without reasons
-    "background_scan": "Background scanning",
-}
+from detector.records.kinds import kind_of
 
 
 def alert_id(incident: Incident) -> str:
@@ -41,7 +32,7 @@ def kind(incident: Incident) -> str:
 
 def title(incident: Incident) -> str:
     """One of a few fixed names, so that a SIEM can group alerts by it."""
-    return _TITLES[kind(incident)]
+    return kind_of(kind(incident)).title
 
 
 def details(incident: Incident) -> dict[str, Any]:

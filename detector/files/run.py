@@ -148,8 +148,9 @@ def run(
 
 
 def _score(batches: Iterable[Decoded], scoring: Scoring, advance: Advance) -> Iterator[Scored]:
+    scoring.engine.be_brief()  # a run reports only how its incidents end
     for batch in batches:
-        scored = scoring.score(batch, brief=True)  # a run reports only how its incidents end
+        scored = scoring.score(batch)
         advance(batch.bytes_read, scoring.account.events)
         yield scored
 

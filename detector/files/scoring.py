@@ -8,6 +8,7 @@ from typing import get_args
 
 import polars as pl
 
+from detector.config.assets import read_assets
 from detector.engine import Engine
 from detector.records.incident import Incident, Severity
 from detector.records.status import EngineStatus
@@ -60,9 +61,11 @@ class Scoring:
         self.account = Account()
         self._inherited = {incident.id: incident for incident in engine.incidents()}
         self._changed = {incident.id: incident for incident in changed}
+        configured = engine.configure(read_assets(engine.detection.assets))
+        self._changed.update((change.incident.id, change.incident) for change in configured)
 
-    def score(self, batch: Decoded, brief: bool = False) -> Scored:
-        result = self.engine.process(batch.flows, brief)
+    def score(self, batch: Decoded) -> Scored:
+        result = self.engine.process(batch.flows)
         rejected = pl.concat(
             part.select(REJECTED.names()).cast(REJECTED) for part in (batch.rejected, result.rejected)
         )

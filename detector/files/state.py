@@ -28,7 +28,7 @@ from stream_features.errors import UserError
 if TYPE_CHECKING:
     from detector.engine import Engine
 
-VERSION = 1
+VERSION = 2  # has the tables of version 1, whose records only lack fields that have defaults
 _TABLES = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS head (generation INTEGER, detection TEXT, status BLOB);
@@ -160,6 +160,7 @@ class StateFolder:
             sync_folder(self.path)
         with self._writing() as db:
             db.execute("DELETE FROM head")
+            db.execute(f"PRAGMA user_version = {VERSION}")
             head = (generation, session.detection.model_dump_json(), msgspec.json.encode(status))
             db.execute("INSERT INTO head VALUES (?, ?, ?)", head)
             records = ((incident.id, msgspec.json.encode(incident)) for incident in incidents)
@@ -203,8 +204,6 @@ class StateFolder:
     def _load(self, detection: DetectionSettings, threads: int) -> Session:
         from detector.engine import Engine  # slow to import, and the console only reads
 
-        if detection.assets:  # a later command may come from another working directory
-            detection = detection.model_copy(update={"assets": detection.assets.absolute()})
         with ExitStack() as files:
             # No commit can pass an open read, so the snapshot cannot be replaced before it is opened.
             with self._reading() as db:
@@ -269,7 +268,7 @@ class StateFolder:
 
 def _head(db: sqlite3.Connection) -> tuple[int, DetectionSettings | None, EngineStatus | None]:
     for generation, detection, status in db.execute("SELECT generation, detection, status FROM head"):
-        settings = DetectionSettings.model_validate_json(detection)
+        settings = DetectionSettings.from_stored(detection)
         return generation, settings, msgspec.json.decode(status, type=EngineStatus)
     return 0, None, None
 

@@ -1,257 +1,283 @@
-"""One shard's incidents: ties each host's evidence to its case."""
+"""One shard's incidents: gathers each host's findings, and applies suppressions and verdicts to them."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
-import polars as pl
 from msgspec import Struct
 from msgspec.structs import replace
 
-from detector.config.assets import Assets
+from detector.config.assets import asset_of
 from detector.config.detection import DetectionSettings
-from detector.incidents import cases, explain
+from detector.incidents import cases, compose
 from detector.incidents.cases import Case
-from detector.incidents.evidence import EVIDENCE, GAUGE, age, discard, evidence_key, gather, has_gone_quiet
-from detector.incidents.orders import Orders
-from detector.incidents.suppression import covers, lane_of
-from detector.records.commands import Suppress, Verdict
-from detector.records.incident import Change, Incident, Reason
-from detector.signals.density.profile import DAY, Learner, Reference
-from stream_features.flows import SECOND
-from stream_features.table import new_table, put_all, row_bytes, size, stored_parts, used_rows
+from detector.records.answers import covers, is_in_force
+from detector.records.incident import Asset, Change, Incident, incident_id, telling
+from detector.records.times import to_datetime
+from detector.signals.answers import Answers
+from detector.signals.base import DAY
+from detector.signals.finding import Finding
 
-_CASE_BYTES = 16_000
+MEMORY = 0.075  # relative to the signals'
+_BYTES_A_CASE = 24_000  # a live one, a closed one, and a host's findings that wait
+_MOST_FINDINGS = 12  # of one case, or that wait for one host
 _REOPENS_WITHIN = 35 * DAY
-# With more incidents live, one is explained anew only when it is announced, and at the end of an epoch.
-_CROWD = 32
 
 
-class Book(Struct):
-    """What a ledger stores beside its table."""
+class Cases(Struct):
+    """All of a ledger's state."""
 
-    live: dict[int, Case] = {}  # by the key of their evidence
+    live: dict[int, list[Case]] = {}  # by host: one is open at most, beside those that were set aside
     closed: dict[str, Case] = {}  # by id, oldest first
-    orders: list[Suppress | Verdict] = []
+    waiting: dict[int, list[Finding]] = {}  # by host: too weak so far, or without room for an incident
+    assets: dict[str, Asset] = {}  # by network
 
 
 class Ledger:
-    def __init__(self, detection: DetectionSettings, learner: Learner, budget: int, book: Book) -> None:
-        self._learner = learner
-        self._assets = Assets(detection.assets)
-        self.orders = Orders(detection.suppress, book.orders)
-        learner.obey(self.orders.rulings())
-        self._live, self._closed = book.live, book.closed
-        self._most_cases = max(budget // 4 // _CASE_BYTES, 16)  # live, and as many closed
-        self._table = new_table(EVIDENCE, max(budget // 2 // row_bytes(EVIDENCE), 4 * self._most_cases))
-        self._gauges = np.zeros(1, GAUGE)
-        self._gauges["threshold"] = 1 / detection.sensitivity
-        self._gauges["echo"] = detection.window * SECOND
-        self._gauges["open"], self._gauges["most_open"] = len(self._live), self._most_cases
+    def __init__(
+        self, detection: DetectionSettings, budget: int, min_pts: int, state: Cases, answers: Answers
+    ) -> None:
+        self.state, self._answers, self._min_pts = state, answers, min_pts
+        self._threshold = 1 / detection.sensitivity
+        self._most = max(budget // _BYTES_A_CASE, 24)  # hosts with a live case
 
-    def gather(
-        self,
-        batch: pl.DataFrame,
-        rows: np.ndarray,
-        arrays: tuple[Any, ...],
-        reference: Reference,
-        provisional: bool,
-        brief: bool,
-    ) -> Iterator[tuple[int, Change]]:
-        """Takes in the flagged flows among `rows`. Yields each change with the row that caused it."""
-        self._gauges["epsilon"] = np.float32(reference.learned.epsilon)
-        while len(rows):
-            taken, place = gather(self._table, self._gauges, self.orders.rules, rows, *arrays)
-            row, rows = int(rows[taken - 1]), rows[taken:]
-            if not place:
-                continue
-            entry, flow = self._table.rows[place], batch.row(row, named=True)
-            sample = explain.sample_of(flow)
-            if case := self._live.get(int(entry["key"])):
-                incident = cases.noted(case.incident, entry, sample)
-                if brief or (len(self._live) > _CROWD and incident.severity == case.incident.severity):
-                    cases.revise(case, incident)
-                    continue
-                reasons = explain.reasons_of(entry, self._learner, reference)
-            else:
-                reasons = explain.reasons_of(entry, self._learner, reference)
-                case = self._open(entry, flow, reasons, reference, provisional)
-                incident = self._as_opened(cases.noted(case.incident, entry, sample), int(entry["lane"]))
-            entry["noticed_flows"] = entry["flows"]
-            yield row, cases.revise(case, cases.explained(incident, entry, reasons, case.earlier_flows))
+    def take(self, finding: Finding, clock: int, provisional: bool) -> list[Change]:
+        live = self.state.live.get(finding.host.key, [])
+        if not finding.reasons:
+            return self._follow(finding, live)
+        if finding.alone:
+            return self._take_alone(finding, live, clock, provisional)
+        rule = self._muting(finding)
+        for case in live:
+            if (case.incident.status, case.incident.suppressed_by) == (
+                "suppressed" if rule else "open",
+                rule,
+            ):
+                self._set_waiting(finding.host.key, _without(self._waiting(finding), finding))
+                return self._add(case, [finding])
+        self._set_waiting(finding.host.key, _with(self._waiting(finding), finding))
+        return self._try_to_open(finding, rule, clock, provisional)
 
-    def _open(
-        self,
-        entry: np.void,
-        flow: dict[str, Any],
-        reasons: list[Reason],
-        reference: Reference,
-        provisional: bool,
-    ) -> Case:
-        host = int(entry["host"])
-        for case in reversed(self._closed.values()):
-            if case.host == host and cases.is_recurrence(case.incident, reasons):
-                del self._closed[case.incident.id]
-                case.earlier_flows = case.incident.flows
-                break
-        else:
-            incident = cases.blank_incident(
-                cases.incident_id(int(entry["key"]), int(entry["first_seen"]), int(entry["flagged_at"])),
-                flow["host"],
-                bool(entry["home"]),
-                entry["first_seen"],
-                entry["last_seen"],
-                site=flow["site"],
-                asset=self._assets.of(flow["host"]),
-                provisional=provisional,
-                min_pts=reference.profile.min_pts,
-            )
-            case = Case(incident, host)
-        self._live[int(entry["key"])] = case
-        return case
+    def _follow(self, progress: Finding, live: Sequence[Case]) -> list[Change]:
+        """A finding has grown, and will be explained anew later."""
+        for case in live:
+            for number, old in enumerate(case.findings):
+                if old.identity == progress.identity:
+                    case.findings[number] = replace(old, weight=progress.weight, until=progress.until)
+                    change = cases.revise(case, compose.noted(case.incident, case.findings, progress))
+                    return [change] if change.announce else []
+        return []
 
-    def _as_opened(self, incident: Incident, lane: int) -> Incident:
-        rule = next((rule.id for rule in self.orders.suppressions if lane and lane_of(rule.id) == lane), None)
-        # A recurrence is news again, unless it is a known threat.
-        verdict = incident.verdict if incident.verdict == "threat" else None
-        return replace(incident, status="suppressed" if rule else "open", suppressed_by=rule, verdict=verdict)
-
-    def end_epoch(self, clock: int, reference: Reference) -> tuple[np.ndarray, list[Change]]:
-        """Returns the sorted keys of the hosts that must not be learned from, and the changes."""
-        held = np.array(sorted(case.host for case in self._live.values()), np.uint64)
-        changes = []
-        for row, entry, case in self._open_entries():
-            incident = self._current(case, entry, reference)
-            entry["noticed_flows"] = entry["flows"]
-            if has_gone_quiet(entry, clock):
-                incident = _closed(incident)
-                self._retire(row, clock)
-            if incident is not case.incident:
-                changes.append(cases.revise(case, incident))
-        if size(self._table):
-            age(self._table, self._gauges, clock)
-        while self._closed:
-            oldest = next(iter(self._closed.values()))
-            if len(self._closed) <= self._most_cases and clock - oldest.closed_at < _REOPENS_WITHIN:
-                break
-            del self._closed[oldest.incident.id]
-        return held, changes
-
-    def suppress(self, rule: Suppress, reference: Reference) -> list[Change]:
-        self.orders.add(rule)
-        changes = []
-        for row, entry, case in self._open_entries():
-            incident = self._current(case, entry, reference)
-            if incident.status == "open" and covers(rule, incident, int(entry["flows"])):
-                self._move(row, lane_of(rule.id))
-                changes.append(
-                    cases.revise(case, replace(incident, status="suppressed", suppressed_by=rule.id))
-                )
-        return changes
-
-    def judge(self, verdict: Verdict) -> list[Change]:
-        self.orders.add(verdict)
-        return self._follow_verdict(verdict.incident)
-
-    def undo(self, order_id: str, reference: Reference) -> list[Change]:
-        order = self.orders.withdraw(order_id)
-        if isinstance(order, Verdict):
-            return self._follow_verdict(order.incident)
-        changes = []
-        for row, entry, case in self._open_entries():
-            if order and case.incident.suppressed_by == order_id:
-                changes.append(
-                    cases.revise(case, self._unmuted(row, entry, self._current(case, entry, reference)))
-                )
-        for case in self._closed.values():
-            if order and case.incident.suppressed_by == order_id:
-                changes.append(
-                    cases.revise(case, replace(case.incident, status="closed", suppressed_by=None))
-                )
-        return changes
-
-    def _unmuted(self, row: int, entry: np.void, incident: Incident) -> Incident:
-        """Without the rule that muted it. Another may still cover it."""
-        for rule in self.orders.suppressions:
-            if covers(rule, incident, int(entry["flows"])):
-                self._move(row, lane_of(rule.id))
-                return replace(incident, suppressed_by=rule.id)
-        lane = lane_of(incident.id) if incident.verdict == "expected" else 0
-        opens = self._move(row, lane) and not lane
-        return replace(incident, status="open" if opens else "closed", suppressed_by=None)
-
-    def _follow_verdict(self, incident_id: str) -> list[Change]:
-        self._learner.obey(self.orders.rulings())
-        order = self.orders.verdicts.get(incident_id)
-        verdict = order.verdict if order else None
-        for row, _, case in self._open_entries():
-            if case.incident.id == incident_id:
-                # Its evidence is set aside and not dropped, so that an undo can bring it back.
-                status = case.incident.status
-                if verdict == "expected" and status == "open":
-                    self._move(row, lane_of(incident_id))
-                    status = "closed"
-                elif verdict != "expected" and status == "closed" and self._move(row, 0):
-                    status = "open"
-                return [cases.revise(case, replace(case.incident, status=status, verdict=verdict))]
-        closed = self._closed.get(incident_id)
-        return [cases.revise(closed, replace(closed.incident, verdict=verdict))] if closed else []
-
-    def _move(self, row: int, lane: int) -> bool:
-        """Moves open evidence to another lane. If an incident is live there, retires this one instead."""
-        moved = self._table.rows[row : row + 1].copy()
-        key = np.uint64(evidence_key(moved["host"][0], np.uint64(lane)))
-        if int(key) in self._live:
-            self._retire(row, int(moved["flagged_at"][0]))
-            return False
-        self._live[int(key)] = self._live.pop(int(moved["key"][0]))
-        for old in (row, *np.flatnonzero(used_rows(self._table)["key"] == key).tolist()):
-            discard(self._table, self._gauges, old)
-        moved["key"], moved["lane"] = key, lane
-        put_all(self._table, moved)
-        self._gauges["open"] += 1
-        return True
-
-    def _retire(self, row: int, clock: int) -> None:
-        case = self._live.pop(int(self._table.rows[row]["key"]))
-        case.closed_at = clock
-        self._closed[case.incident.id] = case
-        discard(self._table, self._gauges, row)
-
-    def _open_entries(self) -> list[tuple[int, np.void, Case]]:
-        if not self._live:
+    def _take_alone(self, finding: Finding, live: list[Case], clock: int, provisional: bool) -> list[Change]:
+        assert finding.alone
+        if case := next((case for case in live if case.incident.id == finding.alone), None):
+            return self._add(case, [finding])
+        if finding.alone in self.state.closed:
             return []
-        entries = used_rows(self._table)
-        rows = np.flatnonzero((entries["key"] != 0) & (entries["opened_flows"] > 0)).tolist()
-        return [(row, entries[row], self._live[int(entries[row]["key"])]) for row in rows]
+        ended = [change for case in live[:] for change in self._retire(case, clock)]
+        return ended + self._open(
+            cases.new_case(finding.alone, finding, provisional, self._min_pts), [finding]
+        )
 
-    def _current(self, case: Case, entry: np.void, reference: Reference) -> Incident:
-        if entry["flows"] == entry["noticed_flows"]:
-            return case.incident
-        reasons = explain.reasons_of(entry, self._learner, reference)
-        return cases.explained(cases.noted(case.incident, entry), entry, reasons, case.earlier_flows)
+    def _try_to_open(self, latest: Finding, rule: str | None, clock: int, provisional: bool) -> list[Change]:
+        host, waiting = latest.host, self._waiting(latest)
+        alike = [finding for finding in waiting if self._muting(finding) == rule]
+        # However many outside or muted hosts attack, a third of the places is left for the others.
+        places = self._most if host.home and not rule else self._most * 2 // 3
+        full = len(self.state.live) >= places and host.key not in self.state.live
+        if full or compose.weight_of(alike) < self._threshold:
+            return []
+        self._set_waiting(host.key, [finding for finding in waiting if finding not in alike])
+        if not (case := self._recurring(host.key, max(alike, key=lambda finding: finding.weight))):
+            id_ = incident_id(latest.topic, latest.first_seen, latest.began or clock)
+            opener = replace(latest, first_seen=min(finding.first_seen for finding in alike))
+            case = cases.new_case(id_, opener, provisional, self._min_pts)
+        return self._open(case, alike)
 
-    def incidents(self, reference: Reference) -> list[Incident]:
-        live = [self._current(case, entry, reference) for _, entry, case in self._open_entries()]
-        return [case.incident for case in self._closed.values()] + live
+    def _recurring(self, host: int, finding: Finding) -> Case | None:
+        for case in reversed(self.state.closed.values()):
+            if case.host == host and cases.is_recurrence(case.incident, finding.reasons):
+                case.earlier_flows = case.incident.flows
+                return self.state.closed.pop(case.incident.id)
+        return None
+
+    def _open(self, case: Case, findings: list[Finding]) -> list[Change]:
+        self.state.live.setdefault(case.host, []).append(case)
+        # A recurrence is news again, unless it is a known threat.
+        verdict = case.incident.verdict if case.incident.verdict == "threat" else None
+        rule, asset = self._muting(findings[0]), asset_of(self.state.assets, case.incident.host)
+        incident = replace(
+            case.incident,
+            status="suppressed" if rule else "open",
+            suppressed_by=rule,
+            verdict=verdict,
+            asset=asset,
+        )
+        return self._add(case, findings, incident)
+
+    def _add(self, case: Case, findings: Sequence[Finding], incident: Incident | None = None) -> list[Change]:
+        case.findings, incident = _composed(case, findings, incident or case.incident)
+        return [] if incident == case.incident else [cases.revise(case, incident)]
+
+    def end_epoch(self, clock: int, provisional: bool) -> list[Change]:
+        changes = []
+        for case in self._live():
+            raised = case.incident.status == "open"
+            active = [f for f in case.findings if f.until > clock and not (raised and self._muting(f))]
+            if not any(finding.alone for finding in active) and compose.weight_of(active) < self._threshold:
+                # What still weighs a little can join a later finding.
+                self._set_waiting(case.host, self.state.waiting.get(case.host, []) + active * raised)
+                changes += self._retire(case, clock)
+        for host, waiting in list(self.state.waiting.items()):
+            self._set_waiting(host, waiting := [finding for finding in waiting if finding.until > clock])
+            if sum(finding.weight for finding in waiting) >= self._threshold:
+                changes += self._retake(host, clock, provisional)
+        closed = self.state.closed
+        while closed:
+            oldest = next(iter(closed.values()))
+            if len(closed) <= self._most and clock - oldest.closed_at < _REOPENS_WITHIN:
+                break
+            del closed[oldest.incident.id]
+        return changes
+
+    def _retake(self, host: int, clock: int, provisional: bool) -> list[Change]:
+        waiting = self.state.waiting.pop(host)
+        return [change for finding in waiting for change in self.take(finding, clock, provisional)]
+
+    def _retire(self, case: Case, clock: int) -> list[Change]:
+        self.state.live[case.host].remove(case)
+        if not self.state.live[case.host]:
+            del self.state.live[case.host]
+        case.findings, case.closed_at = [], clock
+        self.state.closed[case.incident.id] = case
+        was_open = case.incident.status == "open"
+        return [cases.revise(case, replace(case.incident, status="closed"))] if was_open else []
+
+    def obey(self, answers: Answers, clock: int) -> tuple[list[Change], list[Finding]]:
+        """Brings every incident into line. Also returns the findings of those that it has set aside."""
+        self._answers = answers
+        changes, set_aside = [], []
+        for case in self.state.closed.values():
+            if (incident := self._answered(case)) != case.incident:
+                changes.append(cases.revise(case, incident))
+        for case in self._live():
+            if (incident := self._answered(case)) == case.incident:
+                continue
+            if case.incident.status == "open" and incident.status != "open":
+                set_aside += case.findings
+            others = [other for other in self.state.live[case.host] if other is not case]
+            raised = next((other for other in others if other.incident.status == "open"), None)
+            if raised and incident.status == "open":  # a host has one open incident, which takes these over
+                changes += self._add(raised, case.findings)
+                changes += [
+                    cases.revise(case, replace(incident, status="closed")),
+                    *self._retire(case, clock),
+                ]
+            else:
+                changes.append(cases.revise(case, incident))
+        return changes, set_aside
+
+    def _answered(self, case: Case) -> Incident:
+        incident, answers = case.incident, self._answers
+        standing = answers.verdicts.get(incident.id)
+        verdict = standing.verdict if standing else None
+        if case.findings:
+            rules = [self._muting(finding) for finding in case.findings]
+            rule = rules[0] if all(rules) else None
+        else:
+            rule = next((rule.id for rule in answers.rules if rule.id == incident.suppressed_by), None)
+        status = "suppressed" if rule else "open" if case.findings and verdict != "expected" else "closed"
+        return replace(incident, status=status, suppressed_by=rule, verdict=verdict)
+
+    def _muting(self, finding: Finding) -> str | None:
+        """The id of the rule that mutes it."""
+        if not self._answers.rules:
+            return None
+        if rule := self._answers.by_key.get(finding.rule):
+            return rule.id
+        reasons, moment = telling(finding.reasons), to_datetime(finding.last_seen)
+        for rule in self._answers.rules:
+            if is_in_force(rule, moment) and covers(
+                rule, finding.host.address, reasons, finding.peers, finding.flows
+            ):
+                return rule.id
+        return None
+
+    def name_assets(self, assets: dict[str, Asset]) -> list[Change]:
+        self.state.assets = assets
+        return [
+            change
+            for case in self._live()
+            for change in self._add(
+                case, [], replace(case.incident, asset=asset_of(assets, case.incident.host))
+            )
+        ]
+
+    def incidents(self, grown: Iterable[Finding]) -> list[Incident]:
+        """As they would stand with findings that have grown since they were taken."""
+        latest = {(finding.host.key, finding.identity): finding for finding in grown}
+        live = []
+        for case in self._live():
+            newer = [latest[key] for old in case.findings if (key := (case.host, old.identity)) in latest]
+            live.append(_composed(case, newer, case.incident)[1] if newer else case.incident)
+        return [case.incident for case in self.state.closed.values()] + live
+
+    def holds(self, id_: str) -> bool:
+        return id_ in self.state.closed or any(case.incident.id == id_ for case in self._live())
+
+    def held(self) -> np.ndarray:
+        """The sorted keys of the hosts that must not be learned from."""
+        return np.array(sorted([*self.state.live, *self._unraised()]), np.uint64)
 
     def open_severities(self) -> list[str]:
-        return [case.incident.severity for case in self._live.values() if case.incident.status == "open"]
+        return [case.incident.severity for case in self._live() if case.incident.status == "open"]
 
     def unraised(self) -> int:
-        """Hosts that have the evidence for an incident, and wait for a place."""
-        if len(self._live) < self._most_cases // 2:
-            return 0
-        entries = used_rows(self._table)
-        waiting = (entries["key"] != 0) & (entries["lane"] == 0) & (entries["opened_flows"] == 0)
-        return int(np.count_nonzero(waiting & (entries["evidence"] >= self._gauges["threshold"])))
+        return len(list(self._unraised()))
 
-    def book(self) -> Book:
-        return Book(self._live, self._closed, list(self.orders.given.values()))
+    def _unraised(self) -> Iterator[int]:
+        if len(self.state.live) >= self._most * 2 // 3:
+            for host, waiting in self.state.waiting.items():
+                if compose.weight_of(waiting) >= self._threshold:
+                    yield host
 
-    def stored_parts(self) -> Iterator[np.ndarray]:
-        return stored_parts(self._table)
+    def _live(self) -> list[Case]:
+        return [case for live in self.state.live.values() for case in live]
+
+    def _waiting(self, finding: Finding) -> list[Finding]:
+        return self.state.waiting.get(finding.host.key, [])
+
+    def _set_waiting(self, host: int, findings: list[Finding]) -> None:
+        waiting = self.state.waiting
+        if not findings:
+            waiting.pop(host, None)
+            return
+        waiting[host] = _weightiest(findings)
+        if len(waiting) > 2 * self._most:
+            for weakest in sorted(waiting, key=lambda key: compose.weight_of(waiting[key]))[
+                : self._most // 2
+            ]:
+                del waiting[weakest]
 
 
-def _closed(incident: Incident) -> Incident:
-    return replace(incident, status="closed") if incident.status == "open" else incident
+def _composed(case: Case, findings: Sequence[Finding], incident: Incident) -> tuple[list[Finding], Incident]:
+    held = case.findings
+    for finding in findings:
+        held = _weightiest(_with(held, replace(finding, samples=[], trail=[])))
+        incident = compose.noted(incident, held, finding)
+    return held, compose.explained(incident, held, case.earlier_flows)
+
+
+def _with(findings: list[Finding], new: Finding) -> list[Finding]:
+    replaced = [new if old.identity == new.identity else old for old in findings]
+    return replaced if any(finding is new for finding in replaced) else [*findings, new]
+
+
+def _without(findings: list[Finding], gone: Finding) -> list[Finding]:
+    return [finding for finding in findings if finding.identity != gone.identity]
+
+
+def _weightiest(findings: list[Finding]) -> list[Finding]:
+    """The newest always stays."""
+    if len(findings) <= _MOST_FINDINGS:
+        return findings
+    return [*sorted(findings[:-1], key=lambda finding: -finding.weight)[: _MOST_FINDINGS - 1], findings[-1]]

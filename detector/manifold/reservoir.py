@@ -5,11 +5,12 @@ A priority is a hash, so the sample depends neither on the order of the offers n
 
 import numpy as np
 
+from stream_features.rows import joined
+
 SIZE = 10_000
 
 
 def keep_lowest(*parts: np.ndarray, size: int = SIZE) -> np.ndarray:
     """From arrays of records with a `priority` field, the `size` lowest, in order of priority."""
-    # Joining structured arrays field by field is many times slower than joining their bytes.
-    offers = np.frombuffer(bytearray().join(part.tobytes() for part in parts), parts[0].dtype)
+    offers = joined(parts)
     return offers.take(np.argsort(offers["priority"], kind="stable")[:size])

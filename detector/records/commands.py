@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from detector.records.incident import Kind, Reason
+from detector.records.incident import Asset, Reason
 
 
 class BaseCommand(Struct, kw_only=True, tag_field="type"):
@@ -21,7 +21,7 @@ class Suppress(BaseCommand, tag="suppress"):
     host: str | None = None  # an address or a network
     peer: str | None = None  # likewise
     port: int | None = None
-    reason: Kind | None = None
+    reason: str | None = None  # a kind
     expires: datetime | None = None  # compared with the flow's start
 
 
@@ -46,4 +46,11 @@ class Rebase(BaseCommand, tag="rebase"):
     exported: bytes = b""  # for "import": the content of an exported file
 
 
+class Configure(BaseCommand, tag="configure"):
+    """From the router, when the settings have changed, so that a replay sees what the first run saw."""
+
+    assets: dict[str, Asset] = {}  # by network
+
+
 Command = Suppress | Verdict | Undo | Rebase
+Logged = Command | Configure

@@ -1,14 +1,18 @@
 """The incident record, as written to files and topics."""
 
+import hashlib
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal
 
 from msgspec import Struct
 
 Feature = Literal["rate", "entropy", "gap_variance", "endpoints", "z"]
-Kind = Literal["sweep", "port_scan", "burst", "regular", "upload", "unusual", "background_scan"]
 Severity = Literal["low", "medium", "high", "critical"]
 Status = Literal["open", "closed", "suppressed"]
+
+SEVERITY_STARTS = (2, 8, 32)  # the scores at which medium, high and critical begin
+MINOR = 0.05  # of the evidence
 
 
 class Measure(Struct, kw_only=True):
@@ -25,7 +29,7 @@ class Measure(Struct, kw_only=True):
 class Reason(Struct, kw_only=True):
     """What one window of the host did."""
 
-    kind: Kind
+    kind: str  # see `kinds`
     text: str
     view: str  # "host" or "service"
     window: float  # seconds
@@ -116,3 +120,18 @@ class Change(Struct):
 
     incident: Incident
     announce: bool
+
+
+def incident_id(*parts: object) -> str:
+    return hashlib.blake2b(repr(parts).encode(), digest_size=8).hexdigest()
+
+
+def is_echo(reason: Reason, reasons: Sequence[Reason]) -> bool:
+    """A host's own window only repeats what its services' windows show, unless it spreads over ports."""
+    by_service = any(other.view == "service" and other.share >= MINOR for other in reasons)
+    return by_service and reason.view == "host" and reason.kind != "port_scan"
+
+
+def telling(reasons: Sequence[Reason]) -> list[Reason]:
+    """Those that say something of their own."""
+    return [reason for reason in reasons if reason.share >= MINOR and not is_echo(reason, reasons)]

@@ -6,22 +6,14 @@ import re
 from detector.config.detection import SuppressionRule
 from detector.records.commands import Command, Suppress, Undo, Verdict
 from detector.records.incident import Reason, SampleFlow
+from detector.records.kinds import kind_of
 from detector.triage.units import moment
 
-KINDS = {
-    "sweep": "Sweep",
-    "port_scan": "Port scan",
-    "burst": "Burst",
-    "regular": "Regular timing",
-    "upload": "Upload",
-    "unusual": "Unusual",
-    "background_scan": "Background scanning",
-}
 VERDICTS = {"acknowledged": "Acknowledged", "threat": "Real threat", "expected": "Expected"}
 
 
 def kind(name: str) -> str:
-    return KINDS[name]
+    return kind_of(name).title
 
 
 def deed(text: str, host: str = "") -> str:

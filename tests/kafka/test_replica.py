@@ -5,7 +5,7 @@ import msgspec
 from detector.kafka.client.reader import Reader
 from detector.kafka.service.checkpoint import Checkpoints
 from detector.kafka.service.context import Context
-from detector.kafka.service.networks import Baselines
+from detector.kafka.service.networks import Networks
 from detector.kafka.service.replica import Replica
 from detector.metrics import Metrics
 from tests.support.traffic import office_flows, records
@@ -26,7 +26,7 @@ def test_a_restore_replays_nothing_past_a_checkpoint_inside_a_kafka_batch(servic
             saved = (await Checkpoints(reader, context.topics, [0]).read())[1][0]
             for position in positions[:2]:
                 earlier = msgspec.structs.replace(saved, position=position)
-                reached.append((await Replica.restore(context, Baselines(context, [0]), 0, earlier)).position)
+                reached.append((await Replica.restore(context, Networks(context, [0]), 0, earlier)).position)
             return reached
 
     assert asyncio.run(restored_positions()) == positions[:2]

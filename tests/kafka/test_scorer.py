@@ -8,7 +8,7 @@ from detector.kafka.client.reader import Reader
 from detector.kafka.client.topics import needs, prepare
 from detector.kafka.service import context as contexts
 from detector.kafka.service.context import Context
-from detector.kafka.service.networks import Baselines
+from detector.kafka.service.networks import Networks
 from detector.kafka.service.router import route
 from detector.kafka.service.scorer import Scorer
 from detector.metrics import Metrics
@@ -24,10 +24,10 @@ async def serve(settings):
     async with Reader.open(settings.kafka) as reader, asyncio.timeout(PATIENCE), asyncio.TaskGroup() as tasks:
         await prepare(reader, settings.kafka, needs(settings))
         context, never = Context(settings, reader, Metrics()), asyncio.Event()
-        baselines = Baselines(context, [0])
-        tasks.create_task(baselines.follow())
+        networks = Networks(context, [0])
+        tasks.create_task(networks.follow())
         tasks.create_task(route(context, never, lambda: None))
-        tasks.create_task(Scorer(context, baselines, 0).run(never, lambda: None))
+        tasks.create_task(Scorer(context, networks, 0).run(never, lambda: None))
 
 
 @pytest.mark.parametrize("named", [True, False], ids=["just after", "in the middle"])

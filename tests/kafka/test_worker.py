@@ -239,8 +239,8 @@ def test_commands_reach_every_worker_in_the_order_of_the_log_and_survive_a_crash
     assert_same_events(by_id(service.read_json("alerts", len(values))), expected)
     assert command in followed(service)
     ours, theirs = unpack(asyncio.run(link.export(service.settings))), unpack(engine.export())
-    assert msgspec.structs.asdict(ours.knowledge) == msgspec.structs.asdict(theirs.knowledge)
-    assert ours.habits == theirs.habits
+    assert ours.network == theirs.network
+    assert ours.learned == theirs.learned
 
 
 def test_an_import_of_many_messages_starts_a_new_service_warm(service, values, monkeypatch):

@@ -1,4 +1,4 @@
-"""Builds each epoch's baseline from all shards' shares, once for all the shards of a worker."""
+"""Builds each epoch's network from all shards' summaries, once for all the shards of a worker."""
 
 import asyncio
 import logging
@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 
 from aiokafka import TopicPartition
 
-from detector.engine import Baseline
+from detector.engine import Network
 from detector.kafka.client.pieces import Joiner
 from detector.kafka.client.reader import Cursor, RecordWaiter
 from detector.kafka.client.writer import Outbox
@@ -22,35 +22,35 @@ _COMPLAIN_AFTER = 120  # seconds
 _REPORT_EVERY = 1
 
 
-class Baselines:
+class Networks:
     """`follow` must be running. Holds only what the given shards may still ask for."""
 
     def __init__(self, context: Context, shards: Iterable[int]) -> None:
         self._context = context
         self._partition = TopicPartition(context.topics.shares, 0)
-        self._reached = dict.fromkeys(shards, 0)  # the epoch of each shard's baseline
-        self._shares: dict[int, dict[int, bytes]] = defaultdict(dict)  # by epoch and shard
+        self._reached = dict.fromkeys(shards, 0)  # the epoch of each shard's network
+        self._summaries: dict[int, dict[int, bytes]] = defaultdict(dict)  # by epoch and shard
         self._first_offsets: dict[int, int] = {}  # by epoch
         self._arrived = asyncio.Condition()
-        self._builds: dict[tuple[int, bytes], asyncio.Task[Baseline]] = {}
-        self._newest: Baseline | None = None  # that a shard has reached
+        self._builds: dict[tuple[int, bytes], asyncio.Task[Network]] = {}
+        self._newest: Network | None = None  # that a shard has reached
 
-    def offer(self, outbox: Outbox, shard: int, epoch: int, share: bytes) -> None:
-        outbox.add_pieces(self._partition, f"{epoch}/{shard}", share)
+    def offer(self, outbox: Outbox, shard: int, epoch: int, summary: bytes) -> None:
+        outbox.add_pieces(self._partition, f"{epoch}/{shard}", summary)
 
-    def after(self, shard: int, baseline: Baseline, settings: bytes) -> asyncio.Task[Baseline]:
-        """The next baseline, which is built as soon as it can be. `settings` are those in `baseline`."""
-        self._reached[shard] = baseline.epoch
-        if baseline.epoch == max(self._reached.values()):
-            self._newest = baseline
+    def after(self, shard: int, network: Network, settings: bytes) -> asyncio.Task[Network]:
+        """The next network, which is built as soon as it can be. `settings` are those in `network`."""
+        self._reached[shard] = network.epoch
+        if network.epoch == max(self._reached.values()):
+            self._newest = network
         oldest = min(self._reached.values())
-        for epoch in [epoch for epoch in self._shares if epoch < oldest - 1]:
-            del self._shares[epoch]
+        for epoch in [epoch for epoch in self._summaries if epoch < oldest - 1]:
+            del self._summaries[epoch]
         for key in [key for key in self._builds if key[0] < oldest]:
             self._builds.pop(key).cancel()
-        if (baseline.epoch, settings) not in self._builds:
-            self._builds[baseline.epoch, settings] = asyncio.create_task(self._build(baseline))
-        return self._builds[baseline.epoch, settings]
+        if (network.epoch, settings) not in self._builds:
+            self._builds[network.epoch, settings] = asyncio.create_task(self._build(network))
+        return self._builds[network.epoch, settings]
 
     async def follow(self) -> None:
         reader = self._context.reader
@@ -79,7 +79,7 @@ class Baselines:
             await asyncio.sleep(_REPORT_EVERY)
 
     async def trim(self, oldest: int) -> None:
-        """Deletes the shares that no baseline of epoch `oldest` or later needs."""
+        """Deletes the summaries that no network of epoch `oldest` or later needs."""
         if oldest - 1 in self._first_offsets and min(self._first_offsets) < oldest - 1:
             self._first_offsets = {
                 epoch: at for epoch, at in self._first_offsets.items() if epoch >= oldest - 1
@@ -92,20 +92,20 @@ class Baselines:
             self._first_offsets.setdefault(epoch, offset)
         whole = joiner.add(key, value)
         if whole and epoch >= min(self._reached.values()) - 1:
-            self._shares[epoch].setdefault(shard, whole[1])
+            self._summaries[epoch].setdefault(shard, whole[1])
 
-    async def _build(self, baseline: Baseline) -> Baseline:
-        shares = await self._all_shares(baseline.epoch - 1) if baseline.epoch else []
+    async def _build(self, network: Network) -> Network:
+        summaries = await self._all_summaries(network.epoch - 1) if network.epoch else []
         with self._context.metrics.timed("reference"):
-            return await self._context.compute(baseline.advance, shares)
+            return await self._context.compute(network.advance, summaries)
 
-    async def _all_shares(self, epoch: int) -> list[bytes]:
+    async def _all_summaries(self, epoch: int) -> list[bytes]:
         shards = range(self._context.settings.detection.shards)
         complain_at = time.monotonic() + _COMPLAIN_AFTER
         async with self._arrived:
-            while missing := [shard for shard in shards if shard not in self._shares[epoch]]:
+            while missing := [shard for shard in shards if shard not in self._summaries[epoch]]:
                 if time.monotonic() > complain_at:
                     log.warning("waiting for other shards", extra={"epoch": epoch, "shards": missing})
                     complain_at += _COMPLAIN_AFTER
                 await self._arrived.wait()
-            return [self._shares[epoch][shard] for shard in shards]
+            return [self._summaries[epoch][shard] for shard in shards]

@@ -9,15 +9,14 @@ from dataclasses import dataclass
 from typing import Self
 
 from aiokafka import TopicPartition
-from pydantic import ValidationError
 
 from detector.config.detection import DetectionSettings
-from detector.engine import Baseline, LogEntry, Outcome, Shard
+from detector.engine import LogEntry, Network, Outcome, Shard
 from detector.kafka.client.pieces import Joiner, label
 from detector.kafka.client.reader import Cursor, RecordWaiter
 from detector.kafka.service.checkpoint import Manifest, ShardCheckpoint
 from detector.kafka.service.context import Context
-from detector.kafka.service.networks import Baselines
+from detector.kafka.service.networks import Networks
 from stream_features.errors import UserError
 
 _FETCH_BYTES = 2**20  # compressed, so some tens of thousands of flows
@@ -47,43 +46,40 @@ class Replica:
     def __init__(
         self,
         context: Context,
-        baselines: Baselines,
+        networks: Networks,
         number: int,
         detection: DetectionSettings,
-        state: tuple[Shard, Baseline],
+        state: tuple[Shard, Network],
         position: int,
     ) -> None:
         self._context = context
-        self._baselines = baselines
+        self._networks = networks
         self.number = number
-        self.shard, self.baseline = state
+        self.shard, self.network = state
         self.position = position  # in the log: all before it is in the shard
         self.cursor = Cursor(TopicPartition(context.topics.routed, number), position)
         self.entries: deque[Entry] = deque()
         self._joiner = Joiner()
         self._settings = detection.model_dump_json().encode()
-        self._upcoming = baselines.after(number, self.baseline, self._settings)
+        self._upcoming = networks.after(number, self.network, self._settings)
 
     @classmethod
-    async def new(cls, context: Context, baselines: Baselines, number: int) -> Self:
+    async def new(cls, context: Context, networks: Networks, number: int) -> Self:
         detection = context.settings.detection
-        state = await context.compute(lambda: (Shard(detection, number), Baseline.initial(detection)))
-        return cls(context, baselines, number, detection, state, 0)
+        state = await context.compute(lambda: (Shard(detection, number), Network.of(detection)))
+        return cls(context, networks, number, detection, state, 0)
 
     @classmethod
-    async def restore(
-        cls, context: Context, baselines: Baselines, number: int, saved: ShardCheckpoint
-    ) -> Self:
+    async def restore(cls, context: Context, networks: Networks, number: int, saved: ShardCheckpoint) -> Self:
         """As it was at the checkpoint, and under the settings of that time, as only they lead there."""
         snapshot = await _read_snapshot(context, number, saved.snapshot)
         try:
-            detection = DetectionSettings.model_validate_json(snapshot.readline())
-        except ValidationError:
+            detection = DetectionSettings.from_stored(snapshot.readline())
+        except ValueError:
             raise UserError(f"the snapshot of shard {number} is corrupt, or from a newer rhowatch") from None
-        detection.assets = context.settings.detection.assets  # the old file need not exist here
         state = await context.compute(Shard.load, snapshot, detection, number)
         snapshot.close()
-        replica = cls(context, baselines, number, detection, state, saved.snapshot.position)
+        replica = cls(context, networks, number, detection, state, saved.snapshot.position)
         while replica.position < saved.position:
             if replica.entries and replica.entries[0].next_position <= saved.position:
                 await replica.step(until=saved.position)
@@ -101,13 +97,13 @@ class Replica:
         snapshot = await self.snapshot()
         snapshot.readline()
         state = await context.compute(Shard.load, snapshot, detection, self.number)
-        return type(self)(context, self._baselines, self.number, detection, state, self.position)
+        return type(self)(context, self._networks, self.number, detection, state, self.position)
 
     async def snapshot(self) -> io.BytesIO:
-        """A line with the settings, then the shard and its baseline."""
+        """A line with the settings, then the shard and its network."""
         file = io.BytesIO()
         file.write(self._settings + b"\n")
-        await self._context.compute(self.shard.save, file, self.baseline)
+        await self._context.compute(self.shard.save, file, self.network)
         file.seek(0)
         return file
 
@@ -123,18 +119,18 @@ class Replica:
                     self.entries.append(Entry(whole[1], int(whole[0] or 0), record.offset + 1))
 
     @property
-    def needs_baseline(self) -> bool:
-        return self.baseline.epoch != self.shard.epoch
+    def needs_network(self) -> bool:
+        return self.network.epoch != self.shard.epoch
 
     @property
     def can_step(self) -> bool:
         """Without waiting for the log or for other shards."""
-        return bool(self.entries) and (not self.needs_baseline or self._upcoming.done())
+        return bool(self.entries) and (not self.needs_network or self._upcoming.done())
 
-    async def update_baseline(self) -> None:
-        if self.needs_baseline:
-            self.baseline = await asyncio.shield(self._upcoming)
-            self._upcoming = self._baselines.after(self.number, self.baseline, self._settings)
+    async def update_network(self) -> None:
+        if self.needs_network:
+            self.network = await asyncio.shield(self._upcoming)
+            self._upcoming = self._networks.after(self.number, self.network, self._settings)
 
     async def step(self, until: float = float("inf"), then: Callable[[Step], None] = lambda _: None) -> Step:
         """Scores the next entries, up to the end of their epoch or the position `until` at most.
@@ -146,7 +142,7 @@ class Replica:
             then(step := self._score(until))
             return step
 
-        await self.update_baseline()
+        await self.update_network()
         return await self._context.compute_batch(sum(len(entry.payload) for entry in self.entries), work)
 
     def _score(self, until: float) -> Step:
@@ -162,7 +158,7 @@ class Replica:
             if log_entry.closes:
                 break
         return Step(
-            self.shard.process(LogEntry.join(log_entries), self.baseline),
+            self.shard.process(LogEntry.join(log_entries), self.network),
             log_entries[0].epoch,
             flows,
             arrived,

@@ -9,7 +9,7 @@ from aiokafka import TopicPartition
 from detector.kafka.client.writer import Outbox, open_producer
 from detector.kafka.service.checkpoint import Checkpoints, RouterCheckpoint
 from detector.kafka.service.context import Context
-from detector.kafka.service.networks import Baselines
+from detector.kafka.service.networks import Networks
 from detector.records.status import EngineStatus, total
 
 _EVERY = 1  # seconds
@@ -17,7 +17,7 @@ _HEARTBEAT = 10  # an unchanged status is repeated, so that readers can tell idl
 _KEPT = 30  # statuses
 
 
-async def report_status(context: Context, baselines: Baselines) -> None:
+async def report_status(context: Context, networks: Networks) -> None:
     """Publishes the service's status, and trims the shares."""
     reader, shard_count = context.reader, context.settings.detection.shards
     checkpoints = Checkpoints(reader, context.topics, [None, *range(shard_count)])
@@ -26,11 +26,11 @@ async def report_status(context: Context, baselines: Baselines) -> None:
     async with open_producer(context.settings.kafka) as producer:
         while True:
             router, shards = await checkpoints.read()
-            baseline = await baselines.status()
+            baseline = await networks.status()
             if not (router and len(shards) == shard_count and baseline):
                 await asyncio.sleep(0.5)
                 continue
-            await baselines.trim(min(shard.snapshot.epoch for shard in shards.values()))
+            await networks.trim(min(shard.snapshot.epoch for shard in shards.values()))
             unscored = max(router.flows - sum(shard.counters.flows for shard in shards.values()), 0)
             status = EngineStatus(
                 baseline=baseline,

@@ -14,6 +14,7 @@ import numpy as np
 import polars as pl
 from aiokafka import TopicPartition
 
+from detector.config.assets import read_assets
 from detector.engine import Routed, Router
 from detector.kafka.client.pieces import PIECE_BYTES, Joiner
 from detector.kafka.client.reader import Cursor, RecordWaiter
@@ -82,7 +83,10 @@ class RouterStage:
     async def run(self, leaving: asyncio.Event, ready: Callable[[], None]) -> None:
         # A first checkpoint fixes where the service starts, before anything else is written.
         await self._inputs.find_partitions()
-        await self._commit(Round(self._writer.outbox()))
+        first = Round(self._writer.outbox())
+        configured = self._router.configure(read_assets(self._context.settings.detection.assets))
+        self._ship(configured, time.time_ns() // 1_000_000, first)
+        await self._commit(first)
         ready()
         with closing(RecordWaiter(self._context.reader)) as waiter:
             while not leaving.is_set():

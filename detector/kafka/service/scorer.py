@@ -1,4 +1,4 @@
-"""A scorer: owns one shard, and commits its events, incidents and shares together with its position."""
+"""A scorer: owns one shard, and commits its events, incidents and summaries together with its position."""
 
 import asyncio
 import logging
@@ -20,7 +20,7 @@ from detector.kafka.client.writer import Outbox, Writer
 from detector.kafka.service import checkpoint
 from detector.kafka.service.checkpoint import Checkpoints, Manifest, ShardCheckpoint
 from detector.kafka.service.context import Context, unless
-from detector.kafka.service.networks import Baselines
+from detector.kafka.service.networks import Networks
 from detector.kafka.service.replica import Replica, Step
 
 log = logging.getLogger(__name__)
@@ -29,13 +29,13 @@ _FLOWS_A_TRANSACTION = 30_000
 _PIECES_A_TRANSACTION = 4
 # A snapshot is due once replaying would take this long, or 20 times as long as the last snapshot did.
 _REPLAY_SECONDS, _REPLAY_RATIO = 5, 20
-_REPLAY_EPOCHS = 48  # bounds the shares that are kept
+_REPLAY_EPOCHS = 48  # bounds the summaries that are kept
 
 
 class Scorer:
-    def __init__(self, context: Context, baselines: Baselines, number: int) -> None:
+    def __init__(self, context: Context, networks: Networks, number: int) -> None:
         self._context = context
-        self._baselines = baselines
+        self._networks = networks
         self._number = number
         self._own = context.topics.checkpoint(number)
         self._replay_seconds = self._snapshot_seconds = 0.0
@@ -67,11 +67,11 @@ class Scorer:
             if saved := shards.get(number):
                 began = time.monotonic()
                 self._manifest = saved.snapshot
-                restored = await Replica.restore(context, self._baselines, number, saved)
+                restored = await Replica.restore(context, self._networks, number, saved)
                 self._replica = await restored.with_current_settings()
                 self._replay_seconds = time.monotonic() - began
             else:
-                self._replica = await Replica.new(context, self._baselines, number)
+                self._replica = await Replica.new(context, self._networks, number)
                 await self._replica.fetch()  # fails if the log no longer has its beginning
         # The log after a snapshot is always scored under the snapshot's settings.
         if self._replica is not restored:
@@ -89,8 +89,8 @@ class Scorer:
                 await self._snapshot_while_scoring(leaving)
             if replica.can_step:
                 await self._score()
-            elif replica.needs_baseline:
-                await unless(leaving, replica.update_baseline())
+            elif replica.needs_network:
+                await unless(leaving, replica.update_network())
             else:
                 await unless(leaving, replica.fetch(waiter))
             self._report_lag()
@@ -123,8 +123,8 @@ class Scorer:
             outbox.add(context.output(context.topics.changes), msgspec.json.encode(change), key)
             if change.announce:
                 outbox.add(incidents, feed.encode(change.incident, settings.feed.format), key)
-        if step.outcome.share is not None:
-            self._baselines.offer(outbox, self._number, step.epoch, step.outcome.share)
+        if step.outcome.summary is not None:
+            self._networks.offer(outbox, self._number, step.epoch, step.outcome.summary)
 
     async def _commit(self, outbox: Outbox) -> None:
         saved = ShardCheckpoint(
@@ -143,7 +143,7 @@ class Scorer:
     def _snapshot_due(self) -> bool:
         return self._has_changed and (
             self._replay_seconds >= max(_REPLAY_SECONDS, _REPLAY_RATIO * self._snapshot_seconds)
-            or self._replica.baseline.epoch - self._manifest.epoch >= _REPLAY_EPOCHS
+            or self._replica.network.epoch - self._manifest.epoch >= _REPLAY_EPOCHS
             or time.monotonic() - self._snapshot_at >= self._context.settings.kafka.snapshot_interval
         )
 
@@ -172,7 +172,7 @@ class Scorer:
                 name=uuid.uuid4().hex,
                 offset=superseded[partition],
                 position=replica.position,
-                epoch=replica.baseline.epoch,
+                epoch=replica.network.epoch,
             )
             # 2. The pieces, a few at a time. Nothing refers to them yet.
             content = (await replica.snapshot()).getbuffer()

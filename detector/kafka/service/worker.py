@@ -20,7 +20,7 @@ from detector.kafka.client.reader import Reader
 from detector.kafka.service.context import Context, unless
 from detector.kafka.service.delivery import deliver
 from detector.kafka.service.group import Membership, Roles
-from detector.kafka.service.networks import Baselines
+from detector.kafka.service.networks import Networks
 from detector.kafka.service.reporting import report_status
 from detector.kafka.service.router import route
 from detector.kafka.service.scorer import Scorer
@@ -99,12 +99,12 @@ class Worker:
     async def _hold(self, context: Context, roles: Roles) -> None:
         log.info("roles dealt", extra={"router": roles.router, "shards": roles.shards})
         unrestored = self._unrestored = {*roles.shards, *([None] if roles.router else [])}
-        baselines = Baselines(context, roles.shards)
-        scorers = {number: Scorer(context, baselines, number) for number in roles.shards}
+        networks = Networks(context, roles.shards)
+        scorers = {number: Scorer(context, networks, number) for number in roles.shards}
         try:
             async with asyncio.TaskGroup() as helpers:
-                duties = [baselines.follow(), baselines.report()] if scorers else []
-                duties += [report_status(context, baselines)] if 0 in scorers else []
+                duties = [networks.follow(), networks.report()] if scorers else []
+                duties += [report_status(context, networks)] if 0 in scorers else []
                 chores = [helpers.create_task(duty) for duty in duties]
                 async with asyncio.TaskGroup() as holders:
                     if roles.router:

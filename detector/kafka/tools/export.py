@@ -7,7 +7,7 @@ from detector.engine.export import pack
 from detector.kafka.client.reader import Reader
 from detector.kafka.service.checkpoint import Checkpoints
 from detector.kafka.service.context import Context
-from detector.kafka.service.networks import Baselines
+from detector.kafka.service.networks import Networks
 from detector.kafka.service.replica import Replica
 from detector.metrics import Metrics
 from stream_features.errors import UserError
@@ -20,12 +20,12 @@ async def export_learned(settings: Settings, reader: Reader) -> bytes:
     settings = settings.model_copy(deep=True)
     context = Context(settings, reader, Metrics())
     settings.detection.shards = len(reader.partitions(context.topics.routed))
-    habits, baselines = [], []
+    learned, networks = [], []
     for number in range(settings.detection.shards):
         replica = await _rebuild(context, number)
-        habits.append(replica.shard.habits())
-        baselines.append(replica.baseline)
-    return pack(max(baselines, key=lambda baseline: baseline.epoch), habits)
+        learned.append(replica.shard.learned())
+        networks.append(replica.network)
+    return pack(settings.detection, max(networks, key=lambda network: network.epoch), learned)
 
 
 async def _rebuild(context: Context, number: int) -> Replica:
@@ -42,12 +42,12 @@ async def _restore(context: Context, number: int) -> Replica:
     _, shards = await Checkpoints(context.reader, context.topics, [number]).read()
     if number not in shards:
         raise UserError(f"shard {number} of {context.settings.kafka.name} has not started yet")
-    baselines = Baselines(context, [number])
-    following = asyncio.create_task(baselines.follow())
+    networks = Networks(context, [number])
+    following = asyncio.create_task(networks.follow())
     try:
         async with asyncio.timeout(_PATIENCE):
-            replica = await Replica.restore(context, baselines, number, shards[number])
-            await replica.update_baseline()
+            replica = await Replica.restore(context, networks, number, shards[number])
+            await replica.update_network()
             return replica
     except TimeoutError:
         raise UserError(f"shard {number} could not be rebuilt in {_PATIENCE} seconds") from None

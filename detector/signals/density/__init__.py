@@ -1,4 +1,4 @@
-"""Profiles: what goes into the rule ρ < MinPts."""
+"""The density rule, ρ < MinPts. A profile says what goes into it."""
 
 from detector.config.detection import DetectionSettings
 from detector.signals.density.default import DefaultProfile

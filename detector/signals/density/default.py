@@ -10,12 +10,14 @@ from detector.manifold.build import build_index
 from detector.manifold.index import Index
 from detector.manifold.reservoir import keep_lowest
 from detector.records.status import ReviewEntry
+from detector.signals.base import DAY
 from detector.signals.density.cohorts import CENSUS, COHORT, cohort_ceilings, cohort_of
 from detector.signals.density.grid import NORMAL_DIAMETER, Memo
 from detector.signals.density.learner import FIRST_OFFERS, HabitLearner
-from detector.signals.density.offers import AGEING
-from detector.signals.density.profile import DAY, Learned, Learner, Profile, Reference
+from detector.signals.density.profile import Learned, Learner, Profile, Reference
 from detector.signals.density.review import review_list
+from detector.signals.density.sampling import AGEING
+from stream_features.rows import Rows, joined
 
 SERVICE_WINDOW = 600.0
 _FEWEST_IN_ZONE = 200  # a zone with fewer points borrows the other's
@@ -38,7 +40,7 @@ class DefaultProfile(Profile):
     def reference(self, learned: Learned) -> Reference:
         if not learned.cohorts:
             built_in = cohort_ceilings(np.zeros(0, CENSUS))
-            learned = Learned(epsilon=NORMAL_DIAMETER, cohorts=bytearray(built_in.tobytes()))
+            learned = Learned(epsilon=NORMAL_DIAMETER, cohorts=Rows.of(built_in))
         return DefaultReference(learned, self)
 
     def shifted(self, sample: np.ndarray, clock_shift: int) -> np.ndarray:
@@ -50,20 +52,20 @@ class DefaultProfile(Profile):
 class DefaultReference(Reference):
     def __init__(self, learned: Learned, profile: Profile) -> None:
         super().__init__(learned, profile)
-        self._cohorts = np.frombuffer(learned.cohorts, COHORT)
-        self._cohort_of = lru_cache(1024)(partial(cohort_of, self._cohorts))
+        self.cohorts = learned.cohorts.read(COHORT)
+        self._cohort_of = lru_cache(1024)(partial(cohort_of, self.cohorts))
         self._indexes: dict[tuple[int, bool], Index] = {}
 
     @cached_property
     def _memo(self) -> Memo:
         # The closure must not hold `self`: a cycle would keep old versions alive until a collection.
-        sample, indexes, learned, profile = self.sample, self._indexes, self.learned, self.profile
+        sample, indexes, epsilon, profile = self.sample, self._indexes, self.epsilon, self.profile
 
         def ask(view: int, home: bool, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             if (view, home) not in indexes:
                 indexes[view, home] = build_index(_zone(sample, view, home), profile.detection.index)
             index = indexes[view, home]
-            return index.count(points, learned.epsilon), index.kth_distance(points, profile.min_pts)
+            return index.count(points, epsilon), index.kth_distance(points, profile.min_pts)
 
         return Memo(ask)
 
@@ -73,14 +75,14 @@ class DefaultReference(Reference):
     def points(self, view: int, home: bool) -> np.ndarray:
         return _zone(self.sample, view, home)
 
-    def rebuilt(self, offers: np.ndarray, census: bytearray, elapsed: int) -> Learned:
+    def rebuilt(self, offers: np.ndarray, census: np.ndarray, elapsed: int) -> Learned:
         reaches = self.reaches * 0.5 ** (elapsed / _CALIBRATION_HALF_LIFE)
         epsilon, flag_rate = self.learned.epsilon, self.learned.flag_rate
         if len(offers) and len(self.sample) >= self.profile.min_pts:
             _, reach = self.measure(offers["point"].copy(), offers["home"].copy())
             fresh = calibration.histogram(np.maximum(reach[:, 0], reach[:, 1]))
             reaches = reaches + fresh if len(reaches) else fresh
-            flag_rate = float(np.mean(np.maximum(reach[:, 0], reach[:, 1]) > np.float32(epsilon)))
+            flag_rate = float(np.mean(np.maximum(reach[:, 0], reach[:, 1]) > np.float32(self.epsilon)))
             epsilon = max(calibration.epsilon_for(reaches, self.profile.detection.flag_rate), NORMAL_DIAMETER)
         zones = [
             keep_lowest(*(part.compress(part["home"] == home) for part in (self.sample, offers)))
@@ -89,20 +91,20 @@ class DefaultReference(Reference):
         return Learned(
             epsilon=epsilon,
             flag_rate=flag_rate,
-            sample=bytearray().join(zone.tobytes() for zone in zones),
-            reaches=bytearray(reaches.tobytes()),
-            cohorts=bytearray(cohort_ceilings(np.frombuffer(census, CENSUS)).tobytes()),
+            sample=Rows.of(joined(zones)),
+            reaches=Rows.of(reaches),
+            cohorts=Rows.of(cohort_ceilings(census)),
         )
 
     def similar(self, service: int, home: bool) -> np.ndarray:
-        return self._cohorts["ceiling"][self._cohort_of(service, home)]
+        return self.cohorts["ceiling"][self._cohort_of(service, home)]
 
     def fullness(self) -> float:
         counted = min(len(self.sample), self.profile.min_pts) + self.reaches.sum()
         return float(counted / (self.profile.min_pts + _FEWEST_CALIBRATED))
 
-    def review(self, census: bytearray) -> list[ReviewEntry]:
-        return review_list(np.frombuffer(census, CENSUS), self._cohorts, self.profile.lengths)
+    def review(self, census: np.ndarray) -> list[ReviewEntry]:
+        return review_list(census, self.cohorts, self.profile.lengths)
 
 
 def _zone(sample: np.ndarray, view: int, home: bool) -> np.ndarray:

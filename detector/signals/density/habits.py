@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from detector.signals.base import DAY, EPOCH
 from detector.signals.density.cohorts import cohort_of
 from detector.signals.density.levels import REGULARITY
-from detector.signals.density.profile import DAY, EPOCH
 from stream_features.kernels import inline, kernel
 from stream_features.table import Table, find, insert, keyed, remove, room
 
@@ -27,7 +27,6 @@ HABIT = keyed(
     home="?",
     founding="?",  # it was there while the network was first learned
 )
-RULING = keyed(levels=("f4", 5), barred="?")
 
 _FADE = math.log(2) / (28 * DAY)  # halves in four weeks
 _HEADROOM = math.log(3)

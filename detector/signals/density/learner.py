@@ -1,15 +1,16 @@
 """The default profile in one shard: measures levels from their ceilings, and gathers habits and offers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from detector.records.commands import Verdict
+from detector.signals.base import Stage, Stored
 from detector.signals.density.cohorts import CENSUS, COHORT, cohort_of
 from detector.signals.density.grid import snap
 from detector.signals.density.habits import (
     HABIT,
-    RULING,
     SEVERAL,
     WAIT,
     habit_for,
@@ -17,11 +18,13 @@ from detector.signals.density.habits import (
     thin_out,
 )
 from detector.signals.density.levels import ENTROPY, FLOWS, levels_of
-from detector.signals.density.offers import OFFER, offer, release_offers
-from detector.signals.density.profile import SAMPLE, Learner, Reference, Ruling, Stage
+from detector.signals.density.profile import SAMPLE, Learner, Reference
+from detector.signals.density.rulings import rulings_of
+from detector.signals.density.sampling import OFFER, offer, release_offers
 from detector.signals.density.swarm import SWARM, habit_of_entropy, is_in_swarm
 from stream_features.features import window_key, window_service
 from stream_features.kernels import kernel
+from stream_features.rows import Rows, read_all
 from stream_features.table import (
     Table,
     clear,
@@ -31,7 +34,6 @@ from stream_features.table import (
     row_bytes,
     row_of,
     size,
-    stored_parts,
     used_rows,
 )
 from stream_features.window import HOST_VIEW
@@ -46,7 +48,7 @@ class HabitLearner(Learner):
         self._shards = shards
         self._habits = new_table(HABIT, budget * 3 // 4 // row_bytes(HABIT))
         self._offers = new_table(OFFER, min(budget // 4 // row_bytes(OFFER), _MOST_OFFERS))
-        self._rulings = new_table(RULING, 0)
+        self._rulings = rulings_of([])
 
     def place(
         self,
@@ -65,7 +67,7 @@ class HabitLearner(Learner):
             self._habits,
             self._rulings,
             self._offers,
-            np.frombuffer(reference.learned.cohorts, COHORT),
+            reference.learned.cohorts.read(COHORT),
             not stage.frozen,
             not stage.frozen and (stage.epochs >= FIRST_OFFERS or not stage.learning),
         )
@@ -73,14 +75,14 @@ class HabitLearner(Learner):
     def end_epoch(self, clock: int, held: np.ndarray, reference: Reference, stage: Stage) -> np.ndarray:
         if stage.frozen:
             return np.zeros(0, SAMPLE)
-        cohorts = np.frombuffer(reference.learned.cohorts, COHORT)
+        cohorts = reference.learned.cohorts.read(COHORT)
         settle(self._habits, self._rulings, cohorts, held, clock, stage.learning, stage.provisional)
         if size(self._habits) > len(self._habits.rows) // 3:
             thin_out(self._habits, clock)
         offers = np.zeros(size(self._offers), SAMPLE)
         return offers[: release_offers(self._offers, held, clock, stage.learning, offers)]
 
-    def census(self, early: bool = False) -> bytearray:
+    def census(self, early: bool = False) -> np.ndarray:
         habits = used_rows(self._habits)
         rows = np.flatnonzero(habits["key"]) if early else self._formed()
         if len(rows) > _MOST_IN_CENSUS:  # home hosts first, then a fair sample by hash
@@ -90,42 +92,32 @@ class HabitLearner(Learner):
             census[name] = habits[name][rows]
         if early:
             census["habit"] = np.maximum(census["habit"], habits["waiting"][rows].max(axis=1))
-        return bytearray(census.tobytes())
+        return census
 
     def usual(self, host: int, service: int) -> np.ndarray | None:
         habit = self._habits.rows[row_of(self._habits, _key(host, service))]
         return habit["habit"] if habit["epochs"] else None
 
-    def obey(self, rulings: Sequence[Ruling]) -> None:
-        keys, places = np.unique([_key(host, service) for host, service, _ in rulings], return_inverse=True)
-        records = np.zeros(len(keys), RULING)
-        records["key"] = keys
-        for place, ruling in zip(places, rulings, strict=True):
-            if ruling.levels is None:
-                records["barred"][place] = True
-            else:
-                records["levels"][place] = np.maximum(records["levels"][place], ruling.levels)
-        self._rulings = new_table(RULING, len(records))
-        put_all(self._rulings, records)
+    def obey(self, verdicts: Sequence[Verdict]) -> None:
+        self._rulings = rulings_of(verdicts)
 
     def forget(self) -> None:
         for table in (self._habits, self._offers):
             clear(table)
 
-    def export(self) -> bytes:
+    def export(self) -> Rows:
         habits = self._habits.rows.take(self._formed())
         habits["waiting"] = 0
-        return habits.tobytes()
+        return Rows.of(habits)
 
-    def adopt(self, exported: bytes, shard: int, clock_shift: int) -> None:
-        habits = np.frombuffer(exported, HABIT)
+    def adopt(self, exported: Sequence[Rows], shard: int, clock_shift: int) -> None:
+        habits = read_all(exported, HABIT)
         habits = habits[habits["host"] % self._shards == shard]
         habits["seen"] += clock_shift
         put_all(self._habits, habits[np.argsort(~habits["home"], kind="stable")])
 
-    def stored_parts(self) -> Iterator[np.ndarray]:
-        yield from stored_parts(self._habits)
-        yield from stored_parts(self._offers)
+    def stored(self) -> Stored:
+        return {"habits": self._habits, "offers": self._offers}
 
     def _formed(self) -> np.ndarray:
         habits = used_rows(self._habits)

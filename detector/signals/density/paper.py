@@ -1,6 +1,5 @@
 """The paper's method as published: one window, raw features scaled to unit variance, a uniform reservoir."""
 
-from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -10,10 +9,12 @@ from detector.manifold import calibration, reservoir
 from detector.manifold.build import build_index
 from detector.manifold.index import Index
 from detector.manifold.paper_rule import MIN_PTS, Scaler, paper_epsilon
+from detector.signals.base import Stage, Stored
 from detector.signals.density.levels import from_plain
-from detector.signals.density.profile import SAMPLE, Learned, Learner, Profile, Reference, Stage
+from detector.signals.density.profile import SAMPLE, Learned, Learner, Profile, Reference
 from stream_features.features import NAMES
 from stream_features.kernels import kernel, mix, uniform
+from stream_features.rows import Rows
 
 _FEWEST_POINTS = 5000
 _CALIBRATED = 1000  # offers measured for each version
@@ -45,26 +46,26 @@ class PaperReference(Reference):
         return build_index(self.points(0, True), self.profile.detection.index)
 
     def measure(self, points: np.ndarray, home: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        rho = self._index.count(points[:, 0], self.learned.epsilon)
-        return rho[:, None], self._index.kth_distance(points[:, 0], MIN_PTS)[:, None]
+        rho = self._index.count(points[:, 0], self.epsilon)
+        return rho[:, None], self._index.kth_distance(points[:, 0], self.profile.min_pts)[:, None]
 
     def points(self, view: int, home: bool) -> np.ndarray:
         return self.scaler.transform(self.sample["point"][:, 0])
 
-    def rebuilt(self, offers: np.ndarray, census: bytearray, elapsed: int) -> Learned:
+    def rebuilt(self, offers: np.ndarray, census: np.ndarray, elapsed: int) -> Learned:
         sample = reservoir.keep_lowest(self.sample, offers)
         reaches, flag_rate = self.reaches, self.learned.flag_rate
-        if len(offers) and len(self.sample) >= MIN_PTS:
+        if len(offers) and len(self.sample) >= self.profile.min_pts:
             unseen = self.scaler.transform(reservoir.keep_lowest(offers, size=_CALIBRATED)["point"][:, 0])
-            reach = self._index.kth_distance(unseen, MIN_PTS)
+            reach = self._index.kth_distance(unseen, self.profile.min_pts)
             reaches = calibration.histogram(reach) + (reaches / 2 if len(reaches) else 0)
-            flag_rate = float(np.mean(reach > self.learned.epsilon))
+            flag_rate = float(np.mean(reach > self.epsilon))
         raw = sample["point"][:, 0]
         return Learned(
             epsilon=paper_epsilon(Scaler.fit(raw).transform(raw)),
             flag_rate=flag_rate,
-            sample=bytearray(sample.tobytes()),
-            reaches=bytearray((reaches if len(reaches) else np.zeros(calibration.BINS)).tobytes()),
+            sample=Rows.of(sample),
+            reaches=Rows.of(reaches if len(reaches) else np.zeros(calibration.BINS)),
         )
 
     def similar(self, service: int, home: bool) -> np.ndarray:
@@ -110,11 +111,10 @@ class UniformLearner(Learner):
         return offers
 
     def forget(self) -> None:
-        self._counts[0] = 0
+        self._kept[: self._counts[0]] = self._counts[0] = 0
 
-    def stored_parts(self) -> Iterator[np.ndarray]:
-        yield self._counts
-        yield self._kept[: self._counts[0]]
+    def stored(self) -> Stored:
+        return {"counts": self._counts, "kept": self._kept}
 
 
 @kernel

@@ -1,48 +1,33 @@
-"""What the engine asks of a profile."""
+"""What the density rule asks of a profile."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 from msgspec import Struct
 
 from detector.config.detection import DetectionSettings
+from detector.manifold.calibration import PValues
+from detector.records.commands import Verdict
 from detector.records.status import ReviewEntry
-from stream_features.flows import SECOND
-from stream_features.kernels import record
-
-EPOCH = 300 * SECOND
-DAY = 86400 * SECOND
+from detector.signals.base import Stage, Stored
+from detector.signals.batch import Batch
+from detector.signals.density.cohorts import CENSUS
+from stream_features.kernels import kernel, record
+from stream_features.rows import Rows
 
 SAMPLE = record(priority="f8", point=("f4", (2, 5)), home="?")  # a point for each view
 
 
 class Learned(Struct, kw_only=True, frozen=True):
-    """One version of the reference, as it is stored. Arrays are kept as their bytes."""
+    """One version of the reference, as it is stored."""
 
     epsilon: float = 0.0
     flag_rate: float | None = None
-    sample: bytearray = bytearray()  # SAMPLE
-    reaches: bytearray = bytearray()  # the calibration's histogram
-    cohorts: bytearray = bytearray()
-
-
-class Stage(NamedTuple):
-    """How far learning has come."""
-
-    epochs: int  # since it began
-    learning: bool
-    provisional: bool
-    frozen: bool
-
-
-class Ruling(NamedTuple):
-    """An analyst's word on one window of a host: these levels are expected or, with None, never learned."""
-
-    host: int
-    service: int
-    levels: Sequence[float] | None
+    sample: Rows = Rows()  # SAMPLE
+    reaches: Rows = Rows()  # the calibration's histogram
+    cohorts: Rows = Rows()  # COHORT
 
 
 class Reference(ABC):
@@ -50,8 +35,20 @@ class Reference(ABC):
 
     def __init__(self, learned: Learned, profile: "Profile") -> None:
         self.learned, self.profile = learned, profile
-        self.sample = np.frombuffer(learned.sample, SAMPLE)
-        self.reaches = np.frombuffer(learned.reaches)
+        self.sample = learned.sample.read(SAMPLE)
+        self.reaches = learned.reaches.read(np.dtype("f8"))
+        self.epsilon = profile.detection.epsilon or learned.epsilon
+
+    @cached_property
+    def _p_values(self) -> PValues:
+        return PValues(self.reaches)
+
+    def score(self, batch: Batch, rows: np.ndarray, version: int) -> None:
+        """Applies the rule ρ < MinPts to flows whose points are in place."""
+        rho, reach = self.measure(batch.points.take(rows, axis=0), batch.records["home"][rows])
+        p_values = self._p_values.of(np.maximum(reach[:, 0], reach[:, -1]))
+        past = reach - np.float32(self.epsilon)
+        _choose(rows, rho, past, p_values, self.profile.min_pts, version, batch.past, batch.scores)
 
     @abstractmethod
     def measure(self, points: np.ndarray, home: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -62,7 +59,7 @@ class Reference(ABC):
         """[n, 5]: what such a host's points are compared with."""
 
     @abstractmethod
-    def rebuilt(self, offers: np.ndarray, census: bytearray, elapsed: int) -> Learned:
+    def rebuilt(self, offers: np.ndarray, census: np.ndarray, elapsed: int) -> Learned:
         """The next version, `elapsed` after this one."""
 
     @abstractmethod
@@ -73,7 +70,7 @@ class Reference(ABC):
     def fullness(self) -> float:
         """1 or more when it holds enough to score with."""
 
-    def review(self, census: bytearray) -> list[ReviewEntry]:
+    def review(self, census: np.ndarray) -> list[ReviewEntry]:
         return []
 
 
@@ -100,24 +97,24 @@ class Learner(ABC):
     def forget(self) -> None: ...
 
     @abstractmethod
-    def stored_parts(self) -> Iterator[np.ndarray]: ...
+    def stored(self) -> Stored: ...
 
     # A profile without habits has nothing to add to these.
 
-    def census(self, early: bool = False) -> bytearray:
-        """The habits. `early` counts the peaks that still wait to become one."""
-        return bytearray()
+    def census(self, early: bool = False) -> np.ndarray:
+        """The habits, as CENSUS. `early` counts the peaks that still wait to become one."""
+        return np.zeros(0, CENSUS)
 
     def usual(self, host: int, service: int) -> np.ndarray | None:
         return None
 
-    def obey(self, rulings: Sequence[Ruling]) -> None:
+    def obey(self, verdicts: Sequence[Verdict]) -> None:
         return None
 
-    def export(self) -> bytes:
-        return b""
+    def export(self) -> Rows:
+        return Rows()
 
-    def adopt(self, exported: bytes, shard: int, clock_shift: int) -> None:
+    def adopt(self, exported: Sequence[Rows], shard: int, clock_shift: int) -> None:
         return None
 
 
@@ -129,6 +126,7 @@ class Profile(ABC):
 
     def __init__(self, detection: DetectionSettings) -> None:
         self.detection = detection
+        self.min_pts = detection.min_pts or self.min_pts
 
     @abstractmethod
     def learner(self, budget: int) -> Learner: ...
@@ -139,3 +137,29 @@ class Profile(ABC):
     def shifted(self, sample: np.ndarray, clock_shift: int) -> np.ndarray:
         """A sample from another stream, as if drawn on this one's clock."""
         return sample
+
+
+@kernel
+def _choose(
+    rows: np.ndarray,
+    rho: np.ndarray,
+    past: np.ndarray,
+    p_values: np.ndarray,
+    min_pts: int,
+    version: int,
+    all_past: np.ndarray,
+    scores: np.ndarray,
+) -> None:
+    """An event shows the view of lowest ρ, and the greatest distance past ε."""
+    for index in range(len(rows)):
+        lowest, farthest = 0, past[index, 0]
+        for view in range(rho.shape[1]):
+            if (rho[index, view], -past[index, view]) < (rho[index, lowest], -past[index, lowest]):
+                lowest = view
+            farthest = max(farthest, past[index, view])
+            all_past[rows[index], view] = past[index, view]
+        score = scores[rows[index]]
+        score.view_number, score.rho = lowest, rho[index, lowest]
+        score.p_value, score.reference = p_values[index], version
+        score.anomaly = score.rho < min_pts
+        score.distance = max(farthest, 0) if score.anomaly else 0

@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from detector.config.detection import DetectionSettings
-from detector.incidents.grouping import group
+from detector.signals.density.grouping import group
 from detector.study.evaluation.alarms import alarms_above, threshold_passed_by
 from detector.study.evaluation.baselines import MODELS, Fit, Scorer
 from detector.study.evaluation.run import EVERY_FLOW, SCORED, Run, score

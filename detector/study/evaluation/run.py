@@ -8,9 +8,9 @@ import polars as pl
 
 from detector.config.detection import DetectionSettings
 from detector.engine import Engine
-from detector.engine.sheet import Sheet
 from detector.records.incident import Incident
 from detector.records.status import BaselineStatus
+from detector.signals.batch import Batch
 from detector.signals.density.levels import fill_levels
 from detector.study.evaluation.alarms import HOST, Openings
 from detector.study.simulator.columns import HOUR, MINUTE
@@ -106,9 +106,9 @@ class _Observer:
         self.hosts: list[pl.DataFrame] = []
         self.minutes: set[int] = set()
 
-    def __call__(self, flows: pl.DataFrame, sheet: Sheet, events: pl.DataFrame) -> None:
+    def __call__(self, flows: pl.DataFrame, batch: Batch, events: pl.DataFrame) -> None:
         scored = pl.col("rho").is_not_null()
-        seen = flows.select(HOST, "start", "label", home=pl.Series(sheet.records["home"].copy())).hstack(
+        seen = flows.select(HOST, "start", "label", home=pl.Series(batch.records["home"].copy())).hstack(
             events.select(anomaly=pl.when(scored).then("anomaly"), score=pl.when(scored).then(_SCORE))
         )
         self.hosts.append(
@@ -124,9 +124,9 @@ class _Observer:
         self.flows.append(seen.filter(kept))
         if self._wants_points:
             rows = kept.to_numpy()
-            points = sheet.points[rows]
+            points = batch.points[rows]
             levels = np.empty_like(points)
-            fill_levels(sheet.features[rows], sheet.records[rows], levels)
+            fill_levels(batch.features[rows], batch.records[rows], levels)
             self.points.append(np.stack([levels, points], axis=1))
 
 

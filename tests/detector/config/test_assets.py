@@ -1,6 +1,6 @@
 import pytest
 
-from detector.config.assets import Assets
+from detector.config.assets import asset_of, read_assets
 from detector.records.incident import Asset
 from stream_features.errors import UserError
 from tests.support.engine import HOST, OTHER, Watch, sweep
@@ -38,14 +38,14 @@ def written(tmp_path):
     ],
 )
 def test_a_list_is_read_as_people_save_it(written, content):
-    assert Assets(written(content)).of(HOST) == PAYROLL
+    assert asset_of(read_assets(written(content)), HOST) == PAYROLL
 
 
 def test_the_narrowest_entry_wins(written):
-    assets = Assets(
+    assets = read_assets(
         written("address,name\n10.0.0.0/8,all\n10.0.0.1,one\n10.0.0.9/24,floor\nFD00:0::/8,six\n")
     )
-    found = [assets.of(address) for address in (HOST, OTHER, "10.9.9.9", "fd00::1", "192.0.2.1")]
+    found = [asset_of(assets, address) for address in (HOST, OTHER, "10.9.9.9", "fd00::1", "192.0.2.1")]
     assert [asset and asset.name for asset in found] == ["one", "floor", "all", "six", None]
 
 
@@ -64,16 +64,17 @@ def test_the_narrowest_entry_wins(written):
 )
 def test_a_bad_list_is_refused_with_the_cause(written, content, cause):
     with pytest.raises(UserError, match=rf"assets\.csv: .*{cause}"):
-        Assets(written(content))
+        read_assets(written(content))
 
 
 def test_a_missing_list_is_named(tmp_path):
     with pytest.raises(UserError, match=r"nowhere\.csv"):
-        Assets(tmp_path / "nowhere.csv")
+        read_assets(tmp_path / "nowhere.csv")
 
 
 def test_an_incident_names_its_asset_and_a_critical_one_is_more_severe(written):
     watch = Watch(assets=written(f"address,name,criticality\n{HOST},payroll,critical\n"), sensitivity=2)
+    watch.engine.configure(read_assets(watch.detection.assets))
     watch.run(65, sweep(61), sweep(61, OTHER))
     first = {change.incident.host: change.incident for change in reversed(watch.changes)}
     assert first[HOST].summary.startswith(f"payroll ({HOST}) ") and first[OTHER].asset is None

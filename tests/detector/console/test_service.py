@@ -55,7 +55,7 @@ def test_a_suppression_outlasts_a_worker_restart_until_it_is_undone(service, sta
     expect(row).to_contain_text("Open", timeout=PATIENCE * 1000)
     assert page.evaluate("window.loadedOnce")
     row.locator("a").click()
-    expect(page.locator(".reason").first).to_contain_text("Sweep")
+    expect(page.locator(".reason").first).to_contain_text("Network sweep")
     expect(page.locator(".summary")).to_contain_text("tcp/445")
 
     # Suppressing applies to the open incident, and to the next attack after a crash.
@@ -84,7 +84,7 @@ def test_a_suppression_outlasts_a_worker_restart_until_it_is_undone(service, sta
     wait_until(lambda: console.get("/api/v1/commands").json["commands"][0]["state"] == "accepted", "the undo")
     page.goto(f"{console.url}/?status=open")
     replay(260, 280)
-    expect(row).to_contain_text("Sweep")
+    expect(row).to_contain_text("Network sweep")
     (reopened,) = wait_until(lambda: seen_after(SWEEPS[2], "open"), "the third attack")
 
     # A verdict from the command line reaches the page.

@@ -13,12 +13,14 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from detector.engine import Baseline, Engine, LogEntry, Router, Shard
+from detector.engine import Engine, LogEntry, Network, Router, Shard
 from detector.engine.events import SCHEMA
 from detector.records.commands import Rebase, Suppress, Undo, Verdict
+from detector.signals.registry import SIGNALS
 from detector.study.simulator import in_end_order, simulate
 from stream_features.features import NAMES
 from stream_features.packing import Packer
+from stream_features.table import Table, size, whole_parts
 from tests.support.engine import (
     HOST,
     OTHER,
@@ -146,27 +148,45 @@ def test_shards_that_read_their_logs_apart_equal_the_engine(profile):
             logs[entry.epoch][number].append(LogEntry.decode(entry.encode()))
 
     shards = [Shard(detection, number) for number in range(detection.shards)]
-    baselines, shares, outcomes = [Baseline.initial(detection)] * len(shards), [], []
+    networks, shares, outcomes = [Network.of(detection)] * len(shards), [], []
     for epoch in sorted(logs):
         ended = []
         for number, entries in sorted(logs[epoch].items()):
             if not any(entry.commands for entry in entries[1:]):
                 entries = [LogEntry.join(entries)]
-            outcomes += [shards[number].process(entry, baselines[number]) for entry in entries]
-            ended.append(outcomes[-1].share)
+            outcomes += [shards[number].process(entry, networks[number]) for entry in entries]
+            ended.append(outcomes[-1].summary)
             # Only one shard restarts, so that its baseline is checked against the others'.
-            baselines[number] = baselines[number].advance(shares) if ended[-1] else baselines[number]
+            networks[number] = networks[number].advance(shares) if ended[-1] else networks[number]
             if number == epoch % len(shards):
                 file = io.BytesIO()
-                shards[number].save(file, baselines[number])
-                shards[number], baselines[number] = Shard.load(io.BytesIO(file.getvalue()), detection, number)
+                shards[number].save(file, networks[number])
+                shards[number], networks[number] = Shard.load(io.BytesIO(file.getvalue()), detection, number)
         shares = ended
 
     events, changes, incidents, _ = plain(profile)
     got = pl.concat(outcome.events for outcome in outcomes)
     assert_frame_equal(got.sort("id"), events.sort("id"), check_exact=True)
     assert by_incident(change for outcome in outcomes for change in outcome.changes) == by_incident(changes)
-    assert [i for shard in shards for i in shard.incidents(baselines[0])] == incidents
+    assert [i for shard in shards for i in shard.incidents(networks[0])] == incidents
+
+
+@pytest.mark.parametrize("signal", SIGNALS, ids=lambda signal: signal.name)
+def test_the_log_above_gives_every_signal_something_to_keep(signal):
+    engine = Engine(smallest("default"))
+    engine.process(log("default")[1])
+    parts = [part for shard in engine._shards for part in shard.signals[signal.name].stored().values()]
+    assert any(size(part) if isinstance(part, Table) else any(part.tobytes()) for part in parts)
+
+
+@pytest.mark.parametrize("signal", SIGNALS, ids=lambda signal: signal.name)
+def test_every_signal_keeps_to_its_part_of_the_memory(signal):
+    budget, slack = round(2**28 * signal.memory), 2**19
+    parts = signal(settings(), 0, budget).stored().values()
+    arrays = [
+        a for part in parts for a in (whole_parts(part).values() if isinstance(part, Table) else [part])
+    ]
+    assert sum(array.nbytes for array in arrays) <= budget + slack
 
 
 def by_incident(changes):
@@ -176,9 +196,9 @@ def by_incident(changes):
     return stories
 
 
-def test_a_shard_refuses_a_parcel_of_another_epoch():
+def test_a_shard_refuses_an_entry_of_another_epoch():
     with pytest.raises(ValueError, match="epoch 0 got entry 1"):
-        Shard(settings(), 0).process(LogEntry(1), Baseline.initial(settings()))
+        Shard(settings(), 0).process(LogEntry(1), Network.of(settings()))
 
 
 def test_events_show_the_features_of_the_view_that_they_name():

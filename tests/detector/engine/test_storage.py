@@ -2,15 +2,19 @@ import io
 
 import numpy as np
 import pytest
+from msgspec import Raw
 
-from detector.engine import Baseline, Engine, LogEntry, Router, Shard, StateError, storage
+from detector.engine import Engine, LogEntry, Network, Router, Shard, StateError, formats, storage
+from stream_features.rows import Rows, dtype_of
 from tests.support.engine import (
     HOST,
     Watch,
     addresses,
+    calm,
     learned_state,
     loaded,
     made,
+    merged,
     saved,
     settings,
     spread,
@@ -53,7 +57,7 @@ def test_what_a_newer_version_wrote_is_refused(monkeypatch):
 @pytest.mark.parametrize("change", [{"shards": 2}, {"shards": 4}, {"window": 30}, {"profile": "paper"}])
 def test_a_state_made_with_other_settings_is_refused_and_the_setting_named(change):
     shard = io.BytesIO()
-    Shard(settings(), 0).save(shard, Baseline.initial(settings()))
+    Shard(settings(), 0).save(shard, Network.of(settings()))
     for load in (
         lambda detection: loaded(learned_state(), detection),
         lambda detection: Router.restore(Router(settings()).state(), detection),
@@ -65,7 +69,7 @@ def test_a_state_made_with_other_settings_is_refused_and_the_setting_named(chang
 
 def test_one_shards_snapshot_is_not_taken_for_anothers():
     file = io.BytesIO()
-    Shard(settings(), 0).save(file, Baseline.initial(settings()))
+    Shard(settings(), 0).save(file, Network.of(settings()))
     with pytest.raises(StateError, match="shard 0 stands where 1 belongs"):
         Shard.load(io.BytesIO(file.getvalue()), settings(), 1)
 
@@ -85,7 +89,49 @@ def test_a_state_too_large_for_the_memory_says_so():
 @pytest.mark.parametrize("size", [0, 1, 2**20 - 1, 2**20, 2**20 + 1, 2**21])
 def test_arrays_of_any_size_come_back(size):
     file, arrays = io.BytesIO(), np.random.default_rng(0).integers(256, size=(2, size), dtype=np.uint8)
-    storage.Writer(file, "test").arrays(arrays)
+    storage.write(file, "test", zip("ab", arrays, strict=True))
     restored = np.zeros_like(arrays)
-    storage.Reader(io.BytesIO(file.getvalue()), "test").arrays(restored)
+    storage.fill(
+        dict(zip("ab", restored, strict=True)), dict(formats.read(io.BytesIO(file.getvalue()), "test"))
+    )
     assert np.array_equal(restored, arrays)
+
+
+def rewritten(change):
+    """The learned state, with each section passed through `change(name, content)`, which gives a list."""
+    file, sections = io.BytesIO(), formats.read(io.BytesIO(learned_state()), "engine")
+    contents = (
+        (name, part.read(dtype_of(part.layout)) if isinstance(part, Rows) else Raw(part))
+        for name, part in sections
+    )
+    storage.write(file, "engine", [section for pair in contents for section in change(*pair)])
+    return file.getvalue()
+
+
+def test_fields_are_read_by_name_and_not_by_place():
+    def reversed_fields(name, content):
+        if names := getattr(getattr(content, "dtype", None), "names", None):
+            content = content[list(names[::-1])].astype(
+                [(field, content.dtype[field]) for field in names[::-1]]
+            )
+        return [(name, content)]
+
+    state = rewritten(reversed_fields)
+    assert state != learned_state() == rewritten(lambda *section: [section])
+    flows = merged(calm(60, 75), sweep(61))
+    assert loaded(state).process(flows).events.equals(loaded(learned_state()).process(flows).events)
+
+
+def test_a_missing_section_starts_empty():
+    engine = loaded(rewritten(lambda name, content: [] if "/density." in name else [(name, content)]))
+    assert engine.status().counters.flows == 0 and not engine.learning
+
+
+def test_an_unknown_section_or_field_is_refused_by_name():
+    for name, array in (("0/later.table", np.zeros(1)), ("0/density.totals", np.ones(1, [("later", "i8")]))):
+        with pytest.raises(StateError, match=r"unknown .*later.*newer rhowatch"):
+            loaded(
+                rewritten(
+                    lambda *old, new=(name, array): [old, new] if old[0] == "0/density.totals" else [old]
+                )
+            )

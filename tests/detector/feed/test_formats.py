@@ -1,6 +1,5 @@
 import json
 from datetime import UTC, datetime
-from typing import get_args
 
 import jsonschema
 import msgspec
@@ -8,7 +7,8 @@ import pytest
 from msgspec.structs import replace
 
 from detector.feed import alert, encode
-from detector.records.incident import Count, Incident, Kind, SampleFlow, Technique
+from detector.records.incident import Count, Incident, SampleFlow, Technique
+from detector.records.kinds import KINDS
 from tests.support.feed import an_incident
 from tests.support.standards import check_ecs, check_ocsf
 
@@ -107,5 +107,5 @@ def test_zero_and_false_are_not_dropped_as_gaps():
 
 def test_no_kind_lacks_a_title_of_its_own():
     reason = an_incident().reasons[0]
-    titles = {alert.title(an_incident(reasons=[replace(reason, kind=kind)])) for kind in get_args(Kind)}
-    assert len(titles) == len(get_args(Kind))
+    titles = {alert.title(an_incident(reasons=[replace(reason, kind=kind)])) for kind in KINDS}
+    assert len(titles) == len(KINDS)

@@ -1,4 +1,4 @@
-from detector.incidents import ledger
+from detector.signals.density import suspects
 from tests.support.engine import Watch, addresses, calm, merged, port_scan, sweep
 
 
@@ -17,7 +17,7 @@ def test_a_crowd_is_explained_less_often_with_the_same_feed_and_the_same_end(mon
         return watch
 
     crowded = flood()
-    monkeypatch.setattr(ledger, "_CROWD", 10**6)
+    monkeypatch.setattr(suspects, "_CROWD", 10**6)
     patient = flood()
     assert len(crowded.incidents("open")) == 150 and crowded.incidents() == patient.incidents()
     assert [c for c in crowded.changes if c.announce] == [c for c in patient.changes if c.announce]
@@ -29,7 +29,8 @@ def test_a_brief_run_has_fewer_changes_and_the_same_incidents_wherever_it_stops(
     flows = merged(calm(60, 150), sweep(61, minutes=12), port_scan(63, "10.0.0.2"), sweep(140))
     changes = []
     for batch in flows.iter_slices(700):
-        changes.append([len(watch.engine.process(batch, watch is brief).changes) for watch in (full, brief)])
+        brief.engine.be_brief()
+        changes.append([len(watch.engine.process(batch).changes) for watch in (full, brief)])
         brief.restart()
         assert brief.incidents() == full.incidents()
     assert sorted(incident.opening for incident in full.incidents()) == [1, 2]

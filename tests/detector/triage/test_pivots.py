@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from detector.incidents.suppression import covers
+from detector.records.answers import covers
 from detector.records.commands import Suppress
+from detector.records.incident import telling
 from detector.triage.pivots import narrowest_rule, pivots
 from tests.detector.triage.examples import NOON, incident, reason
 from tests.support.needs import program
@@ -76,7 +77,7 @@ WINDOWS = [
 def test_the_offered_rule_never_fails_to_suppress_its_incident(windows):
     case = incident(reasons=[reason(**window, share=share) for window, share in windows])
     rule = Suppress(id="s", **{key: value or None for key, value in narrowest_rule(case).items()})
-    assert covers(rule, case, case.flows)
+    assert covers(rule, case.host, telling(case.reasons) or case.reasons, case.top_peers, case.flows)
 
 
 def test_a_trace_of_another_service_does_not_widen_the_rule():

@@ -1,11 +1,8 @@
-from typing import get_args
-
-from detector.records.incident import Kind
-from detector.triage.wording import KINDS, cause, deed
+from detector.triage.wording import cause, deed, kind
 
 
-def test_no_kind_lacks_a_name():
-    assert set(KINDS) == set(get_args(Kind))
+def test_a_kind_from_a_newer_release_still_has_a_name():
+    assert (kind("port_scan"), kind("new_thing")) == ("Port scan", "New thing")
 
 
 def test_a_row_does_not_name_its_host_twice():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from detector.engine import Engine
+from detector.engine import Engine, Network
 from detector.engine.export import unpack
 from detector.signals.density.profile import SAMPLE
 from stream_features.features import NAMES
@@ -15,7 +15,9 @@ def learned(flows):
     return (
         engine,
         events,
-        np.frombuffer(unpack(engine.export()).knowledge.learned.sample, SAMPLE)["point"][:, 0],
+        Network.of(engine.detection, unpack(engine.export()).network).baseline.learned.sample.read(SAMPLE)[
+            "point"
+        ][:, 0],
     )
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from detector.signals.base import DAY
 from detector.signals.density.habits import WAIT, is_among
-from detector.signals.density.profile import DAY
 from stream_features.flows import SECOND
 from stream_features.kernels import inline, kernel, mix, uniform
 from stream_features.table import Table, find, insert, keyed, remove, room

@@ -1,7 +1,7 @@
 import pytest
 
-from detector.incidents.techniques import techniques_for
 from detector.records.incident import Measure, Reason
+from detector.records.kinds import techniques_for
 
 
 def reason(kind, port, flows=100):

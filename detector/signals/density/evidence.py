@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from detector.incidents.grouping import HALF_LIFE, SUM_FIELDS, add_flag
-from detector.incidents.suppression import matching_rule
+from detector.signals.density.grouping import HALF_LIFE, SUM_FIELDS, add_flag
 from detector.signals.density.levels import BYTES, levels_of
+from detector.signals.density.muting import matching_rule
 from detector.signals.density.wording import leading_level
+from detector.signals.finding import HOST_FIELDS, note_host
 from stream_features.features import window_service
 from stream_features.flows import SECOND
 from stream_features.kernels import inline, inner, kernel, mix, record
@@ -17,23 +18,14 @@ from stream_features.table import Table, find, insert, keyed, remove, room
 STRANDS = 6  # a strand is one window's part in the evidence
 TOP = 8
 
-SCORE = record(
-    rho="i4",  # -1 while learning
-    distance="f4",
-    p_value="f4",
-    rule="i4",  # that muted it, from 1
-    reference="i4",
-    view_number="u1",
-    anomaly="?",
-)
 EVIDENCE = keyed(
-    host="u8",
-    host_hi="u8",
-    host_lo="u8",
-    lane="u8",
+    **HOST_FIELDS,
+    rule="u8",  # the key of the suppression that muted these flows, or 0
     **SUM_FIELDS,
     peak="f8",
     notice_at="f8",  # the peak at which the incident is next brought up to date
+    noticed_peak="f8",
+    began="i8",  # the clock when it opened
     first_seen="i8",
     last_seen="i8",
     flagged_at="i8",  # by the clock
@@ -59,31 +51,26 @@ EVIDENCE = keyed(
     trail_distance=("f4", 2),
     trail_point=("f4", (2, 5)),
     trail_view=("u1", 2),
-    home="?",
 )
-GAUGE = record(threshold="f8", echo="i8", epsilon="f8", open="i8", most_open="i8")
+GAUGE = record(threshold="f8", echo="i8", places="i8")
 
 _FIRST_SAMPLES = 3
 _FAINT = 0.02  # of the threshold: evidence that is forgotten
 _STRONG = 0.5  # of the threshold: evidence that keeps an incident open
-_QUIET = 1800 * SECOND
-
-
-@kernel
-def evidence_key(host: np.uint64, lane: np.uint64) -> np.uint64:
-    return mix(host, lane)
+QUIET = 1800 * SECOND
 
 
 @kernel
 def gather(
     table: Table,
     gauges: np.ndarray,
+    opened: np.ndarray,
     rules: np.ndarray,
     rows: np.ndarray,
     flows: np.ndarray,
     features: np.ndarray,
     points: np.ndarray,
-    reach: np.ndarray,
+    pasts: np.ndarray,
     scores: np.ndarray,
 ) -> tuple[int, int]:
     """Adds the flagged flows among `rows`, and stops at one whose incident needs bringing up to date.
@@ -100,15 +87,15 @@ def gather(
             _make_room(table, gauge, flow.clock)
         end = features[row, 0].end
         # A service's window is the more specific, so it names the flow where it is flagged.
-        last_view = reach.shape[1] - 1
-        view = last_view if reach[row, last_view] > gauge.epsilon else 0
+        last_view = pasts.shape[1] - 1
+        view = last_view if pasts[row, last_view] > 0 else 0
         score.rule = 1 + matching_rule(rules, flow, leading_level(points[row, view], view == 0))
 
         own = _entry(table, flow, np.uint64(0))
         first_view, place = 0, own
         if score.rule:
-            place = _entry(table, flow, rules[score.rule - 1].lane)
-            if reach[row, 0] > gauge.epsilon and leading_level(points[row, 0], True) != BYTES:
+            place = _entry(table, flow, rules[score.rule - 1].key)
+            if pasts[row, 0] > 0 and leading_level(points[row, 0], True) != BYTES:
                 echoes = table.rows[own].echoes if end < table.rows[own].echo_until else 0
                 table.rows[own].echoes = min(echoes + 1, int(features[row, 0].flows))
                 table.rows[own].echo_until = end + gauge.echo
@@ -119,7 +106,7 @@ def gather(
 
         distance = 0.0
         for view in range(first_view, last_view + 1):
-            past = reach[row, view] - gauge.epsilon
+            past = pasts[row, view]
             if past > 0:
                 distance = max(distance, past)
                 service = window_service(view, flow.service)
@@ -129,18 +116,18 @@ def gather(
         if distance > 0:
             add_flag(entry, end, distance)
             _note(entry, flow, score, points[row, score.view_number])
-            if _needs_notice(entry, gauge, flow.clock):
+            if _needs_notice(entry, gauge, opened, flow.clock):
                 return index + 1, place
     return len(rows), 0
 
 
 @inner
-def _entry(table: Table, flow: Any, lane: Any) -> int:
-    key = evidence_key(flow.host, lane)
+def _entry(table: Table, flow: Any, rule: Any) -> int:
+    key = mix(flow.host, rule)
     row = find(table, key) or insert(table, key)
     entry = table.rows[row]
-    entry.host, entry.host_hi, entry.host_lo = flow.host, flow.host_hi, flow.host_lo
-    entry.lane, entry.home, entry.flagged_at = lane, flow.home, flow.clock
+    note_host(entry, flow)
+    entry.rule, entry.flagged_at = rule, flow.clock
     return row
 
 
@@ -196,16 +183,17 @@ def _count(items: np.ndarray, counts: np.ndarray, hi: Any, lo: Any) -> None:
 
 
 @inline
-def _needs_notice(entry: Any, gauge: Any, clock: int) -> bool:
+def _needs_notice(entry: Any, gauge: Any, opened: np.ndarray, clock: int) -> bool:
     entry.peak = max(entry.peak, entry.evidence)
     if entry.evidence >= _STRONG * gauge.threshold:
         entry.strong_at = clock
     if not entry.opened_flows:
         # However many outside or muted hosts attack, half of the places are left for the others.
-        places = gauge.most_open // (1 if entry.home and not entry.lane else 2)
-        if entry.evidence < gauge.threshold or gauge.open >= places:
+        places = gauge.places // (1 if entry.home and not entry.rule else 2)
+        if entry.evidence < gauge.threshold or opened[0] >= places:
             return False
-        gauge.open += 1
+        opened[0] += 1
+        entry.began = clock
         entry.opened_flows = entry.flows
     if entry.peak < entry.notice_at and entry.flows >= entry.opened_flows + _FIRST_SAMPLES:
         return False
@@ -237,10 +225,6 @@ def age(table: Table, gauges: np.ndarray, clock: int) -> None:
 
 
 @kernel
-def discard(table: Table, gauges: np.ndarray, row: int) -> None:
-    gauges[0].open -= table.rows[row].opened_flows > 0
+def discard(table: Table, opened: np.ndarray, row: int) -> None:
+    opened[0] -= table.rows[row].opened_flows > 0
     remove(table, row)
-
-
-def has_gone_quiet(entry: np.void, clock: int) -> bool:
-    return bool(clock - entry["strong_at"] >= _QUIET)

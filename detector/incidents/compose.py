@@ -1,0 +1,102 @@
+"""Turns a host's findings into the incident that an analyst reads."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import get_args
+
+from msgspec.structs import replace
+
+from detector.records.incident import SEVERITY_STARTS, Count, Incident, Reason, Severity, TrailPoint, telling
+from detector.records.kinds import kind_of, techniques_for
+from detector.records.times import to_datetime
+from detector.signals.finding import Finding
+
+_SEVERITIES = get_args(Severity)
+_MOST_SAMPLES = 10
+_MOST_TRAIL = 48
+_MOST_COUNTS = 8
+
+
+def weight_of(findings: Iterable[Finding]) -> float:
+    """Different kinds add up. Findings of one kind mostly tell of one thing, so the weightiest counts."""
+    by_kind: dict[str, float] = {}
+    for finding in findings:
+        kind = finding.reasons[0].kind
+        by_kind[kind] = max(by_kind.get(kind, 0), finding.weight)
+    return sum(by_kind.values())
+
+
+def noted(old: Incident, findings: Sequence[Finding], latest: Finding) -> Incident:
+    """With its score, and the latest finding's samples and trail."""
+    score = max(old.score, int(weight_of(findings) * 100) / 100)
+    samples = [*old.samples, *(sample for sample in latest.samples if sample not in old.samples)]
+    return replace(
+        old,
+        host=latest.host.address,
+        last_seen=max(old.last_seen, to_datetime(latest.last_seen)),
+        score=score,
+        severity=_severity(score, old),
+        samples=samples[-_MOST_SAMPLES:],
+        trail=_extended(old.trail, latest.trail),
+    )
+
+
+def explained(old: Incident, findings: Sequence[Finding], earlier_flows: int) -> Incident:
+    reasons = _reasons(findings)
+    return replace(
+        old,
+        severity=_severity(old.score, old),
+        summary=_summary(old, reasons[0]),
+        reasons=reasons,
+        techniques=techniques_for([r for finding in findings for r in telling(finding.reasons)], old.home),
+        flows=earlier_flows + sum(finding.flows for finding in findings),
+        top_peers=_top([finding.peers for finding in findings]),
+        top_ports=_top([finding.ports for finding in findings]),
+    )
+
+
+def _reasons(findings: Sequence[Finding]) -> list[Reason]:
+    if len(findings) == 1:
+        return findings[0].reasons
+    total = sum(finding.weight for finding in findings)
+    return [
+        replace(reason, share=round(reason.share * finding.weight / total, 3))
+        for finding in sorted(findings, key=lambda finding: -finding.weight)
+        for reason in telling(finding.reasons)
+    ]
+
+
+def _summary(incident: Incident, reason: Reason) -> str:
+    kind, asset = kind_of(reason.kind), incident.asset
+    if kind.roll_up:
+        return f"{kind.title}: {incident.host} {reason.text}"
+    name = f"{asset.name} ({incident.host})" if asset and asset.name else incident.host
+    return f"{name}{f' at {incident.site}' if incident.site else ''} {reason.text}"
+
+
+def _severity(score: float, incident: Incident) -> Severity:
+    rank = sum(score >= start for start in SEVERITY_STARTS) - (not incident.home)
+    rank += incident.asset is not None and incident.asset.criticality in ("high", "critical")
+    return _SEVERITIES[min(max(rank, 0), len(SEVERITY_STARTS))]
+
+
+def _top(parts: Sequence[list[Count]]) -> list[Count]:
+    if len(parts) == 1:
+        return parts[0]
+    flows = Counter[str]()
+    for part in parts:  # two signals may have counted the same flows, so counts cannot be added
+        flows |= Counter({count.name: count.flows for count in part})
+    return [Count(name=name, flows=count) for name, count in flows.most_common(_MOST_COUNTS)]
+
+
+def _extended(trail: list[TrailPoint], ends: list[TrailPoint]) -> list[TrailPoint]:
+    for point in ends:
+        if not trail or point.ts > trail[-1].ts:
+            trail = [*(trail if len(trail) < _MOST_TRAIL else _thinned(trail)), point]
+    return trail
+
+
+def _thinned(trail: list[TrailPoint]) -> list[TrailPoint]:
+    """The first point, then the farther of each pair, so that the peak stays."""
+    pairs = (trail[first : first + 2] for first in range(1, len(trail), 2))
+    return [trail[0], *(max(pair, key=lambda point: point.distance) for pair in pairs)]

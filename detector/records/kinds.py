@@ -1,0 +1,129 @@
+"""The kinds of reason: what each is called, which ATT&CK techniques it suggests, and what to do next."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from detector.records.incident import Reason, Technique
+
+TECHNIQUES = {
+    "T1018": ("Remote System Discovery", "Discovery"),
+    "T1021": ("Remote Services", "Lateral Movement"),
+    "T1021.001": ("Remote Services: Remote Desktop Protocol", "Lateral Movement"),
+    "T1021.002": ("Remote Services: SMB/Windows Admin Shares", "Lateral Movement"),
+    "T1021.004": ("Remote Services: SSH", "Lateral Movement"),
+    "T1046": ("Network Service Discovery", "Discovery"),
+    "T1048": ("Exfiltration Over Alternative Protocol", "Exfiltration"),
+    "T1071": ("Application Layer Protocol", "Command and Control"),
+    "T1071.004": ("Application Layer Protocol: DNS", "Command and Control"),
+    "T1110": ("Brute Force", "Credential Access"),
+    "T1498": ("Network Denial of Service", "Impact"),
+    "T1595": ("Active Scanning", "Reconnaissance"),
+}
+_LOGINS = (21, 22, 23, 110, 143, 445, 1433, 3306, 3389, 5432, 5900)
+
+
+class Hint(NamedTuple):
+    """Techniques, and when they apply."""
+
+    techniques: tuple[str, ...]
+    home: bool | None = None
+    ports: Sequence[int] = ()
+    least_rate: float = 0  # flows a second
+
+    def fits(self, reason: Reason, home: bool) -> bool:
+        flows = next((measure.value for measure in reason.measures if measure.unit == "flows"), 0)
+        return (
+            self.home in (None, home)
+            and (not self.ports or reason.port in self.ports)
+            and flows >= self.least_rate * reason.window
+        )
+
+
+class Kind(NamedTuple):
+    id: str
+    title: str  # fixed, so that a SIEM can group alerts by it
+    hints: Sequence[Hint] = ()  # the first that fits gives the techniques
+    next_steps: Sequence[str] = ()
+    roll_up: bool = False  # it stands for many hosts, and names only the heaviest
+
+
+KINDS: dict[str, Kind] = {}
+
+
+def declare(*kinds: Kind) -> None:
+    KINDS.update((kind.id, kind) for kind in kinds)
+
+
+def kind_of(id_: str) -> Kind:
+    """A kind that only a newer rhowatch knows still has a title."""
+    return KINDS.get(id_) or Kind(id_, id_.replace("_", " ").capitalize())
+
+
+def techniques_for(reasons: Sequence[Reason], home: bool) -> list[Technique]:
+    found: dict[str, None] = {}
+    for reason in reasons:
+        fitting = (hint.techniques for hint in kind_of(reason.kind).hints if hint.fits(reason, home))
+        found |= dict.fromkeys(next(fitting, ()))
+    return [
+        Technique(
+            id=id_,
+            name=TECHNIQUES[id_][0],
+            tactic=TECHNIQUES[id_][1],
+            url=f"https://attack.mitre.org/techniques/{id_.replace('.', '/')}/",
+        )
+        for id_ in found
+    ]
+
+
+_WHICH_PROGRAM = "Find the program and the account behind the sample flows on the host."
+declare(
+    Kind(
+        "sweep",
+        "Network sweep",
+        [
+            Hint(("T1595",), home=False),
+            Hint((), ports=(25, 465, 587)),  # bulk mail is not discovery
+            Hint(("T1046", "T1021.002"), ports=(139, 445)),
+            Hint(("T1046", "T1021.001"), ports=(3389,)),
+            Hint(("T1046", "T1021.004"), ports=(22,)),
+            Hint(("T1046", "T1018")),
+        ],
+        ["Check whether the host is an approved scanner.", "Look for logins on the peers that answered."],
+    ),
+    Kind(
+        "port_scan",
+        "Port scan",
+        [Hint(("T1595",), home=False), Hint(("T1046",))],
+        ["Check whether the host is an approved scanner.", "See what the host did on that peer afterwards."],
+    ),
+    Kind(
+        "burst",
+        "Burst of connections",
+        [
+            Hint(("T1110",), ports=_LOGINS),
+            Hint(("T1498",), least_rate=10),
+            Hint(("T1071.004",), home=True, ports=(53,)),
+        ],
+        ["Read the peer's own log for failed logins or errors at that time.", _WHICH_PROGRAM],
+    ),
+    Kind(
+        "regular",
+        "Machine-regular connections",
+        [Hint(("T1071",), home=True)],
+        ["Find out who owns the peer.", _WHICH_PROGRAM],
+    ),
+    Kind(
+        "upload",
+        "Large upload",
+        [Hint(("T1048",), home=True)],
+        ["Find out who owns the peer, and whether data may go there.", _WHICH_PROGRAM],
+    ),
+    Kind("unusual", "Unusual traffic"),  # for an incident without reasons
+    Kind(
+        "background_scan",
+        "Background scanning",
+        [Hint(("T1595",))],
+        ["Check that the ports which face the Internet are the ones you mean to offer."],
+        roll_up=True,
+    ),
+)

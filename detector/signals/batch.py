@@ -1,0 +1,36 @@
+"""A batch of flows on its way through the shards."""
+
+import numpy as np
+import polars as pl
+
+from stream_features.features import FEATURES
+from stream_features.kernels import record
+
+SCORE = record(
+    rho="i4",  # -1 while learning
+    distance="f4",
+    p_value="f4",
+    rule="i4",  # that muted it, from 1
+    reference="i4",
+    view_number="u1",
+    anomaly="?",
+)
+
+
+class Batch:
+    """Row i of every array is flow i. Shards write disjoint rows, so threads can share one."""
+
+    def __init__(self, flows: pl.DataFrame, records: np.ndarray, views: int) -> None:
+        self.flows = flows  # the columns that events and incidents show
+        self.records = records  # FLOW
+        # The density rule fills these in, and events are made of them.
+        self.features = np.empty((len(records), views), FEATURES)
+        self.points = np.empty((len(records), views, 5), np.float32)
+        self.past = np.empty((len(records), views), np.float32)  # how far past ε, in each view
+        self.scores = np.zeros(len(records), SCORE)
+        self.has_interim = bool(records["interim"].any())
+        self.has_sites = bool(len(records)) and flows["site"].null_count() < len(records)
+
+    def finished(self, rows: np.ndarray) -> np.ndarray:
+        """Those of the rows that are not the running total of a flow that goes on."""
+        return rows[~self.records["interim"][rows]] if self.has_interim else rows
