@@ -43,6 +43,8 @@ class SuppressionRule(Section):
     """An address, or a network in CIDR form."""
     peer: Network | None = None
     """Likewise, for the destination."""
+    site: str | None = Field(default=None, min_length=1)
+    """Without it, the rule holds at every site."""
     port: int | None = Field(default=None, ge=0, le=65535)
     reason: Annotated[str, AfterValidator(_kind)] | None = None
     comment: str = ""
@@ -51,8 +53,8 @@ class SuppressionRule(Section):
 
     @model_validator(mode="after")
     def _matches_something(self) -> Self:
-        if (self.host, self.peer, self.port, self.reason) == (None, None, None, None):
-            raise ValueError("a suppression needs a host, peer, port or reason")
+        if (self.host, self.peer, self.site, self.port, self.reason) == (None,) * 5:
+            raise ValueError("a suppression needs a host, peer, site, port or reason")
         return self
 
 

@@ -120,7 +120,11 @@ class Router:
                 export.unpack(command.exported, self._detection)
             elif isinstance(command, Suppress):
                 SuppressionRule(
-                    host=command.host, peer=command.peer, port=command.port, reason=command.reason
+                    host=command.host,
+                    peer=command.peer,
+                    site=command.site,
+                    port=command.port,
+                    reason=command.reason,
                 )
                 compile_rules([command])
             elif isinstance(command, Verdict):

@@ -9,6 +9,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 import polars as pl
 from msgspec import Struct
+from msgspec.structs import replace
 
 from detector.config.detection import DetectionSettings
 from detector.engine import export, formats, storage
@@ -172,10 +173,8 @@ class Shard:
         match command:
             case Suppress():
                 return self._answer(self._answers.plus(command), network)
-            case Verdict() if self._owns(key_of_host(command.host, command.site)) or self._ledger.holds(
-                command.incident
-            ):
-                return self._answer(self._answers.plus(command), network)
+            case Verdict():
+                return self._judge(command, network)
             case Undo() if any(answer.id == command.target for answer in header.answers):
                 return self._answer(self._answers.without(command.target), network)
             case Configure():
@@ -183,6 +182,14 @@ class Shard:
             case Rebase():
                 self._rebase(command)
         return []
+
+    def _judge(self, verdict: Verdict, network: Network) -> list[Change]:
+        if incident := self._ledger.incident(verdict.incident):
+            reasons = verdict.reasons or (incident.reasons if verdict.verdict == "threat" else [])
+            verdict = replace(verdict, opening=verdict.opening or incident.opening, reasons=reasons)
+        elif verdict.scope != "every_host" and not self._owns(key_of_host(verdict.host, verdict.site)):
+            return []
+        return self._answer(self._answers.plus(verdict), network)
 
     def _owns(self, key: int) -> bool:
         return key % self._detection.shards == self._header.number

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from detector.records.incident import Change, Incident, Reason
+from detector.records.incident import Change, Incident, Opening, Reason, behaviour
 from detector.records.times import to_datetime
 from detector.signals.finding import Finding
+
+_MOST_EARLIER = 9  # beside the first
 
 
 class Case(Struct):
@@ -17,18 +19,30 @@ class Case(Struct):
     host: int
     findings: list[Finding] = []  # since it last opened; none once it is over
     earlier_flows: int = 0  # from before that
+    told: list[str] = []  # the behaviours that the SOC has heard of in this opening
     closed_at: int = 0  # by the clock
 
 
 def is_recurrence(incident: Incident, reasons: Sequence[Reason]) -> bool:
-    return _behaviour(reasons[0]) in map(_behaviour, incident.reasons)
+    return behaviour(reasons[0]) in map(behaviour, incident.reasons)
 
 
-def _behaviour(reason: Reason) -> tuple:
-    # Nearly every incident shows in the host's own window, so there the shape must match.
-    if reason.view == "host":
-        return (reason.kind,)
-    return reason.view, reason.proto, reason.port, reason.inside
+def begin_again(case: Case) -> Incident:
+    """The incident with a clean slate, and how it stood among its earlier openings."""
+    old = case.incident
+    past = Opening(
+        opening=old.opening,
+        opened_at=old.reopened_at or old.opened_at,
+        last_seen=old.last_seen,
+        score=old.score,
+        severity=old.severity,
+        summary=old.summary,
+        flows=old.flows - case.earlier_flows,
+        verdict=old.verdict,
+    )
+    case.earlier_flows, case.told = old.flows, []
+    earlier = [*old.earlier, past]
+    return replace(old, score=0, samples=[], trail=[], earlier=[earlier[0], *earlier[1:][-_MOST_EARLIER:]])
 
 
 def new_case(id_: str, finding: Finding, provisional: bool, min_pts: int) -> Case:
@@ -69,6 +83,7 @@ def revise(case: Case, incident: Incident, announce: bool = False) -> Change:
         incident = replace(
             incident,
             opening=old.opening + 1,
+            verdict=None,
             opening_revision=incident.revision,
             reopened_at=incident.last_seen,
         )

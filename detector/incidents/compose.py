@@ -6,7 +6,16 @@ from typing import get_args
 
 from msgspec.structs import replace
 
-from detector.records.incident import SEVERITY_STARTS, Count, Incident, Reason, Severity, TrailPoint, telling
+from detector.records.incident import (
+    SEVERITY_STARTS,
+    Count,
+    Incident,
+    Reason,
+    Severity,
+    TrailPoint,
+    behaviour,
+    telling,
+)
 from detector.records.kinds import kind_of, techniques_for
 from detector.records.times import to_datetime
 from detector.signals.finding import Finding
@@ -59,11 +68,12 @@ def _reasons(findings: Sequence[Finding]) -> list[Reason]:
     if len(findings) == 1:
         return findings[0].reasons
     total = sum(finding.weight for finding in findings)
-    return [
-        replace(reason, share=round(reason.share * finding.weight / total, 3))
-        for finding in sorted(findings, key=lambda finding: -finding.weight)
-        for reason in telling(finding.reasons)
-    ]
+    reasons: dict[tuple, Reason] = {}
+    for finding in sorted(findings, key=lambda finding: -finding.weight):
+        for reason in telling(finding.reasons):
+            share = round(reason.share * finding.weight / total, 3)
+            reasons.setdefault(behaviour(reason), replace(reason, share=share, major=True))
+    return list(reasons.values())
 
 
 def _summary(incident: Incident, reason: Reason) -> str:

@@ -10,9 +10,7 @@ from detector.config.assets import asset_of
 from detector.config.detection import DetectionSettings
 from detector.incidents import cases, compose
 from detector.incidents.cases import Case
-from detector.records.answers import covers, is_in_force
-from detector.records.incident import Asset, Change, Incident, incident_id, telling
-from detector.records.times import to_datetime
+from detector.records.incident import Asset, Change, Incident, Reason, Status, behaviour, incident_id, telling
 from detector.signals.answers import Answers
 from detector.signals.base import DAY
 from detector.signals.finding import Finding
@@ -20,6 +18,7 @@ from detector.signals.finding import Finding
 MEMORY = 0.075  # relative to the signals'
 _BYTES_A_CASE = 24_000  # a live one, a closed one, and a host's findings that wait
 _MOST_FINDINGS = 12  # of one case, or that wait for one host
+_MOST_TOLD = 6
 _REOPENS_WITHIN = 35 * DAY
 
 
@@ -46,7 +45,9 @@ class Ledger:
             return self._follow(finding, live)
         if finding.alone:
             return self._take_alone(finding, live, clock, provisional)
-        rule = self._muting(finding)
+        if self._answers.excuse(finding):
+            return []
+        rule = self._answers.muting(finding)
         for case in live:
             if (case.incident.status, case.incident.suppressed_by) == (
                 "suppressed" if rule else "open",
@@ -74,55 +75,62 @@ class Ledger:
         if finding.alone in self.state.closed:
             return []
         ended = [change for case in live[:] for change in self._retire(case, clock)]
-        return ended + self._open(
-            cases.new_case(finding.alone, finding, provisional, self._min_pts), [finding]
-        )
+        case = cases.new_case(finding.alone, finding, provisional, self._min_pts)
+        return ended + self._open(case, case.incident, [finding])
 
     def _try_to_open(self, latest: Finding, rule: str | None, clock: int, provisional: bool) -> list[Change]:
         host, waiting = latest.host, self._waiting(latest)
-        alike = [finding for finding in waiting if self._muting(finding) == rule]
+        alike = [
+            finding
+            for finding in waiting
+            if self._answers.muting(finding) == rule and not self._answers.excuse(finding)
+        ]
         # However many outside or muted hosts attack, a third of the places is left for the others.
         places = self._most if host.home and not rule else self._most * 2 // 3
         full = len(self.state.live) >= places and host.key not in self.state.live
         if full or compose.weight_of(alike) < self._threshold:
             return []
         self._set_waiting(host.key, [finding for finding in waiting if finding not in alike])
-        if not (case := self._recurring(host.key, max(alike, key=lambda finding: finding.weight))):
-            id_ = incident_id(latest.topic, latest.first_seen, latest.began or clock)
-            opener = replace(latest, first_seen=min(finding.first_seen for finding in alike))
-            case = cases.new_case(id_, opener, provisional, self._min_pts)
-        return self._open(case, alike)
+        if case := self._recurring(host.key, max(alike, key=lambda finding: finding.weight), clock):
+            return self._open(case, cases.begin_again(case), alike)
+        id_ = incident_id(latest.topic, latest.first_seen, latest.began or clock)
+        opener = replace(latest, first_seen=min(finding.first_seen for finding in alike))
+        case = cases.new_case(id_, opener, provisional, self._min_pts)
+        return self._open(case, case.incident, alike)
 
-    def _recurring(self, host: int, finding: Finding) -> Case | None:
+    def _recurring(self, host: int, finding: Finding, clock: int) -> Case | None:
+        for case in self.state.live.get(host, [])[:]:
+            if case.incident.status == "closed" and cases.is_recurrence(case.incident, finding.reasons):
+                self._retire(case, clock)  # it was set aside as expected, and this is more than that
         for case in reversed(self.state.closed.values()):
             if case.host == host and cases.is_recurrence(case.incident, finding.reasons):
-                case.earlier_flows = case.incident.flows
                 return self.state.closed.pop(case.incident.id)
         return None
 
-    def _open(self, case: Case, findings: list[Finding]) -> list[Change]:
+    def _open(self, case: Case, incident: Incident, findings: list[Finding]) -> list[Change]:
         self.state.live.setdefault(case.host, []).append(case)
-        # A recurrence is news again, unless it is a known threat.
-        verdict = case.incident.verdict if case.incident.verdict == "threat" else None
-        rule, asset = self._muting(findings[0]), asset_of(self.state.assets, case.incident.host)
-        incident = replace(
-            case.incident,
-            status="suppressed" if rule else "open",
-            suppressed_by=rule,
-            verdict=verdict,
-            asset=asset,
-        )
-        return self._add(case, findings, incident)
+        rule, asset = self._answers.muting(findings[0]), asset_of(self.state.assets, incident.host)
+        status: Status = "suppressed" if rule else "open"
+        return self._add(case, findings, replace(incident, status=status, suppressed_by=rule, asset=asset))
 
     def _add(self, case: Case, findings: Sequence[Finding], incident: Incident | None = None) -> list[Change]:
+        news = [
+            reason for finding in findings if _has_news(finding, case) for reason in telling(finding.reasons)
+        ]
+        untold = {f"{reason.kind} {reason.proto} {reason.port}" for reason in news}.difference(case.told)
+        # Past a few behaviours, only a new kind is worth another record in the feed.
+        if len(case.told) >= _MOST_TOLD:
+            untold = {reason.kind for reason in news} - {told.split()[0] for told in case.told}
+        case.told = [*case.told, *sorted(untold)]
         case.findings, incident = _composed(case, findings, incident or case.incident)
-        return [] if incident == case.incident else [cases.revise(case, incident)]
+        announce = bool(untold) and incident.status == "open"
+        return [cases.revise(case, incident, announce)] if announce or incident != case.incident else []
 
     def end_epoch(self, clock: int, provisional: bool) -> list[Change]:
         changes = []
         for case in self._live():
             raised = case.incident.status == "open"
-            active = [f for f in case.findings if f.until > clock and not (raised and self._muting(f))]
+            active = [f for f in case.findings if f.until > clock and not (raised and self._is_answered(f))]
             if not any(finding.alone for finding in active) and compose.weight_of(active) < self._threshold:
                 # What still weighs a little can join a later finding.
                 self._set_waiting(case.host, self.state.waiting.get(case.host, []) + active * raised)
@@ -178,29 +186,17 @@ class Ledger:
 
     def _answered(self, case: Case) -> Incident:
         incident, answers = case.incident, self._answers
-        standing = answers.verdicts.get(incident.id)
-        verdict = standing.verdict if standing else None
+        verdict = answers.verdict_on(incident)
         if case.findings:
-            rules = [self._muting(finding) for finding in case.findings]
+            rules = [self._answers.muting(finding) for finding in case.findings]
             rule = rules[0] if all(rules) else None
         else:
             rule = next((rule.id for rule in answers.rules if rule.id == incident.suppressed_by), None)
         status = "suppressed" if rule else "open" if case.findings and verdict != "expected" else "closed"
         return replace(incident, status=status, suppressed_by=rule, verdict=verdict)
 
-    def _muting(self, finding: Finding) -> str | None:
-        """The id of the rule that mutes it."""
-        if not self._answers.rules:
-            return None
-        if rule := self._answers.by_key.get(finding.rule):
-            return rule.id
-        reasons, moment = telling(finding.reasons), to_datetime(finding.last_seen)
-        for rule in self._answers.rules:
-            if is_in_force(rule, moment) and covers(
-                rule, finding.host.address, reasons, finding.peers, finding.flows
-            ):
-                return rule.id
-        return None
+    def _is_answered(self, finding: Finding) -> bool:
+        return bool(self._answers.muting(finding)) or self._answers.excuse(finding)
 
     def name_assets(self, assets: dict[str, Asset]) -> list[Change]:
         self.state.assets = assets
@@ -221,8 +217,9 @@ class Ledger:
             live.append(_composed(case, newer, case.incident)[1] if newer else case.incident)
         return [case.incident for case in self.state.closed.values()] + live
 
-    def holds(self, id_: str) -> bool:
-        return id_ in self.state.closed or any(case.incident.id == id_ for case in self._live())
+    def incident(self, id_: str) -> Incident | None:
+        case = self.state.closed.get(id_) or next((c for c in self._live() if c.incident.id == id_), None)
+        return case.incident if case else None
 
     def held(self) -> np.ndarray:
         """The sorted keys of the hosts that must not be learned from."""
@@ -259,12 +256,25 @@ class Ledger:
                 del waiting[weakest]
 
 
+def _has_news(finding: Finding, case: Case) -> bool:
+    return not any((old.identity, old.news) == (finding.identity, finding.news) for old in case.findings)
+
+
 def _composed(case: Case, findings: Sequence[Finding], incident: Incident) -> tuple[list[Finding], Incident]:
     held = case.findings
     for finding in findings:
-        held = _weightiest(_with(held, replace(finding, samples=[], trail=[])))
+        kept = replace(finding, reasons=_lasting_reasons(finding, held), samples=[], trail=[])
+        held = _weightiest(_with(held, kept))
         incident = compose.noted(incident, held, finding)
     return held, compose.explained(incident, held, case.earlier_flows)
+
+
+def _lasting_reasons(finding: Finding, held: list[Finding]) -> list[Reason]:
+    """A major reason stays in the incident after its signal has had to make room for others."""
+    now = {behaviour(reason) for reason in finding.reasons}
+    before = [reason for old in held if old.identity == finding.identity for reason in old.reasons]
+    gone = [replace(reason, share=0) for reason in before if reason.major and behaviour(reason) not in now]
+    return [*finding.reasons, *gone][:_MOST_FINDINGS]
 
 
 def _with(findings: list[Finding], new: Finding) -> list[Finding]:

@@ -1,38 +1,114 @@
 """What a suppression or a verdict covers. The engine and the console both ask here, so they agree."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
-from ipaddress import ip_address
 
-from detector.records.commands import Suppress
-from detector.records.incident import MINOR, Count, Reason
+from detector.records.commands import Suppress, Verdict
+from detector.records.incident import Incident, Reason, Word, behaviour, telling
 from detector.records.kinds import kind_of
 from detector.records.times import to_micros
-from stream_features.networks import parse_network
+from stream_features.networks import lies_within
+
+_LEEWAY = 4  # times the amount that was expected
 
 
 def is_in_force(rule: Suppress, moment: datetime) -> bool:
     return rule.expires is None or to_micros(moment) <= to_micros(rule.expires)
 
 
-def covers(rule: Suppress, host: str, reasons: Sequence[Reason], peers: Sequence[Count], flows: int) -> bool:
-    """Whether the rule accounts for all of these reasons, so that muting them hides nothing else."""
-    if kind_of(reasons[0].kind).roll_up:
-        return rule.reason == reasons[0].kind
+def covers(rule: Suppress, host: str, site: str | None, reason: Reason) -> bool:
+    """Whether the rule accounts for all of a reason, so that muting it hides nothing else."""
+    if kind_of(reason.kind).roll_up:  # its host is only the heaviest of many
+        return rule.reason == reason.kind
     return (
-        _within(host, rule.host)
-        and all(rule.port in (None, r.port) and rule.reason in (None, r.kind) for r in reasons)
-        and _flows_to(rule.peer, peers, flows) >= (1 - MINOR) * flows
+        rule.port in (None, reason.port)
+        and rule.site in (None, site)
+        and (rule.reason is None or _is_of_kind(reason, rule.reason))
+        and (rule.host is None or lies_within(host, rule.host))
+        and (rule.peer is None or _peers_within(reason, [rule.peer]))
     )
 
 
-def _flows_to(network: str | None, top_peers: Sequence[Count], flows: int) -> int:
-    if network is None:
-        return flows
-    inside = [peer.flows for peer in top_peers if _within(peer.name, network)]
-    unlisted = flows - sum(peer.flows for peer in top_peers)
-    return sum(inside) + unlisted * (2 * len(inside) > len(top_peers))
+def narrowest_rule(incident: Incident) -> dict[str, str | int]:
+    """The fields of a suppression that covers the incident and little else."""
+    reasons = telling(incident.reasons)
+    if roll_up := next((reason.kind for reason in reasons if kind_of(reason.kind).roll_up), None):
+        return {"reason": roll_up}
+    choices: dict[str, set] = {
+        "host": {incident.host},
+        "site": {incident.site},
+        "peer": {peer for reason in reasons for peer in peers_of(reason) or [None]},
+        "port": {reason.port for reason in reasons},
+        "reason": {reason.kind for reason in reasons},
+    }
+    return {name: values.pop() for name, values in choices.items() if len(values) == 1 and None not in values}
 
 
-def _within(address: str, network: str | None) -> bool:
-    return network is None or ip_address(address) in parse_network(network)
+def standing_verdict(incident: Incident, verdicts: Iterable[Verdict]) -> Word | None:
+    """The word on the incident's current opening, given the verdicts not undone, oldest first."""
+    words = [verdict.verdict for verdict in verdicts if _answers(verdict, incident)]
+    # To acknowledge is to say nothing yet, so it overrules nothing.
+    return next((word for word in reversed(words) if word != "acknowledged"), words[-1] if words else None)
+
+
+def _answers(verdict: Verdict, incident: Incident) -> bool:
+    if verdict.incident != incident.id:
+        return False
+    if verdict.opening is None:  # the engine has marked the opening that it took the verdict for
+        if incident.opening > 1 and incident.verdict != verdict.verdict:
+            return False
+    elif verdict.opening != incident.opening:
+        return False
+    if verdict.verdict != "expected" or not verdict.reasons:
+        return True
+    # What has joined the incident since the analyst read it is not expected.
+    return all(
+        any(behaviour(seen) == behaviour(reason) and _is_no_more(reason, seen) for seen in verdict.reasons)
+        for reason in telling(incident.reasons)
+    )
+
+
+def teaching(verdicts: Iterable[Verdict]) -> list[Verdict]:
+    """Those whose lesson holds, given the verdicts not undone, oldest first: the last on each opening."""
+    lessons = (verdict for verdict in verdicts if verdict.verdict != "acknowledged")
+    return list({(verdict.incident, verdict.opening): verdict for verdict in lessons}.values())
+
+
+def excuses(verdict: Verdict, host: str, site: str | None, reason: Reason) -> bool:
+    """Whether the reason tells of nothing more than the verdict has called expected."""
+    if verdict.verdict != "expected":
+        return False
+    return (verdict.scope == "every_host" or (host, site) == (verdict.host, verdict.site)) and any(
+        _is_of_kind(reason, seen.kind)
+        and (seen.port is None or (reason.proto, reason.port) == (seen.proto, seen.port))
+        and (reason.kind != seen.kind or _is_no_more(reason, seen))
+        and (not (peers := expected_peers(verdict, seen)) or _peers_within(reason, peers))
+        for seen in telling(verdict.reasons)
+    )
+
+
+def expected_peers(verdict: Verdict, reason: Reason) -> list[str]:
+    """The addresses or networks for which one of its reasons is expected. None means any."""
+    return [] if verdict.scope == "any_peer" else peers_of(reason)
+
+
+def peers_of(reason: Reason) -> list[str]:
+    """Empty where they are not known."""
+    return reason.peer_ranges or ([reason.peer] if reason.peer else [])
+
+
+def _peers_within(reason: Reason, networks: Sequence[str]) -> bool:
+    peers = peers_of(reason)
+    return bool(peers) and all(any(lies_within(peer, network) for network in networks) for peer in peers)
+
+
+def _is_of_kind(reason: Reason, kind: str) -> bool:
+    return kind == reason.kind or kind in kind_of(reason.kind).covered_by
+
+
+def _is_no_more(reason: Reason, seen: Reason) -> bool:
+    amount = seen.amount
+    if amount is None and seen.kind == "upload":  # format 1 kept only the peaks
+        peaks = {measure.unit: measure.value for measure in seen.measures}
+        amount = peaks.get("bytes", 0) * peaks.get("flows", 1)
+    return reason.amount is None or amount is None or reason.amount <= _LEEWAY * amount

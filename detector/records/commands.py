@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from detector.records.incident import Asset, Reason
+from detector.records.incident import Asset, Reason, Word
 
 
 class BaseCommand(Struct, kw_only=True, tag_field="type"):
@@ -20,19 +20,27 @@ class Suppress(BaseCommand, tag="suppress"):
 
     host: str | None = None  # an address or a network
     peer: str | None = None  # likewise
+    site: str | None = None
     port: int | None = None
     reason: str | None = None  # a kind
     expires: datetime | None = None  # compared with the flow's start
 
 
 class Verdict(BaseCommand, tag="verdict"):
-    """An analyst's word on an incident. With "expected", the peaks in `reasons` become habits."""
+    """An analyst's word on one opening of an incident.
 
-    verdict: Literal["acknowledged", "threat", "expected"]
+    What it teaches lasts until it is undone: `reasons` are excused if "expected", and never learned if a
+    "threat". `scope` says where they are expected: of this host with the peers seen, of this host with any
+    peer, or of every host with the peers seen.
+    """
+
+    verdict: Word
     incident: str
     host: str
     site: str | None = None
     reasons: list[Reason] = []
+    opening: int | None = None  # by default the current one
+    scope: Literal["peers", "any_peer", "every_host"] = "peers"
 
 
 class Undo(BaseCommand, tag="undo"):

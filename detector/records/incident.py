@@ -10,6 +10,7 @@ from msgspec import Struct
 Feature = Literal["rate", "entropy", "gap_variance", "endpoints", "z"]
 Severity = Literal["low", "medium", "high", "critical"]
 Status = Literal["open", "closed", "suppressed"]
+Word = Literal["acknowledged", "threat", "expected"]
 
 SEVERITY_STARTS = (2, 8, 32)  # the scores at which medium, high and critical begin
 MINOR = 0.05  # of the evidence
@@ -22,23 +23,49 @@ class Measure(Struct, kw_only=True):
     unit: Literal["flows", "bits", "regularity", "peers", "bytes"]
     value: float
     usual: float | None  # the habit; null where the host has none
-    similar: float  # what its cohort commonly reaches
+    similar: float  # what its cohort commonly reaches...
+    built_in: bool = False  # ...or the limit that stands in for it, where that is higher
     share: float  # of the distance, 0 to 1
 
 
+class Count(Struct, kw_only=True):
+    name: str  # an address, or a service such as "tcp/445"
+    flows: int  # at least this many
+
+
+class Chart(Struct, kw_only=True):
+    """Values in equal steps of time."""
+
+    title: str
+    unit: str  # such as "flows" or "bytes"
+    start: datetime
+    step: float  # seconds
+    values: list[float]
+    usual: float | None = None  # a line to compare them with
+
+
 class Reason(Struct, kw_only=True):
-    """What one window of the host did."""
+    """One thing that the host did."""
 
     kind: str  # see `kinds`
     text: str
-    view: str  # "host" or "service"
+    view: str  # "host" or "service" for the density rule's windows; other signals name their own
     window: float  # seconds
-    proto: str | None  # null in the host view
+    proto: str | None  # null where it is about no one service
     port: int | None
     inside: bool = False  # the service's peers are home hosts
     share: float  # of the incident's evidence, 0 to 1
-    measures: list[Measure]
+    major: bool = False  # it counts however small its share is
+    measures: list[Measure] = []
     levels: list[float] = []  # the same peaks on the engine's own scale, for a verdict to learn from
+    chart: Chart | None = None
+    peer: str | None = None  # the one that it is mostly about
+    peer_ranges: list[str] = []  # addresses or networks that hold its peers, where `peer` is not the only one
+    answered: list[str] = []  # of a sweep: the first peers that answered
+    flows: int | None = None  # in all, as are the bytes
+    bytes_sent: int | None = None
+    bytes_received: int | None = None
+    amount: float | None = None  # "Expected" excuses a few times this much; null where size is no matter
 
 
 class Technique(Struct, kw_only=True):
@@ -48,11 +75,6 @@ class Technique(Struct, kw_only=True):
     name: str
     tactic: str
     url: str
-
-
-class Count(Struct, kw_only=True):
-    name: str  # an address, or a service such as "tcp/445"
-    flows: int  # at least this many
 
 
 class SampleFlow(Struct, kw_only=True):
@@ -85,9 +107,22 @@ class Asset(Struct, kw_only=True):
     criticality: Severity | None = None
 
 
+class Opening(Struct, kw_only=True):
+    """How an incident stood before it recurred."""
+
+    opening: int
+    opened_at: datetime
+    last_seen: datetime
+    score: float
+    severity: Severity
+    summary: str
+    flows: int
+    verdict: Word | None = None
+
+
 class Incident(Struct, kw_only=True):
     id: str
-    revision: int  # rises by one with each change of status or severity
+    revision: int  # rises by one with each change of status or severity, and each new behaviour
     opening: int  # 1, and one more each time it reopens
     opening_revision: int = 1  # the revision at which this opening began
     host: str
@@ -100,7 +135,7 @@ class Incident(Struct, kw_only=True):
     opened_at: datetime  # when it was first raised
     reopened_at: datetime | None = None
     last_seen: datetime
-    score: float  # peak evidence; 1 is the threshold at sensitivity 1
+    score: float  # this opening's peak evidence; 1 is the threshold at sensitivity 1
     severity: Severity
     summary: str
     reasons: list[Reason]  # strongest first
@@ -111,12 +146,13 @@ class Incident(Struct, kw_only=True):
     top_ports: list[Count]
     samples: list[SampleFlow]
     trail: list[TrailPoint]
-    verdict: Literal["acknowledged", "threat", "expected"] | None = None
+    verdict: Word | None = None  # on this opening
     suppressed_by: str | None = None  # the rule's id
+    earlier: list[Opening] = []  # the first and the latest few, oldest first
 
 
 class Change(Struct):
-    """An incident's new state. Only a change of status or severity is announced to the SOC feed."""
+    """An incident's new state. Only a new revision is announced to the SOC feed."""
 
     incident: Incident
     announce: bool
@@ -128,10 +164,27 @@ def incident_id(*parts: object) -> str:
 
 def is_echo(reason: Reason, reasons: Sequence[Reason]) -> bool:
     """A host's own window only repeats what its services' windows show, unless it spreads over ports."""
-    by_service = any(other.view == "service" and other.share >= MINOR for other in reasons)
-    return by_service and reason.view == "host" and reason.kind != "port_scan"
+    return (reason.view == "host" and reason.kind != "port_scan") and any(
+        other.view == "service" and _counts(other) and (other.kind == "upload") == (reason.kind == "upload")
+        for other in reasons
+    )
+
+
+def _counts(reason: Reason) -> bool:
+    return reason.major or reason.share >= MINOR
 
 
 def telling(reasons: Sequence[Reason]) -> list[Reason]:
-    """Those that say something of their own."""
-    return [reason for reason in reasons if reason.share >= MINOR and not is_echo(reason, reasons)]
+    """Those that say something of their own. There is always one."""
+    return [reason for reason in reasons if _counts(reason) and not is_echo(reason, reasons)] or [
+        *reasons[:1]
+    ]
+
+
+def behaviour(reason: Reason) -> tuple:
+    """The same for two reasons that tell of the same thing."""
+    if reason.view == "host":  # nearly every incident shows there, so the shape must match
+        return (reason.kind,)
+    if reason.view == "service":  # as an attack grows, its shape may pass from a burst to a sweep
+        return reason.proto, reason.port, reason.inside, reason.kind == "upload"
+    return reason.view, reason.kind, reason.proto, reason.port, reason.peer

@@ -44,6 +44,7 @@ class Kind(NamedTuple):
     title: str  # fixed, so that a SIEM can group alerts by it
     hints: Sequence[Hint] = ()  # the first that fits gives the techniques
     next_steps: Sequence[str] = ()
+    covered_by: Sequence[str] = ()  # an answer for these kinds is about the same flows, so it holds here too
     roll_up: bool = False  # it stands for many hosts, and names only the heaviest
 
 

@@ -1,17 +1,25 @@
 """The suppressions and verdicts in force in one shard."""
 
 import zlib
+from collections import defaultdict
 from collections.abc import Sequence
 
 import msgspec
 
 from detector.config.detection import SuppressionRule
+from detector.records.answers import covers, excuses, is_in_force, standing_verdict, teaching
 from detector.records.commands import Suppress, Verdict
+from detector.records.incident import Incident, Word, telling
+from detector.records.times import to_datetime
+from detector.signals.finding import Finding
 
 
 def rule_key(rule: Suppress) -> int:
     """Never 0. A rule in the settings has only its place for an id, so its fields count too."""
-    return zlib.crc32(msgspec.json.encode([rule.id, rule.host, rule.peer, rule.port, rule.reason])) + 1
+    return (
+        zlib.crc32(msgspec.json.encode([rule.id, rule.host, rule.peer, rule.site, rule.port, rule.reason]))
+        + 1
+    )
 
 
 class Answers:
@@ -26,9 +34,42 @@ class Answers:
             *(Suppress(id=f"config-{n}", **rule.model_dump()) for n, rule in enumerate(configured, 1)),
             *(answer for answer in given if isinstance(answer, Suppress)),
         ]
-        self.by_key = {rule_key(rule): rule for rule in self.rules}
-        # The latest word on an incident stands.
-        self.verdicts = {answer.incident: answer for answer in given if isinstance(answer, Verdict)}
+        self._by_key = {rule_key(rule): rule for rule in self.rules}
+        verdicts = [answer for answer in given if isinstance(answer, Verdict)]
+        self.lessons = teaching(verdicts)
+        self._by_incident: dict[str, list[Verdict]] = defaultdict(list)
+        self._by_host: dict[str | None, list[Verdict]] = defaultdict(list)
+        for verdict in verdicts:
+            self._by_incident[verdict.incident].append(verdict)
+        for verdict in self.lessons:
+            self._by_host[None if verdict.scope == "every_host" else verdict.host].append(verdict)
+
+    def verdict_on(self, incident: Incident) -> Word | None:
+        return standing_verdict(incident, self._by_incident.get(incident.id, ()))
+
+    def muting(self, finding: Finding) -> str | None:
+        """The id of a rule that mutes the finding, if the rules between them cover all of it."""
+        if not self.rules:
+            return None
+        if rule := self._by_key.get(finding.rule):
+            return rule.id
+        host, moment = finding.host, to_datetime(finding.last_seen)
+        rules = [rule for rule in self.rules if is_in_force(rule, moment)]
+        found = [
+            next((rule.id for rule in rules if covers(rule, host.address, host.site, reason)), None)
+            for reason in telling(finding.reasons)
+        ]
+        return found[0] if all(found) else None
+
+    def excuse(self, finding: Finding) -> bool:
+        """Whether all of it is expected. Reasons with levels were measured from what is expected already."""
+        host = finding.host
+        lessons = [*self._by_host.get(host.address, ()), *self._by_host.get(None, ())]
+        return bool(lessons) and all(
+            not reason.levels
+            and any(excuses(verdict, host.address, host.site, reason) for verdict in lessons)
+            for reason in telling(finding.reasons)
+        )
 
     def plus(self, answer: Suppress | Verdict) -> "Answers":
         return Answers(self._configured, [*self.given, answer])

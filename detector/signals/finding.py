@@ -47,6 +47,7 @@ class Finding(Struct, kw_only=True, omit_defaults=True):
     ports: list[Count] = []
     samples: list[SampleFlow] = []  # the incident keeps the latest few of all that it was given
     trail: list[TrailPoint] = []  # likewise
+    news: int = 0  # raise it where the reasons may tell of a new behaviour, which the SOC then hears of
     rule: int = 0  # the `rule_key` of a suppression that muted its flows as they came
     alone: str | None = None  # it is an incident by itself, with this id, whatever its weight
     signal: str = ""  # filled in by the shard

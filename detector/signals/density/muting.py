@@ -11,7 +11,7 @@ from detector.signals.answers import rule_key
 from detector.signals.density.wording import KINDS
 from stream_features.kernels import inline, record
 from stream_features.networks import network_bits
-from stream_features.packing import contains
+from stream_features.packing import contains, site_code
 from stream_features.services import port_of
 
 RULE = record(
@@ -19,6 +19,7 @@ RULE = record(
     peer=("u8", 4),
     expires="i8",
     key="u8",
+    site="u4",  # 0 matches all
     port="i4",  # -1 matches all
     level="i4",  # that names the reason; -1 matches all
 )
@@ -33,6 +34,7 @@ def compile_rules(rules: Sequence[Suppress]) -> np.ndarray:
                 network_bits(rule.peer or "::/0"),
                 to_micros(rule.expires) if rule.expires else _NEVER,
                 rule_key(rule),
+                site_code(rule.site),
                 -1 if rule.port is None else rule.port,
                 -1 if rule.reason is None else (*KINDS, rule.reason).index(rule.reason),
             )
@@ -50,6 +52,7 @@ def matching_rule(rules: np.ndarray, flow: Any, level: int) -> int:
         if (
             contains(rule.host, flow.host_hi, flow.host_lo)
             and contains(rule.peer, flow.peer_hi, flow.peer_lo)
+            and (rule.site == 0 or rule.site == flow.site)
             and (rule.port < 0 or rule.port == port_of(flow.service))
             and (rule.level < 0 or rule.level == level)
             and flow.start <= rule.expires

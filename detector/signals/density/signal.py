@@ -64,7 +64,7 @@ class Density(Signal):
         return self._suspects.current(context.known.reference(self.profile), context)
 
     def obey(self, answers: Answers) -> None:
-        self._learner.obey(list(answers.verdicts.values()))
+        self._learner.obey(answers.lessons)
         self._suspects.mute(answers.rules)
 
     def restart(self, finding: Finding) -> None:

@@ -167,14 +167,15 @@ def test_undoing_expected_takes_back_what_it_taught():
     assert watch.only().status == "open"
 
 
-@pytest.mark.parametrize(("word", "after_reopening"), [("acknowledged", None), ("threat", "threat")])
-def test_other_verdicts_leave_it_open_and_only_a_threat_outlasts_a_reopening(word, after_reopening):
+@pytest.mark.parametrize("word", ["acknowledged", "threat"])
+def test_other_verdicts_leave_it_open_and_answer_one_opening(word):
     watch = Watch()
     watch.run(66, sweep(61))
     watch.tell(verdict(word, watch.only()))
     assert watch.only("open").verdict == word
     watch.run(140, sweep(130))
-    assert (watch.only("open").opening, watch.only().verdict) == (2, after_reopening)
+    assert (watch.only("open").opening, watch.only().verdict) == (2, None)
+    assert [opening.verdict for opening in watch.only().earlier] == [word]
 
 
 def test_the_latest_verdict_stands_and_undoing_it_restores_the_one_before():

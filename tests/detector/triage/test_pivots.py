@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from detector.records import answers
 from detector.records.answers import covers
 from detector.records.commands import Suppress
 from detector.records.incident import telling
@@ -76,8 +77,8 @@ WINDOWS = [
 @given(st.lists(st.tuples(st.sampled_from(WINDOWS), st.sampled_from([0.01, 0.049, 0.05, 0.9])), min_size=1))
 def test_the_offered_rule_never_fails_to_suppress_its_incident(windows):
     case = incident(reasons=[reason(**window, share=share) for window, share in windows])
-    rule = Suppress(id="s", **{key: value or None for key, value in narrowest_rule(case).items()})
-    assert covers(rule, case.host, telling(case.reasons) or case.reasons, case.top_peers, case.flows)
+    rule = Suppress(id="s", **{key: value or None for key, value in answers.narrowest_rule(case).items()})
+    assert all(covers(rule, case.host, case.site, each) for each in telling(case.reasons))
 
 
 def test_a_trace_of_another_service_does_not_widen_the_rule():
