@@ -12,7 +12,6 @@ from stream_features.formats.json_records import read_json
 from stream_features.formats.limits import MAX_MESSAGE_BYTES, most_records
 from stream_features.formats.mixed import read_by_width, read_kinds, rejecting, skipping
 from stream_features.formats.options import ReadOptions
-from stream_features.formats.protobuf import read_protobuf, which_are_protobuf
 from stream_features.formats.spans import PADDING, Spans, split_lines, within
 from stream_features.formats.syslog import read_syslog
 from stream_features.formats.tables import COMMENT, bare_layouts
@@ -27,7 +26,9 @@ class MessageDecoder:
     """Decodes messages that each hold JSON records, rows with no header, syslog lines or protobuf."""
 
     def __init__(self, options: ReadOptions) -> None:
-        self._options = options
+        from stream_features.formats import protobuf  # its kernel would slow the start of a file run
+
+        self._options, self._protobuf = options, protobuf
         self._layouts = [layout for layout in bare_layouts(options) if not layout.lacks()]
 
     def decode(self, values: Sequence[bytes | None], ids: pl.Series) -> Decoded:
@@ -49,7 +50,7 @@ class MessageDecoder:
 
         ends = ((sizes + 1).cumsum() - 1).astype(np.int32)
         segments = Spans(b"\n".join([*messages, PADDING]), ends - sizes.astype(np.int32), ends)
-        is_protobuf = which_are_protobuf(segments)
+        is_protobuf = self._protobuf.which_are_protobuf(segments)
         unusual = ~_PLAIN_START[segments.text[segments.begins]] & ~is_protobuf
         for number in np.flatnonzero(unusual & (sizes <= MAX_MESSAGE_BYTES)).tolist():
             content = messages[number].removeprefix(_BOM)
@@ -63,7 +64,7 @@ class MessageDecoder:
         kinds = (
             (is_json & ~is_envelope, read_json),
             (is_envelope, read_envelopes),
-            (is_protobuf, read_protobuf),
+            (is_protobuf, self._protobuf.read_protobuf),
             (others & ~is_json, self._read_text),
             (too_large, rejecting("too_large", f"a message may have {MAX_MESSAGE_BYTES:,} bytes")),
             (empty, rejecting("empty", "the message has no content")),

@@ -21,9 +21,9 @@ from stream_features.formats.spool import Spool
 # A rotated log begins with flows that started before the last one ended. That much overlap is no merge.
 ROTATION_OVERLAP = 300 * SECOND
 MOST_OPEN = 32
-POOL_ROWS = 1 << 19
+POOL_ROWS = 1 << 18
 BATCH_ROWS = 1 << 16
-_RUN_ROWS = 1 << 11
+_RUN_ROWS = 1 << 10
 _REACH = 4  # neighbours on each side
 _ROWS_A_FILE = 1 << 40
 

@@ -23,7 +23,7 @@ from stream_features.formats.options import ReadOptions
 HEAD_BYTES = 128 << 10
 BLOCK_BYTES = 8 << 20
 ZIP = b"PK\x03\x04"
-_MOST_SHARES = 8
+_MOST_SHARES = 16
 _HEAD_ROWS = 512
 _PIECE_BYTES = 256 << 10
 _HOLD_SECONDS = 0.5  # the longest that a pipe's text waits for more

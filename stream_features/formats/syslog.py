@@ -26,7 +26,6 @@ from stream_features.formats.mixed import (
     skipping,
 )
 from stream_features.formats.options import ReadOptions
-from stream_features.formats.scan_pairs import scan_pairs
 from stream_features.formats.spans import Spans
 from stream_features.formats.tables import match_header
 
@@ -110,6 +109,8 @@ def _read_asa(format: Format, lines: Spans, options: ReadOptions, tally: Tally) 
 
 
 def _read_fortigate(format: Format, lines: Spans, options: ReadOptions, tally: Tally) -> np.ndarray:
+    from stream_features.formats.scan_pairs import scan_pairs  # its kernel would slow every start
+
     cells = scan_pairs(lines, format)
     interpret(cells, np.arange(lines.size), format, options, tally)
     tally.mappings[format.name] = {field: keys for field, keys in format.fields.items() if field in cells}
