@@ -54,6 +54,12 @@ def verdict(
         Literal["acknowledged", "threat", "expected"],
         Argument(help="A threat is never learned as normal; what is expected becomes the host's habit."),
     ],
+    scope: Annotated[
+        Literal["peers", "any_peer", "every_host"],
+        Option(
+            help="Expected of this host with the peers seen, or with any; or of every host with those seen."
+        ),
+    ] = "peers",
     comment: Comment = "",
     author: Author = None,
     state: State = None,
@@ -61,17 +67,21 @@ def verdict(
     config: Config = None,
 ) -> None:
     """Say what an incident was."""
-    _terminal(state, brokers, config).judge(incident, {"verdict": verdict, **_note(comment, author)})
+    _terminal(state, brokers, config).judge(
+        incident, {"verdict": verdict, "scope": scope, **_note(comment, author)}
+    )
 
 
 @app.command(rich_help_panel=PANEL)
 def suppress(
+    incident: Annotated[
+        str | None, Option(metavar="ID", help="Start from the narrowest rule for this incident.")
+    ] = None,
     host: Annotated[str | None, Option(metavar="CIDR", help="The originator's address or network.")] = None,
     peer: Annotated[str | None, Option(metavar="CIDR", help="The destination's address or network.")] = None,
+    site: Annotated[str | None, Option(help="The site; else the rule holds at every site.")] = None,
     port: Annotated[int | None, Option(help="The destination port.")] = None,
-    reason: Annotated[
-        str | None, Option(help="sweep, port_scan, burst, regular, upload, unusual or background_scan.")
-    ] = None,
+    reason: Annotated[str | None, Option(help="A kind of reason, such as sweep or upload.")] = None,
     expires: Annotated[
         str | None, Option(metavar="TIME", help="A UTC date or time, or a span such as 30d. Else never.")
     ] = None,
@@ -81,9 +91,9 @@ def suppress(
     brokers: Brokers = None,
     config: Config = None,
 ) -> None:
-    """Mute the flagged flows that match every option given."""
-    rule = {"host": host, "peer": peer, "port": port, "reason": reason, "expires": expires}
-    _terminal(state, brokers, config).suppress({**rule, **_note(comment, author)})
+    """Mute the flows that match every option given."""
+    rule = {"host": host, "peer": peer, "site": site, "port": port, "reason": reason, "expires": expires}
+    _terminal(state, brokers, config).suppress({"incident": incident, **rule, **_note(comment, author)})
 
 
 @app.command(rich_help_panel=PANEL)

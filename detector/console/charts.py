@@ -1,7 +1,7 @@
 """What an incident's charts show."""
 
 from collections.abc import Callable, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import get_args
 
@@ -16,9 +16,9 @@ from detector.console.plot import (
     spell_time,
     time_axis,
 )
-from detector.records.incident import Feature, Incident, Measure, TrailPoint
+from detector.records.incident import Chart, Feature, Incident, Measure, TrailPoint
 from detector.records.status import EngineStatus
-from detector.triage.units import moment
+from detector.triage.units import amount, moment, number, size
 
 FEATURES: tuple[Feature, ...] = get_args(Feature)
 FEATURE_NAMES = {
@@ -71,6 +71,19 @@ def map_chart(incident: Incident, status: EngineStatus | None) -> Plot:
     return _with_path(plot, trail, incident.min_pts, lambda point: (point.point[across], point.point[up]))
 
 
+def reason_chart(chart: Chart) -> Plot:
+    edges = [chart.start.timestamp() + count * chart.step for count in range(len(chart.values) + 1)]
+    top = 1.15 * max(6, chart.usual or 0, *chart.values)  # from 6 on, the ticks are whole numbers
+    up = linear_axis(0, top, size if chart.unit == "bytes" else number)
+    plot = Plot(chart.title, time_axis(edges), up, width=520, height=130)
+    plot.bars = [
+        (*span, value) for span, value in zip(pairwise(edges), chart.values, strict=True) if value > 0
+    ]
+    if chart.usual is not None:
+        plot.usual = chart.usual, f"Usual: {amount(chart.usual, chart.unit)}"
+    return plot
+
+
 def bar_lengths(measure: Measure) -> dict[str, float | None]:
     """The value and its ceilings as percentages of one bar."""
     marks = {"value": measure.value, "usual": measure.usual, "similar": measure.similar}
@@ -82,7 +95,7 @@ class Timeline:
     """One time axis for a list of incidents, to show which of them coincide."""
 
     def __init__(self, incidents: Sequence[Incident]) -> None:
-        self._start = min(incident.first_seen for incident in incidents).timestamp()
+        self._start = min(map(_opening_start, incidents)).timestamp()
         end = max(incident.last_seen for incident in incidents).timestamp()
         self._seconds = max(end - self._start, 60)
         pattern = "%H:%M" if self._start // DAY == end // DAY else "%d %b"
@@ -92,9 +105,13 @@ class Timeline:
         """Its start and length, as percentages. The shortest still shows."""
         start, end = (
             97 * (time.timestamp() - self._start) / self._seconds
-            for time in (incident.first_seen, incident.last_seen)
+            for time in (_opening_start(incident), incident.last_seen)
         )
         return round(start, 1), round(end - start + 3, 1)
+
+
+def _opening_start(incident: Incident) -> datetime:
+    return incident.reopened_at or incident.first_seen
 
 
 def _times(trail: list[TrailPoint]) -> Axis:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 TIME_STEPS = (5, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200)
 DAY = 86400
@@ -34,9 +34,6 @@ class Dot(NamedTuple):
 
 @dataclass
 class Plot:
-    WIDTH: ClassVar[int] = 376
-    HEIGHT: ClassVar[int] = 200
-
     label: str
     across: Axis
     up: Axis
@@ -44,13 +41,17 @@ class Plot:
     dots: list[Dot] = field(default_factory=list)
     backdrop: list[Place] = field(default_factory=list)
     threshold: tuple[float, str] | None = None  # what lies below is shaded
+    bars: list[tuple[float, float, float]] = field(default_factory=list)  # from, to, value
+    usual: tuple[float, str] | None = None
+    width: int = 368
+    height: int = 200
 
     # Whole pixels keep a report small.
     def x(self, value: float) -> int:
-        return round(self.WIDTH * self.across.share(value))
+        return round(self.width * self.across.share(value))
 
     def y(self, value: float) -> int:
-        return round(self.HEIGHT * (1 - self.up.share(value)))
+        return round(self.height * (1 - self.up.share(value)))
 
     def thinned_backdrop(self) -> list[Place]:
         """One place stands for all those that its dot would hide."""

@@ -19,7 +19,7 @@ from detector.console.follower import Follower
 from detector.console.guard import HEADERS, Guard
 from detector.console.pages import Pages, page
 from detector.console.views import STATIC
-from detector.triage.actions import NotFound, NotSent, Triage
+from detector.triage.actions import NotFound, NotSent, Outdated, Triage
 from detector.triage.sources import open_source
 from detector.triage.store import Store
 from stream_features.errors import UserError
@@ -27,7 +27,7 @@ from stream_features.errors import UserError
 DATABASE = "rhowatch-console.sqlite"
 LARGEST_BODY = 64 * 1024
 M_MMAP_THRESHOLD = -3  # of glibc's malloc.h
-STATUS_CODES = {NotFound: 404, NotSent: 503}
+STATUS_CODES = {NotFound: 404, Outdated: 409, NotSent: 503}
 
 log = logging.getLogger(__name__)
 

@@ -6,9 +6,12 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from detector.console import charts
+from detector.records.answers import narrowest_rule, peers_of
+from detector.records.incident import telling
 from detector.records.kinds import KINDS
 from detector.triage import index, units, wording
-from detector.triage.pivots import is_roll_up, main_reasons, narrowest_rule, pivots
+from detector.triage.actions import fingerprint
+from detector.triage.pivots import is_roll_up, pivots
 from detector.triage.search import SEVERITIES
 
 STATIC = Path(__file__).with_name("static")
@@ -26,8 +29,10 @@ environment.filters.update(
     for function in (
         *(units.amount, units.moment, units.number, units.percent, units.size, units.span),
         *(charts.bar_lengths, charts.density_chart, charts.distance_chart, charts.map_chart, charts.map_view),
+        charts.reason_chart,
         *(wording.action, wording.cause, wording.deed, wording.kind, wording.scope, wording.service),
-        *(index.words, pivots, is_roll_up, main_reasons, narrowest_rule),
+        *(wording.next_steps, wording.peers_in_words),
+        *(index.words, fingerprint, is_roll_up, narrowest_rule, peers_of, pivots, telling),
     )
 )
 environment.globals.update(

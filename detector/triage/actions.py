@@ -6,12 +6,14 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Annotated, Any, Literal
 
+from msgspec.structs import replace
 from pydantic import BeforeValidator, Field
 
 from detector.config.detection import Expiry, SuppressionRule
 from detector.config.section import Section
+from detector.records.answers import narrowest_rule, peers_of
 from detector.records.commands import Command, Suppress, Undo, Verdict
-from detector.records.incident import Incident
+from detector.records.incident import Incident, Word, behaviour, incident_id, telling
 from detector.triage.items import Entry
 from detector.triage.pivots import is_roll_up
 from detector.triage.search import validated
@@ -28,6 +30,10 @@ class NotFound(UserError):
     pass
 
 
+class Outdated(UserError):
+    pass
+
+
 class NotSent(UserError):
     pass
 
@@ -38,11 +44,38 @@ class Note(Section):
 
 
 class VerdictRequest(Note):
-    verdict: Literal["acknowledged", "threat", "expected"]
+    verdict: Word
+    scope: Literal["peers", "any_peer", "every_host"] = "peers"
+    # What the analyst saw, so that the verdict cannot fall on something else.
+    opening: int | None = None
+    seen: str | None = None  # a fingerprint
 
 
 class SuppressRequest(Note, SuppressionRule):
     expires: Annotated[Expiry, BeforeValidator(partial(parse_time, ahead=True))] | None = None
+
+
+def fingerprint(incident: Incident) -> str:
+    """Changes when the incident tells of another behaviour."""
+    return incident_id(*sorted(repr(behaviour(reason)) for reason in telling(incident.reasons)))
+
+
+def _check(request: VerdictRequest, incident: Incident) -> None:
+    if request.opening not in (None, incident.opening):
+        raise Outdated(
+            f"nothing was saved: the incident is now at opening {incident.opening}, so read it again"
+        )
+    if request.verdict != "expected":
+        if request.scope != "peers":
+            raise UserError("scope: only the verdict expected has one")
+    elif is_roll_up(incident):
+        raise UserError("a roll-up has no one host whose habit this could be: suppress its reason instead")
+    elif request.seen not in (None, fingerprint(incident)):
+        raise Outdated("nothing was saved: the incident now tells of something else, so read it again")
+    elif request.scope == "every_host" and not all(map(peers_of, telling(incident.reasons))):
+        raise UserError(
+            "scope: the incident does not name its peers, so every host would be excused with any"
+        )
 
 
 class Triage:
@@ -62,21 +95,23 @@ class Triage:
     async def judge(self, id: str, fields: Mapping[str, Any]) -> Command:
         request = validated(VerdictRequest, fields)
         incident = self.incident(id)
-        if request.verdict == "expected" and is_roll_up(incident):
-            raise UserError(
-                "a roll-up has no one host whose habit this could be: suppress its reason instead"
-            )
+        _check(request, incident)
+        reasons = [] if request.verdict == "acknowledged" else incident.reasons
         return await self._send(
             Verdict,
-            **request.model_dump(),
+            **request.model_dump(exclude={"opening", "seen"}),
             incident=incident.id,
+            opening=incident.opening,
             host=incident.host,
             site=incident.site,
-            reasons=incident.reasons if request.verdict == "expected" else [],
+            reasons=[replace(reason, chart=None) for reason in reasons],
         )
 
     async def suppress(self, fields: Mapping[str, Any]) -> Command:
-        request = validated(SuppressRequest, fields)
+        """With `incident`, the fields that are not given are those of the narrowest rule for it."""
+        given = {name: value for name, value in fields.items() if value not in ("", None)}
+        id = given.pop("incident", None)
+        request = validated(SuppressRequest, (narrowest_rule(self.incident(str(id))) if id else {}) | given)
         if request.expires and request.expires <= datetime.now(UTC):
             raise UserError(f"expires: {request.expires:%Y-%m-%d %H:%M %Z} has already passed")
         if request.expires and request.expires > LATEST_EXPIRY:

@@ -9,7 +9,7 @@ from detector.records.incident import Incident
 
 COLUMNS = (
     *("id", "host", "name", "site", "status", "verdict", "severity", "score", "flows"),
-    *("first_seen", "last_seen", "reasons", "techniques", "summary"),
+    *("first_seen", "last_seen", "reasons", "techniques", "summary", "peers", "opening"),
 )
 
 
@@ -26,6 +26,7 @@ def _row(incident: Incident) -> tuple[object, ...]:
         "first_seen": incident.first_seen.isoformat(),
         "last_seen": incident.last_seen.isoformat(),
         "reasons": " ".join(dict.fromkeys(reason.kind for reason in incident.reasons)),
+        "peers": " ".join(dict.fromkeys(reason.peer for reason in incident.reasons if reason.peer)),
         "techniques": " ".join(technique.id for technique in incident.techniques),
     }
     return tuple(derived[name] if name in derived else getattr(incident, name) for name in COLUMNS)

@@ -29,6 +29,8 @@ def words(incident: Incident) -> str:
         incident.id,
         incident.site,
         incident.summary,
+        *(reason.text for reason in incident.reasons),
+        *(past.summary for past in incident.earlier),
         *((asset.name, asset.role) if asset else ()),
         *_addresses(incident),
         *(count.name for count in incident.top_ports),
@@ -85,6 +87,7 @@ def _term(word: str) -> Term:
 
 def _addresses(incident: Incident) -> list[str]:
     peers = [*(count.name for count in incident.top_peers), *(flow.peer for flow in incident.samples)]
+    peers += [peer for reason in incident.reasons for peer in (reason.peer, *reason.answered) if peer]
     return list(dict.fromkeys([incident.host, *peers]))
 
 

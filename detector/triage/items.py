@@ -14,12 +14,17 @@ class Entry(Struct, omit_defaults=True):
 
     command: Command
     # "sent": the engine has not yet taken it. "lost": the source no longer holds it.
-    state: Literal["sent", "accepted", "expired", "undone", "lost"]
+    # "overruled": a later verdict answers the same opening.
+    state: Literal["sent", "accepted", "expired", "undone", "lost", "overruled"]
     target: Command | None = None  # what an undo takes back
 
     @property
     def undoable(self) -> bool:
-        return isinstance(self.command, Suppress | Verdict) and self.state in ("sent", "accepted")
+        return isinstance(self.command, Suppress | Verdict) and self.state in (
+            "sent",
+            "accepted",
+            "overruled",
+        )
 
 
 class Reported(Struct):

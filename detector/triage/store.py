@@ -4,13 +4,15 @@ import sqlite3
 import time
 import zlib
 from collections.abc import Iterator
-from ipaddress import IPv4Address, IPv6Address, ip_address
+from functools import cache
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct, json
 from msgspec.structs import replace
 
+from detector.records.answers import covers, standing_verdict, teaching
 from detector.records.commands import Command, Rebase, Suppress, Undo, Verdict
 from detector.records.incident import Incident
 from detector.records.status import EngineStatus
@@ -18,9 +20,9 @@ from detector.triage import database, index
 from detector.triage.items import AllCommands, AllIncidents, Entry, Item, Reported
 from detector.triage.search import SEVERITIES, Search
 from stream_features.errors import UserError
-from stream_features.networks import parse_network
 
 COUNT_LIMIT = 1000  # matches are counted this far past the page
+UNDONE = "EXISTS (SELECT 1 FROM commands WHERE type = 'undo' AND subject = c.id AND NOT lost)"
 
 
 class Found(Struct):
@@ -35,6 +37,8 @@ class Store:
         try:
             self._db = database.connect(path)
             database.bring_up_to_date(self._db, path, self._index_anew)
+            # A command's `accepted` is its place in the engine's order, or 0 while it waits.
+            self._places = count(self._value("SELECT coalesce(max(accepted), 0) + 1 FROM commands"))
         except (OSError, sqlite3.Error) as error:
             raise UserError(f"cannot open the console's database {path}: {error}") from None
 
@@ -84,9 +88,10 @@ class Store:
     def _write(self, incident: Incident, revision: int | None = None) -> None:
         """`revision` is the least that may replace it. Without one, that stays as it is."""
         # The trail outlasts the engine's memory of an incident, so it has the last word on the verdict.
-        if verdicts := self.verdicts(incident.id):
-            standing = (entry.command for entry in verdicts if entry.undoable)
-            incident = replace(incident, verdict=getattr(next(standing, None), "verdict", None))
+        if self._value("SELECT 1 FROM commands WHERE subject = ?", incident.id):
+            incident = replace(
+                incident, verdict=standing_verdict(incident, self._verdicts_in_force(incident.id))
+            )
         columns = index.columns(incident)
         names, values = ", ".join(columns), ", ".join(f":{name}" for name in columns)
         (number,) = self._db.execute(
@@ -106,13 +111,13 @@ class Store:
         at = command.at.timestamp() if command.at else time.time()
         self._db.execute(
             "INSERT INTO commands VALUES (?, ?, ?, ?, ?, ?, FALSE, ?) ON CONFLICT (id) "
-            "DO UPDATE SET accepted = max(accepted, excluded.accepted), lost = FALSE",
+            "DO UPDATE SET accepted = iif(accepted, accepted, excluded.accepted), lost = FALSE",
             [
                 command.id,
                 command.__struct_config__.tag,
                 at,
                 subject,
-                accepted,
+                next(self._places) if accepted else 0,
                 json.encode(command),
                 time.time(),
             ],
@@ -209,13 +214,16 @@ class Store:
         return [entry for entry in self._entries("type = 'suppress'", []) if entry.undoable]
 
     def rules_for(self, incident: Incident) -> list[Entry]:
-        """The rule that muted it, and those in force that name its host, which act when it recurs."""
-        host = ip_address(incident.host)
+        """The rule that muted it, and those in force that cover any of it, which act when it recurs."""
+
+        def bears_on_it(rule: Suppress) -> bool:
+            return any(covers(rule, incident.host, incident.site, reason) for reason in incident.reasons)
+
         return [
             entry
             for entry in self._entries("type = 'suppress'", [])
             if isinstance(rule := entry.command, Suppress)
-            and (rule.id == incident.suppressed_by or (entry.undoable and _holds(rule.host, host)))
+            and (rule.id == incident.suppressed_by or (entry.undoable and bears_on_it(rule)))
         ]
 
     def audit(self, limit: int = -1, offset: int = 0) -> list[Entry]:
@@ -224,13 +232,27 @@ class Store:
     def _entries(self, condition: str, values: list[Any], limit: int = -1, offset: int = 0) -> list[Entry]:
         """Newest first."""
         rows = self._db.execute(
-            "SELECT record, accepted, lost, "
-            "EXISTS (SELECT 1 FROM commands WHERE type = 'undo' AND subject = c.id AND NOT lost), "
+            f"SELECT record, accepted, lost, {UNDONE}, "
             "(SELECT record FROM commands WHERE c.type = 'undo' AND id = c.subject) "
             f"FROM commands c WHERE {condition} ORDER BY at DESC, rowid DESC LIMIT ? OFFSET ?",
             [*values, limit, offset],
         )
-        return [_entry(*row) for row in rows]
+        entries = [_entry(*row) for row in rows]
+        lessons = cache(lambda incident: {each.id for each in teaching(self._verdicts_in_force(incident))})
+        for entry in entries:
+            match entry:
+                case Entry(Verdict(id=id, verdict="threat" | "expected", incident=incident), "accepted"):
+                    entry.state = "accepted" if id in lessons(incident) else "overruled"
+        return entries
+
+    def _verdicts_in_force(self, incident: str) -> list[Verdict]:
+        """In the order in which the engine takes them, whatever their senders' clocks said."""
+        rows = self._db.execute(
+            "SELECT record FROM commands c WHERE type = 'verdict' AND subject = ? "
+            f"AND NOT lost AND NOT {UNDONE} ORDER BY NOT accepted, accepted, rowid",
+            [incident],
+        )
+        return [json.decode(record, type=Verdict) for (record,) in rows]
 
     def _numbers(self, condition: str, values: list[Any], order: str, limit: int) -> list[int]:
         sql = f"SELECT number FROM incidents WHERE {condition} ORDER BY {order} DESC, number DESC LIMIT ?"
@@ -258,7 +280,3 @@ def _entry(record: bytes, accepted: int, lost: int, undone: int, target: bytes |
     elif isinstance(command, Suppress) and command.expires and command.expires.timestamp() < time.time():
         entry.state = "expired"
     return entry
-
-
-def _holds(network: str | None, address: IPv4Address | IPv6Address) -> bool:
-    return network is not None and address in parse_network(network)

@@ -14,7 +14,7 @@ from detector.triage.search import Search, validated
 from detector.triage.sources import Source
 from detector.triage.store import Store
 from detector.triage.units import moment
-from detector.triage.wording import action
+from detector.triage.wording import VERDICTS, action
 
 Fields = Mapping[str, Any]
 
@@ -27,7 +27,8 @@ class Terminal:
     def incidents(self, fields: Fields, as_json: bool) -> None:
         search = validated(Search, fields)
         for incident in self._read().every_match(search):
-            state = " ".join(filter(None, [incident.status, incident.verdict]))
+            reopened = incident.status == "open" and incident.opening > 1
+            state = " ".join(filter(None, ["reopened" if reopened else incident.status, incident.verdict]))
             cells = [incident.id, f"{incident.severity:8}", f"{state:10}", moment(incident.last_seen)]
             self._print(incident, as_json, *cells, incident.site and f"[{incident.site}]", incident.summary)
 
@@ -52,8 +53,12 @@ class Terminal:
     def judge(self, incident: str, fields: Fields) -> None:
         self._read()
         self._send(self._triage.judge(incident, fields))
+        if (standing := self._triage.incident(incident).verdict) and standing != fields["verdict"]:
+            self._out.line(f"The verdict {VERDICTS[standing]} still stands: to take that back, undo it.")
 
     def suppress(self, fields: Fields) -> None:
+        if fields["incident"]:
+            self._read()
         self._send(self._triage.suppress(fields))
 
     def undo(self, id: str, fields: Fields) -> None:

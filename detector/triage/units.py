@@ -7,8 +7,6 @@ from typing import Any
 
 from rich.filesize import decimal
 
-from detector.records.incident import Measure
-
 SPAN_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
@@ -51,10 +49,10 @@ def size(count: float) -> str:
     return f"{count:.0f} B" if count < 1000 else decimal(round(count))
 
 
-def amount(value: float, measure: Measure) -> str:
-    if measure.unit == "bytes":
+def amount(value: float, unit: str) -> str:
+    if unit == "bytes":
         return size(value)
-    if measure.unit == "regularity":
+    if unit == "regularity":
         return number(value)
     text = number(value)
-    return f"{text} {measure.unit.removesuffix('s') if text == '1' else measure.unit}"
+    return f"{text} {unit.removesuffix('s') if text == '1' else unit}"

@@ -2,10 +2,12 @@
 
 import os
 import re
+from collections.abc import Sequence
 
 from detector.config.detection import SuppressionRule
+from detector.records.answers import peers_of
 from detector.records.commands import Command, Suppress, Undo, Verdict
-from detector.records.incident import Reason, SampleFlow
+from detector.records.incident import Incident, Reason, SampleFlow, telling
 from detector.records.kinds import kind_of
 from detector.triage.units import moment
 
@@ -14,6 +16,18 @@ VERDICTS = {"acknowledged": "Acknowledged", "threat": "Real threat", "expected":
 
 def kind(name: str) -> str:
     return kind_of(name).title
+
+
+def next_steps(incident: Incident) -> list[str]:
+    kinds = (kind_of(reason.kind) for reason in telling(incident.reasons))
+    return list(dict.fromkeys(step for each in kinds for step in each.next_steps))
+
+
+def peers_in_words(reasons: Sequence[Reason]) -> str:
+    """Empty if none is known."""
+    named = dict.fromkeys(_short(peer) or "" for reason in reasons for peer in peers_of(reason))
+    unnamed = (service(reason) or kind(reason.kind).lower() for reason in reasons if not peers_of(reason))
+    return ", ".join([*named, *dict.fromkeys(f"any peer for {what}" for what in unnamed if named)])
 
 
 def deed(text: str, host: str = "") -> str:
@@ -43,7 +57,13 @@ def service(of: Reason | SampleFlow) -> str:
 
 
 def scope(rule: Suppress | SuppressionRule) -> str:
-    fields = {"host": _short(rule.host), "peer": _short(rule.peer), "port": rule.port, "reason": rule.reason}
+    fields = {
+        "host": _short(rule.host),
+        "peer": _short(rule.peer),
+        "site": rule.site,
+        "port": rule.port,
+        "reason": rule.reason,
+    }
     return ", ".join(f"{name} {value}" for name, value in fields.items() if value is not None)
 
 
@@ -56,7 +76,15 @@ def action(command: Command, target: Command | None = None) -> str:
     if isinstance(command, Suppress):
         return f"Suppress {scope(command)}" + (f" until {moment(command.expires)}" if command.expires else "")
     if isinstance(command, Verdict):
-        return f"{VERDICTS[command.verdict]}: incident {command.incident} of {command.host}"
+        opening = f", opening {command.opening}" if (command.opening or 1) > 1 else ""
+        return f"{_word(command)}: incident {command.incident} of {command.host}{opening}"
     if isinstance(command, Undo):
         return f"Undo “{action(target)}”" if target else f"Undo {command.target}"
     return f"{command.action.capitalize()} the reference"
+
+
+def _word(verdict: Verdict) -> str:
+    if verdict.verdict != "expected":
+        return VERDICTS[verdict.verdict]
+    peers = verdict.scope != "any_peer" and peers_in_words(telling(verdict.reasons))
+    return f"Expected{' of every host' * (verdict.scope == 'every_host')} with {peers or 'any peer'}"

@@ -20,6 +20,7 @@ document.addEventListener("selectionchange", () => (selectedAt = Date.now()));
 
 function swap(old, fresh) {
   if (sent.get(old) === fresh.outerHTML) return;
+  if (old.matches("dialog[open], dialog:has(button:disabled)")) return; // it answers what it showed
   if (isHeld(old)) return (document.getElementById("held").hidden = false);
   sent.set(fresh, fresh.outerHTML);
   const identity = (control) => control.getAttribute("href") ?? control.dataset.url ?? control.textContent;
@@ -102,7 +103,7 @@ addEventListener("submit", async (event) => {
   try {
     await send(form);
   } catch ({ message }) {
-    const sentence = message.replace(/^nothing/, "Nothing");
+    const sentence = message.replace(/^(nothing|the) /, (word) => word[0].toUpperCase() + word.slice(1));
     all(".problem", form).forEach((problem) => (problem.textContent = sentence));
     toast(form.querySelector(".problem") ? "" : sentence);
     form.closest("dialog:not([open])")?.showModal();

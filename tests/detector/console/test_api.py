@@ -57,7 +57,7 @@ def test_a_command_waits_visibly_while_a_run_holds_the_folder(console, state):
 def test_bad_requests_name_their_cause_and_send_nothing(console, state):
     rule = "/api/v1/suppressions"
     for path, fields, status, message in [
-        (rule, {"comment": "everything"}, 400, "needs a host, peer, port or reason"),
+        (rule, {"comment": "everything"}, 400, "needs a host, peer, site, port or reason"),
         (rule, {"host": "10.0.0.300"}, 400, "host: "),
         (rule, {"hosts": "10.0.0.1", "port": 22}, 400, "hosts: "),
         (rule, {"port": 70000}, 400, "port: "),
@@ -69,6 +69,15 @@ def test_bad_requests_name_their_cause_and_send_nothing(console, state):
         (rule, {"port": 1, "comment": "x" * 100_000}, 413, "size"),
         (rule, [1], 400, "flat JSON object"),
         ("/api/v1/incidents/a1/verdict", {"verdict": "fine"}, 400, "verdict: "),
+        ("/api/v1/incidents/a1/verdict", {"verdict": "threat", "opening": 2}, 409, "opening 1"),
+        ("/api/v1/incidents/a1/verdict", {"verdict": "threat", "scope": "any_peer"}, 400, "scope: "),
+        (
+            "/api/v1/incidents/a1/verdict",
+            {"verdict": "expected", "scope": "every_host"},
+            400,
+            "name its peers",
+        ),
+        (rule, {"incident": "zz"}, 404, "no incident"),
         ("/api/v1/incidents/scans/verdict", {"verdict": "expected"}, 400, "roll-up"),
         ("/api/v1/incidents/zz/verdict", {"verdict": "threat"}, 404, "no incident"),
         ("/api/v1/commands/config-1/undo", {}, 404, "configuration"),
@@ -82,7 +91,7 @@ def test_bad_requests_name_their_cause_and_send_nothing(console, state):
 
 
 def test_a_roll_up_has_a_page_though_it_has_no_trail(console):
-    assert "Heaviest scanners" in console.get("/incidents/scans").text
+    assert "Heaviest hosts" in console.get("/incidents/scans").text
 
 
 def test_the_export_follows_the_filter(console):

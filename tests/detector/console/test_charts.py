@@ -1,3 +1,4 @@
+import re
 from datetime import timedelta
 from xml.etree import ElementTree
 
@@ -5,10 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from detector.console.charts import Timeline, density_chart, distance_chart, map_chart
-from detector.console.plot import Plot
+from detector.console.charts import Timeline, density_chart, distance_chart, map_chart, reason_chart
 from detector.console.views import environment
-from detector.records.incident import TrailPoint
+from detector.records.incident import Chart, TrailPoint
 from tests.detector.triage.examples import NOON, incident
 
 points = st.builds(
@@ -31,10 +31,23 @@ def test_any_trail_stays_inside_its_chart_with_few_ticks(trail):
     for chart in (density_chart(case), distance_chart(case), map_chart(case, None)):
         svg = drawn(chart)
         assert all(
-            0 <= int(c.get("cx")) <= Plot.WIDTH and 0 <= int(c.get("cy")) <= Plot.HEIGHT
+            0 <= int(c.get("cx")) <= chart.width and 0 <= int(c.get("cy")) <= chart.height
             for c in svg.iter("circle")
         )
         assert all(1 <= len(svg.findall(f"g[@class='ticks {way}']/text")) <= 7 for way in ("across", "up"))
+
+
+@given(
+    st.lists(st.floats(0, 1e13), min_size=1, max_size=400),
+    st.sampled_from([1, 300, 86400]),
+    st.none() | st.floats(0, 1e13),
+)
+def test_every_value_of_a_reasons_chart_shows_inside_it(values, step, usual):
+    plot = reason_chart(Chart(title="Sent", unit="bytes", start=NOON, step=step, values=values, usual=usual))
+    path = "".join(each.get("d") for each in drawn(plot).findall("path[@class='bars']"))
+    bars = [tuple(map(int, bar)) for bar in re.findall(r"M(\d+) \d+V(\d+)H(\d+)", path)]
+    assert len(bars) == sum(value > 0 for value in values)
+    assert all(left < right <= plot.width and top < plot.height for left, top, right in bars)
 
 
 def test_flagged_points_lie_below_the_min_pts_line():

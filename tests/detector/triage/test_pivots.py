@@ -3,14 +3,8 @@ import subprocess
 from datetime import UTC, datetime
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from detector.records import answers
-from detector.records.answers import covers
-from detector.records.commands import Suppress
-from detector.records.incident import telling
-from detector.triage.pivots import narrowest_rule, pivots
+from detector.triage.pivots import pivots
 from tests.detector.triage.examples import NOON, incident, reason
 from tests.support.needs import program
 
@@ -62,29 +56,7 @@ def test_no_free_text_reaches_a_filter():
 def test_a_port_scan_is_not_narrowed_to_one_port():
     scan = incident(reasons=[reason(kind="port_scan", view="host", proto=None, port=None), reason()])
     assert "port" not in pivots(scan)["Wireshark"]
-    assert narrowest_rule(scan) == {"host": "10.0.0.5", "port": "", "reason": ""}
 
 
-WINDOWS = [
-    {"view": "host", "proto": None, "port": None},
-    {"view": "host", "proto": None, "port": None, "kind": "port_scan"},
-    {"port": 445},
-    {"port": 22},
-    {"proto": "icmp", "port": None},
-]
-
-
-@given(st.lists(st.tuples(st.sampled_from(WINDOWS), st.sampled_from([0.01, 0.049, 0.05, 0.9])), min_size=1))
-def test_the_offered_rule_never_fails_to_suppress_its_incident(windows):
-    case = incident(reasons=[reason(**window, share=share) for window, share in windows])
-    rule = Suppress(id="s", **{key: value or None for key, value in answers.narrowest_rule(case).items()})
-    assert all(covers(rule, case.host, case.site, each) for each in telling(case.reasons))
-
-
-def test_a_trace_of_another_service_does_not_widen_the_rule():
-    assert narrowest_rule(incident(reasons=[reason(), reason(port=53, share=0.01)]))["port"] == 445
-
-
-def test_suppressing_the_roll_up_does_not_single_out_its_heaviest_scanner():
-    roll_up = incident(reasons=[reason(kind="background_scan", measures=[])])
-    assert narrowest_rule(roll_up) == {"host": "", "port": "", "reason": "background_scan"}
+def test_a_trace_of_another_service_does_not_widen_the_filter():
+    assert "tcp.port == 445" in pivots(incident(reasons=[reason(), reason(port=53, share=0.01)]))["Wireshark"]

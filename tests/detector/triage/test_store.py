@@ -1,6 +1,7 @@
 import time
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_network
+from itertools import permutations
 
 import pytest
 from hypothesis import given
@@ -28,14 +29,22 @@ def ids(store, **fields):
     return [found.id for found in store.search(validated(Search, fields)).incidents]
 
 
-def verdict(id, word, minute):
-    return Verdict(id=id, at=NOON + timedelta(minutes=minute), verdict=word, incident="a1", host="10.0.0.5")
+def verdict(id, word, minute, opening=1):
+    return Verdict(
+        id=id,
+        at=NOON + timedelta(minutes=minute),
+        verdict=word,
+        incident="a1",
+        host="10.0.0.5",
+        opening=opening,
+    )
 
 
-def test_an_incident_shows_the_rules_that_bear_on_its_host():
+def test_an_incident_shows_the_rules_that_bear_on_it():
     hosts = {"own": "10.0.0.0/24", "other": "10.0.1.0/24", "six": "fd00::/8", "undone": "10.0.0.5/32"}
     rules = [Suppress(id=id, host=host) for id, host in hosts.items()]
-    store = holding(*rules, Suppress(id="muting", port=445), Undo(id="u", target="undone"))
+    rules += [Suppress(id="elsewhere", host="10.0.0.5", site="oslo"), Suppress(id="muting", port=22)]
+    store = holding(*rules, Undo(id="u", target="undone"))
     assert {entry.command.id for entry in store.rules_for(incident())} == {"own"}
     muted = incident(status="suppressed", suppressed_by="muting")
     assert {entry.command.id for entry in store.rules_for(muted)} == {"own", "muting"}
@@ -124,6 +133,21 @@ def test_a_verdict_holds_for_an_incident_that_the_engine_has_forgotten():
     assert store.incident("a1").verdict == "acknowledged"
     store.add(Undo(id="u1", target="v1"))
     assert store.incident("a1").verdict is None
+
+
+@pytest.mark.parametrize("opening", [1, None])  # the first release named no opening
+@pytest.mark.parametrize("word", ["expected", "acknowledged"])
+def test_a_reopened_incident_is_not_hidden_or_sunk_by_an_old_verdict(word, opening):
+    items = [incident(), verdict("v", word, 1, opening), incident(revision=3, opening=2)]
+    for order in permutations(items):
+        assert [found.verdict for found in holding(*order).every_match(Search())] == [None]
+
+
+def test_verdicts_stand_in_the_engines_order_whatever_their_clocks_said():
+    first, second = verdict("first", "expected", 9), verdict("second", "threat", 1)
+    store = holding(incident(), Entry(second, "sent"), first, second, verdict("seen", "acknowledged", 20))
+    assert store.incident("a1").verdict == "threat"
+    assert [entry.state for entry in store.audit()] == ["accepted", "overruled", "accepted"]
 
 
 def test_the_trail_tells_waiting_expired_and_undone_rules_apart():

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from detector.cli import app
 from stream_features.errors import UserError
-from tests.detector.triage.examples import incident, new_state
+from tests.detector.triage.examples import SMALL, incident, new_state, reason
 
 MANUAL = Path(__file__).parents[3] / "docs" / "console.md"
 
@@ -26,6 +26,24 @@ def test_a_verdict_and_its_undo_show_in_the_list_and_the_trail(state):
     undo, undone = map(json.loads, run(state, "audit", "--json").splitlines())
     assert undo["command"]["target"] == verdict
     assert (undone["state"], undone["command"]["author"]) == ("undone", "ops")
+
+
+def test_an_answer_says_how_far_it_reaches(state):
+    new_state(state.path, [incident(site="oslo", reasons=[reason(peer="192.0.2.7")])])
+    assert "Expected with 192.0.2.7" in run(state, "verdict", "a1", "expected")
+    assert "Expected with any peer" in run(state, "verdict", "a1", "expected", "--scope", "any_peer")
+    assert "Expected still stands" in run(state, "verdict", "a1", "acknowledged")
+    rule = run(state, "suppress", "--incident", "a1", "--peer", "192.0.2.0/24")
+    assert "host 10.0.0.5, peer 192.0.2.0/24, site oslo, port 445, reason sweep" in rule
+
+
+def test_a_moved_asset_list_does_not_stop_an_answer(state, tmp_path):
+    (assets := tmp_path / "assets.csv").write_text("address,name\n10.0.0.5,desk\n")
+    with state.open(SMALL.model_copy(update={"assets": assets})) as session:
+        state.commit(session, [incident()])
+    assets.unlink()
+    run(state, "verdict", "a1", "acknowledged")
+    assert len(state.commands()) == 1 and not state.pending()
 
 
 def test_markup_and_escape_codes_reach_the_terminal_as_text(state):
@@ -48,4 +66,9 @@ def test_the_manuals_commands_work(state):
     for line in re.findall(pattern, MANUAL.read_text(), re.MULTILINE):
         last = state.commands()[-1].id if state.commands() else ""
         assert run(state, *shlex.split(line.replace("INCIDENT_ID", "a1").replace("COMMAND_ID", last)))
-    assert [type(command).__name__ for command in state.commands()] == ["Verdict", "Suppress", "Undo"]
+    assert [type(command).__name__ for command in state.commands()] == [
+        "Verdict",
+        "Suppress",
+        "Suppress",
+        "Undo",
+    ]
