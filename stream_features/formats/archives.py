@@ -14,7 +14,7 @@ from stream_features.formats.spool import temporary_space
 from stream_features.formats.streams import DAMAGE, ZIP, Unreadable, too_large, unpacked
 
 _PIECE_BYTES = 1 << 20
-_DAMAGE = (*DAMAGE, ValueError, tarfile.TarError, zipfile.BadZipFile)
+_DAMAGE = (*DAMAGE, ValueError, RuntimeError, tarfile.TarError, zipfile.BadZipFile)
 
 
 class Member(NamedTuple):
@@ -99,7 +99,7 @@ def _zipped(file: IO[bytes]) -> Iterator[tuple[str, IO[bytes] | str | None]]:
         for entry in archive.infolist():
             try:
                 yield entry.filename, None if entry.is_dir() else archive.open(entry)
-            except (RuntimeError, *_DAMAGE) as error:
+            except _DAMAGE as error:
                 yield (
                     entry.filename,
                     "needs a password" if entry.flag_bits & 1 else f"cannot be unpacked ({error})",

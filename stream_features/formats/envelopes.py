@@ -24,7 +24,7 @@ _ENVELOPE = (
 )
 _FIRST_LETTERS = [int.from_bytes(key, "little") for key in (b"recor", b'time"', b"messa", b"owner", b"event")]
 _TUPLE = r"^\d{10,13},"
-_VPC_ROW = r"^[\w:.-]+(?: [\w:./-]+){3,}(?:\\n)?$"
+_VPC_ROW = r"^[^\s,}\]]\S*(?: \S+){3,}$"
 _SHORTEST_ROW = 24
 
 
@@ -65,19 +65,18 @@ def read_enclosed(rows: Spans, options: ReadOptions, tally: Tally) -> np.ndarray
 
 def read_envelopes(messages: Spans, options: ReadOptions, tally: Tally) -> np.ndarray:
     """A `Reader` of whole documents."""
-    texts = as_strings(messages)
-    whole = texts.str.contains(r"[}\]]\s*$").to_numpy()
-    filled = texts.str.contains(f'"(?:{_TUPLE[1:]}|{_VPC_ROW[1:-1]}")') & ~texts.str.contains(
-        "CONTROL_MESSAGE"
-    )
+    whole = as_strings(messages).str.contains(r"[}\]]\s*$").to_numpy()
+    pieces, origins = within(split_lines(messages.data, QUOTE), messages)
+    wanted = which_are_rows(pieces) & whole[origins]
+    rows, origins = pieces.take(wanted), origins[wanted]
+    filled = np.bincount(origins, minlength=messages.size) > 0
+
+    def read_filled(_: Spans, options: ReadOptions, tally: Tally) -> np.ndarray:
+        return (filled.cumsum() - 1)[origins[read_enclosed(rows, options, tally)]]
+
     readers = (
-        (whole & filled.to_numpy(), _read_filled),
-        (whole & ~filled.to_numpy(), skipping("not_a_flow")),
+        (filled, read_filled),
+        (whole & ~filled, skipping("not_a_flow")),
         (~whole, rejecting("malformed", "JSON that is cut short")),
     )
     return read_kinds(messages, readers, options, tally)
-
-
-def _read_filled(messages: Spans, options: ReadOptions, tally: Tally) -> np.ndarray:
-    pieces, origins = within(split_lines(messages.data, QUOTE), messages)
-    return origins[read_kinds(pieces, [(which_are_rows(pieces), read_enclosed)], options, tally)]

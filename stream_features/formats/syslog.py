@@ -49,11 +49,12 @@ _SIGNS = {
     PALO_ALTO.name: r",\d{4}/\d\d/\d\d \d\d:\d\d:\d\d,\w*,[A-Z-]+,",
 }
 _ANY_SIGN = rf"(?m){_HEADER}[^\n{{]*{_JSON}|{'|'.join(_SIGNS.values())}".encode()
+_ANY_DAEMON = rf"{_PRIORITY}|{_TIME} \S+ \S+: ".encode()
 _NOWHERE = 2**32 - 1
 
 
 def is_syslog(head: bytes) -> bool:
-    return re.search(_ANY_SIGN, head) is not None
+    return bool(re.search(_ANY_SIGN, head) or re.match(_ANY_DAEMON, head))
 
 
 def read_syslog(

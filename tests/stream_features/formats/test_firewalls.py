@@ -166,6 +166,11 @@ def test_a_line_that_is_cut_short_is_no_flow(tmp_path):
     assert read_text(tmp_path, packed).flows.height == 1
 
 
+def test_flows_are_found_far_down_a_syslog_file(tmp_path):
+    text = "Mar  2 09:16:30 fw1 cron[1]: a job has started\n" * 4000 + teardown()
+    assert read_text(tmp_path, text).index.tolist() == [4001]
+
+
 def test_a_message_of_several_kinds_gives_each_record_its_own_id():
     message = "\r\n".join([fortigate(), "<1>" + RECORD * 2, palo_alto(), fortigate(), ""])
     ids = decode(RECORD, message, RECORD).flows["id"].to_list()
