@@ -1,7 +1,7 @@
 """Axes and marks, placed for `templates/plot.html` to draw."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -52,6 +52,12 @@ class Plot:
 
     def y(self, value: float) -> int:
         return round(self.height * (1 - self.up.share(value)))
+
+    def placed_bars(self) -> Iterator[tuple[int, int, int]]:
+        """Left, right and top. The smallest still shows, and only wide ones are set apart."""
+        for start, end, value in self.bars:
+            left, right = self.x(start), self.x(end)
+            yield left, max(right - (right - left > 5), left + 1), min(self.y(value), self.height - 1)
 
     def thinned_backdrop(self) -> list[Place]:
         """One place stands for all those that its dot would hide."""

@@ -46,7 +46,7 @@ def percent(share: float) -> str:
 
 
 def size(count: float) -> str:
-    return f"{count:.0f} B" if count < 1000 else decimal(round(count))
+    return f"{count:.0f} B" if count < 1000 else decimal(round(count)).replace(".0 ", " ")
 
 
 def amount(value: float, unit: str) -> str:

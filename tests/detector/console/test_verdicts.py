@@ -86,7 +86,7 @@ def test_a_kind_that_the_console_has_never_heard_of_is_shown_and_answered(state,
         kind="new_thing", view="link", measures=[], peer="192.0.2.9", bytes_sent=10**10, chart=chart
     )
     opened(incident(reasons=[bare], trail=[], site="oslo"))
-    for text in ("New thing", "192.0.2.9", "10.0 GB", MARKUP):
+    for text in ("New thing", "192.0.2.9", "10 GB", MARKUP):
         expect(page.locator(".reason")).to_contain_text(text)
     expect(page.locator(".chart")).to_have_count(1)
     page.keyboard.press("s")
