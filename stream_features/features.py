@@ -15,10 +15,11 @@ import numpy as np
 
 from stream_features.clock import TOLERANCE
 from stream_features.eviction import is_full, tidy
-from stream_features.flows import SECOND
+from stream_features.flows import ANSWERED, REFUSED, SECOND
+from stream_features.formats.protocols import TCP
 from stream_features.kernels import inline, kernel, mix, record
 from stream_features.prefetch import prefetch
-from stream_features.services import ALL_SERVICES, INSIDE
+from stream_features.services import ALL_SERVICES, INSIDE, proto_of
 from stream_features.table import Table, expect, find, insert, new_table, row_bytes, size
 from stream_features.window import (
     FIXED_POINT,
@@ -38,6 +39,8 @@ from stream_features.window import (
 NAMES = ("rate", "entropy", "gap_variance", "endpoints", "z")
 VIEWS = ("host", "service")
 SIGMA_FLOOR = 1.0
+_LATEST = 16  # flows: about as many make a window's `answered`
+_HANDSHAKE_BYTES = 300
 
 FEATURES = record(
     end="i8",  # of the window
@@ -49,6 +52,9 @@ FEATURES = record(
     flows="f4",  # rate × length
     mean_gap="f4",
     host_flows="u2",  # how many the host has had, up to 65,535
+    services="u2",  # in the host's own window
+    answered="i1",  # see WINDOW
+    truncated="?",
     late="?",
 )
 
@@ -149,9 +155,9 @@ def _update(store: Store, flows: np.ndarray, rows: np.ndarray, features: np.ndar
         else:
             if confirmed:
                 host.latest = host.stray_start if stray else max(host.latest, host.stray_start)
-                _add(store, host_row, host.stray_start, host.stray_peer, host.stray_service, out)
+                _add(store, host_row, host.stray_start, host.stray_peer, host.stray_service, np.int64(0), out)
             host.stray_start = 0
-            _add(store, host_row, flow.start, flow.peer, flow.service, out)
+            _add(store, host_row, flow.start, flow.peer, flow.service, _fate(flow), out)
             _learn_size(host, flow.log_bytes)
         for view in range(len(store.lengths)):
             out[view].z, out[view].host_flows = z, min(host.flows, 0xFFFF)
@@ -159,7 +165,9 @@ def _update(store: Store, flows: np.ndarray, rows: np.ndarray, features: np.ndar
 
 
 @inline
-def _add(store: Store, host_row: int, start: int, peer: Any, service: Any, out: np.ndarray) -> None:
+def _add(
+    store: Store, host_row: int, start: int, peer: Any, service: Any, fate: int, out: np.ndarray
+) -> None:
     host = store.hosts.rows[host_row]
     host.latest = max(host.latest, start)
     host.flows = min(host.flows + 1, 0xFFFFFFFF)
@@ -176,8 +184,19 @@ def _add(store: Store, host_row: int, start: int, peer: Any, service: Any, out: 
                 drop_oldest(store, row)
                 window.truncated = True
             enter(store, row, start, peer, np.uint32(service % INSIDE))
+            step = (fate - window.answered) / min(window.count, _LATEST)
+            window.answered += math.ceil(step) if step > 0 else math.floor(step)
         _describe(store, window, host.latest, out[view])
-        out[view].late = late
+        out[view].late, out[view].services = late, host.services
+
+
+@inline
+def _fate(flow: Any) -> int:
+    """An open port answers a scan too, but then nothing is said."""
+    if flow.outcome >= REFUSED:
+        return -100
+    spoke = proto_of(flow.service) != TCP or max(flow.sent, flow.received) > _HANDSHAKE_BYTES
+    return 100 if flow.outcome == ANSWERED and spoke else 0
 
 
 @inline
@@ -188,6 +207,7 @@ def _describe(store: Store, window: Any, end: int, out: Any) -> None:
     span = (store.members.rows[window.newest].start - store.members.rows[window.oldest].start) / SECOND
     rate = gaps / span if window.truncated and span > 0 else count / length
     out.end, out.rate, out.flows, out.endpoints = end, rate, rate * length, window.peers
+    out.answered, out.truncated = window.answered, window.truncated
     out.entropy = (store.count_log_count[count] - window.spread) / (max(count, 1) * FIXED_POINT)
     out.mean_gap = span / max(gaps, 1)
     out.gap_variance = (
@@ -199,7 +219,7 @@ def _describe(store: Store, window: Any, end: int, out: Any) -> None:
 def _describe_alone(out: Any, length: int, end: int) -> None:
     out.end, out.rate, out.flows, out.endpoints = end, SECOND / length, 1, 1
     out.entropy = out.gap_variance = out.mean_gap = 0
-    out.late = False
+    out.late, out.truncated, out.services, out.answered = False, False, 1, 0
 
 
 @inline

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from stream_features.flows import UNANSWERED, UNKNOWN
+from stream_features.formats.outcome import outcome_of
 from stream_features.formats.protocols import TCP
 from stream_features.kernels import inline, kernel, mix, record
 from stream_features.networks import PRIVATE, network_bits
@@ -31,6 +32,7 @@ FLOW = record(
     sent="i8",
     received="i8",
     log_bytes="f4",  # log(1 + bytes sent); negative where the sensor does not say
+    log_carried="f4",  # likewise, less the acknowledgements of a download
     service="u4",
     site="u4",  # a code for its name; 0 for none
     src_port="u2",  # 0 where there is none
@@ -43,7 +45,7 @@ FLOW = record(
 
 _BARE_PACKETS = 120  # bytes: two packets with no payload
 _ACK_BYTES = 66  # the headers of a TCP packet, with timestamps and Ethernet's
-_BYTES_AN_ACK = 2896  # two full segments
+_BYTES_AN_ACK = 1448  # a full segment
 
 # The columns that may be null, which stands as -1.
 _OPTIONAL = (
@@ -131,8 +133,14 @@ def _complete(packed: np.ndarray, given: Any, home: np.ndarray) -> None:
         flow.received = _carried(
             proto, received, sent, given.payload_received[row], given.packets_received[row]
         )
-        unanswered = received == 0 or (received < 0 and 0 <= sent <= _BARE_PACKETS)
-        flow.outcome = UNANSWERED if unanswered else UNKNOWN
+        flow.log_carried = flow.log_bytes if flow.sent == sent else math.log(1.0 + flow.sent)
+        flow.outcome = max(given.outcome[row], UNKNOWN)
+        if given.outcome[row] < 0:
+            flow.outcome = outcome_of(
+                proto, np.int64(-1), np.int64(-1), received, given.packets_received[row]
+            )
+        if flow.outcome == UNKNOWN and received < 0 and 0 <= sent <= _BARE_PACKETS:
+            flow.outcome = UNANSWERED
 
 
 @inline

@@ -23,12 +23,17 @@ def port_of(service: int) -> int:
     return (service & ((1 << _PORT_BITS) - 1)) - 1
 
 
+@inline
+def proto_of(service: int) -> int:
+    return (service % INSIDE >> _PORT_BITS) - 1
+
+
 def protocol_name(number: int) -> str:
     return PROTOCOL_NAMES.get(number, str(number))
 
 
 def split_service(service: int) -> tuple[str | None, int | None]:
-    proto, port = (service % INSIDE >> _PORT_BITS) - 1, port_of(service)
+    proto, port = proto_of(service), port_of(service)
     return (protocol_name(proto) if proto >= 0 else None, port if port >= 0 else None)
 
 

@@ -23,6 +23,7 @@ HOST = keyed(
     stray_service="u4",
     sized="u4",  # flows in `mean`
     held="i4",  # flows in its windows
+    services="i4",  # in its own window
 )
 WINDOW = keyed(
     host="i4",
@@ -35,6 +36,7 @@ WINDOW = keyed(
     view_number="u1",
     tallied="?",
     truncated="?",  # it has dropped flows that would still be inside it
+    answered="i1",  # of its latest flows: from −100, where all failed, to 100, where all carried an answer
 )
 MEMBER = record(start="i8", chain="i4", before="i4", peer="u8", service="u4", window="i4")
 TALLY = keyed(count="i4")
@@ -148,6 +150,8 @@ def _count(store: Store, window: Any, member: Any, change: int) -> None:
     window.spread += change * (store.count_log_count[others + 1] - store.count_log_count[others])
     if same_peer == 0:
         window.peers += change
+    if by_service and same_service == 0:
+        store.hosts.rows[window.host].services += change
 
 
 @inline

@@ -223,7 +223,8 @@ class Shard:
 
     def counters(self) -> Counters:
         counters = self.density.counters()
-        counters.unraised += self._ledger.unraised()
+        counters.unraised += (unraised := self._ledger.unraised())
+        counters.left_out += unraised + self._ledger.state.dropped
         counters.open_incidents = dict(Counter(self._ledger.open_severities()))
         return counters
 

@@ -31,6 +31,7 @@ from stream_features.rows import Rows, dtype_of
 from stream_features.table import keyed, new_table, put_all, used_parts
 
 _LAYOUTS = msgspec.json.decode(files(__package__).joinpath("version1.json").read_bytes())
+_WINDOW_TABLES = ("hosts", "windows", "members", "tallies")
 _SUM = keyed(host="u8", evidence="f8", bucket="i8", worst="f4", in_bucket="i4", peak="f8", flagged_at="i8")
 
 
@@ -103,8 +104,11 @@ def _shard(file: IO[bytes], profile: str, detection: DetectionSettings) -> Itera
     header = _value(file)
     totals = np.frombuffer(read_item(file), record(flows="i8", scored="i8", flagged="i8", late="i8"))
     parts = {"density.totals": Rows.of(totals), "density.evicted": array("<i8")}
-    for name in ("hosts", "windows", "members", "tallies"):
+    for name in _WINDOW_TABLES:
         parts |= table(f"density.{name}", name)
+    parts["density.hosts.rows"] = _with_services(
+        *(parts[f"density.{name}.rows"] for name in _WINDOW_TABLES[:3])
+    )
     if profile == "paper":
         parts |= {"density.counts": array("<i8"), "density.kept": array("sample")}
     else:
@@ -124,6 +128,22 @@ def _shard(file: IO[bytes], profile: str, detection: DetectionSettings) -> Itera
     )
     yield "cases", encode({"live": _live_cases(header, evidence, answers), "closed": book["closed"]})
     yield from parts.items()
+
+
+def _with_services(*tables: Rows) -> Rows:
+    """The hosts, each with the number of distinct services in its own window."""
+    hosts, windows, members = map(_array, tables)
+    members = members[(members["window"] > 0) & (windows["view_number"][members["window"]] == 0)]
+    pairs = np.unique(windows["host"][members["window"]].astype(np.int64) << 32 | members["service"])
+    return Rows.of(_extended(hosts, services=np.bincount(pairs >> 32, minlength=len(hosts)).astype("i4")))
+
+
+def _extended(old: np.ndarray, without: str = "", **added: np.ndarray) -> np.ndarray:
+    columns = {name: old[name] for name in old.dtype.names or () if name != without} | added
+    new = np.zeros(len(old), [(name, column.dtype) for name, column in columns.items()])
+    for name, column in columns.items():
+        new[name] = column
+    return new
 
 
 def _unraised_evidence(evidence: np.ndarray) -> dict[str, Rows]:
@@ -190,14 +210,17 @@ def summary(data: bytes) -> bytes:
 def log_entry(body: bytes) -> bytes:
     epoch, end_clock, commands, records, shown = decode(body, list)
     old = _array(_rows("flow", records))
-    kept = [(name, old.dtype[name]) for name in old.dtype.names or () if name != "unanswered"]
-    added = [("duration", "i8"), ("sent", "i8"), ("received", "i8"), ("site", "u4"), ("outcome", "u1")]
-    new = np.zeros(len(old), kept + added)
-    if len(old):
-        flows = pl.read_ipc_stream(io.BytesIO(shown))
-        for name, _ in kept:
-            new[name] = old[name]
-        new["sent"], new["received"] = (flows[f"bytes_{way}"].fill_null(-1) for way in ("sent", "received"))
-        new["duration"], new["site"] = -1, site_codes(flows["site"])
-        new["outcome"] = np.where(old["unanswered"], UNANSWERED, UNKNOWN)
+    if not len(old):
+        return encode([epoch, end_clock, commands, Rows(), shown])
+    flows = pl.read_ipc_stream(io.BytesIO(shown))
+    new = _extended(
+        old,
+        without="unanswered",
+        outcome=np.where(old["unanswered"], UNANSWERED, UNKNOWN),
+        duration=np.full(len(old), -1),
+        sent=flows["bytes_sent"].fill_null(-1).to_numpy(),
+        received=flows["bytes_received"].fill_null(-1).to_numpy(),
+        log_carried=old["log_bytes"],
+        site=np.zeros(len(old), np.int64) + site_codes(flows["site"]),
+    )
     return encode([epoch, end_clock, commands, Rows.of(new), shown])

@@ -111,7 +111,7 @@ def print_incidents(out: Printer, incidents: list[Incident], account: Account, s
 
 
 def print_unraised(out: Printer, status: EngineStatus) -> None:
-    if waiting := status.counters.unraised:
+    if waiting := status.counters.left_out:
         out.line(
             f"No incident could be raised for {_count(waiting, 'more host')} with enough evidence: "
             "too many are open for the memory. Raise detection.memory_mb.",

@@ -28,6 +28,7 @@ class Cases(Struct):
     live: dict[int, list[Case]] = {}  # by host: one is open at most, beside those that were set aside
     closed: dict[str, Case] = {}  # by id, oldest first
     waiting: dict[int, list[Finding]] = {}  # by host: too weak so far, or without room for an incident
+    dropped: int = 0  # hosts that waited with enough evidence, and never got an incident
     assets: dict[str, Asset] = {}  # by network
 
 
@@ -136,7 +137,9 @@ class Ledger:
                 self._set_waiting(case.host, self.state.waiting.get(case.host, []) + active * raised)
                 changes += self._retire(case, clock)
         for host, waiting in list(self.state.waiting.items()):
-            self._set_waiting(host, waiting := [finding for finding in waiting if finding.until > clock])
+            active = [finding for finding in waiting if finding.until > clock]
+            self.state.dropped += self._lacks_room(waiting) and not self._lacks_room(active)
+            self._set_waiting(host, waiting := active)
             if sum(finding.weight for finding in waiting) >= self._threshold:
                 changes += self._retake(host, clock, provisional)
         closed = self.state.closed
@@ -232,10 +235,12 @@ class Ledger:
         return len(list(self._unraised()))
 
     def _unraised(self) -> Iterator[int]:
-        if len(self.state.live) >= self._most * 2 // 3:
-            for host, waiting in self.state.waiting.items():
-                if compose.weight_of(waiting) >= self._threshold:
-                    yield host
+        return (host for host, waiting in self.state.waiting.items() if self._lacks_room(waiting))
+
+    def _lacks_room(self, waiting: Sequence[Finding]) -> bool:
+        if len(self.state.live) < self._most * 2 // 3:
+            return False
+        return compose.weight_of(f for f in waiting if not self._is_answered(f)) >= self._threshold
 
     def _live(self) -> list[Case]:
         return [case for live in self.state.live.values() for case in live]
@@ -253,7 +258,7 @@ class Ledger:
             for weakest in sorted(waiting, key=lambda key: compose.weight_of(waiting[key]))[
                 : self._most // 2
             ]:
-                del waiting[weakest]
+                self.state.dropped += self._lacks_room(waiting.pop(weakest))
 
 
 def _has_news(finding: Finding, case: Case) -> bool:

@@ -51,6 +51,7 @@ class Counters(Struct, kw_only=True):
     hosts: int = 0  # held now
     evicted: int = 0
     unraised: int = 0  # hosts that wait for an incident, because too many are open for the memory
+    left_out: int = 0  # those, and all that stopped before they got one
     open_incidents: dict[str, int] = {}  # by severity
 
 

@@ -1,5 +1,7 @@
 """A batch of flows on its way through the shards."""
 
+from functools import cached_property
+
 import numpy as np
 import polars as pl
 
@@ -30,6 +32,13 @@ class Batch:
         self.scores = np.zeros(len(records), SCORE)
         self.has_interim = bool(records["interim"].any())
         self.has_sites = bool(len(records)) and flows["site"].null_count() < len(records)
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """int64[2, n]: the bytes that each flow sent and received, as logged, or 0."""
+        return np.stack(
+            [self.flows[name].fill_null(0).to_numpy() for name in ("bytes_sent", "bytes_received")]
+        )
 
     def finished(self, rows: np.ndarray) -> np.ndarray:
         """Those of the rows that are not the running total of a flow that goes on."""

@@ -1,7 +1,7 @@
 """Scanning from outside never stops, so its probes are counted for one roll-up a week.
 
-A probe is an unanswered flow from an outside host to a home one. A scanner that stands out from the rest
-still gets an incident of its own, like any other host.
+A probe is an unanswered or refused flow from an outside host to a home one. A scanner that stands out from
+the rest still gets an incident of its own.
 """
 
 from collections.abc import Iterable, Sequence
@@ -15,7 +15,7 @@ from detector.records.incident import Count, Reason, incident_id
 from detector.signals.base import DAY, EPOCH, Context, Signal, Stage, Stored
 from detector.signals.batch import Batch
 from detector.signals.finding import NETWORK, Finding, Host
-from stream_features.flows import SECOND, UNANSWERED
+from stream_features.flows import REFUSED, SECOND
 from stream_features.kernels import kernel, record
 from stream_features.networks import address_text
 from stream_features.table import Table, clear, find, insert, keyed, new_table, room, used_rows
@@ -110,7 +110,7 @@ def _count(table: Table, totals: np.ndarray, flows: np.ndarray, rows: np.ndarray
     total = totals[0]
     for index in rows:
         flow = flows[index]
-        if flow.outcome == UNANSWERED and flow.peer_home and not flow.home and not flow.interim:
+        if flow.outcome >= REFUSED and flow.peer_home and not flow.home and not flow.interim:
             total.first = total.first if total.probes else flow.now
             total.last = flow.now
             total.probes += 1
@@ -124,9 +124,10 @@ def _count(table: Table, totals: np.ndarray, flows: np.ndarray, rows: np.ndarray
 def _roll_up(tally: Tally) -> Finding:
     top = [Count(name=address_text(hi, lo), flows=count) for count, hi, lo in tally.heaviest[:_SHOWN]]
     others = " and ".join(f"{count.name} ({count.flows:,})" for count in top[1:3])
+    part = f"at least {top[0].flows:,} of {tally.total:,}"
     reason = Reason(
         kind="background_scan",
-        text=f"sent {top[0].flows:,} of {tally.total:,} unanswered probes from outside, ahead of {others}",
+        text=f"sent {part} failed probes from outside, ahead of {others}",
         view="host",
         window=max((tally.last - tally.first) // SECOND, 1),
         proto=None,

@@ -1,12 +1,13 @@
 """Cohort ceilings: the levels that the hosts which share a service commonly reach."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from detector.signals.density.levels import MOST_REGULAR, REGULARITY, from_plain
+from detector.signals.density.levels import ENTROPY, MOST_REGULAR, PEERS, REGULARITY, from_plain
 from stream_features.kernels import inline, record
-from stream_features.services import ALL_SERVICES, join_service
+from stream_features.services import ALL_SERVICES, INSIDE, join_service
 
 CENSUS = record(host_hi="u8", host_lo="u8", habit=("f4", 5), service="u4", home="?")
 COHORT = record(key="i8", ceiling=("f4", 5))
@@ -14,6 +15,11 @@ COHORT = record(key="i8", ceiling=("f4", 5))
 _RARE = ALL_SERVICES - 1  # all the services that too few hosts use
 _FEWEST_HOSTS = 20
 _QUANTILE = 0.9
+# A worm's hosts share a habit too. So a ceiling is never far above the cohort's middle, and no number of
+# hosts makes it normal to reach many times the built-in number of home peers.
+_ABOVE_MEDIAN = math.log(3)
+_ABOVE_BUILT_IN = math.log(4)
+_OF_PEERS = np.isin(np.arange(5), (ENTROPY, PEERS))  # within a service, entropy is over peers
 
 # No ceiling is lower than what one person at a desk does, so that a network of three devices, or one
 # that has shown only its night, still has sensible ones. A host's window is taken as 1 minute long, and
@@ -48,11 +54,19 @@ def cohort_ceilings(census: np.ndarray) -> np.ndarray:
         in_zone = census["home"] == home
         services, habits = census["service"][in_zone], census["habit"][in_zone]
         names, members, sizes = np.unique(services, return_inverse=True, return_counts=True)
-        common = {int(name): _commonly(habits[services == name]) for name in names[sizes >= _FEWEST_HOSTS]}
-        rare = _commonly(habits[(sizes[members] < _FEWEST_HOSTS) & (services != ALL_SERVICES)])
+        common = {int(name): habits[services == name] for name in names[sizes >= _FEWEST_HOSTS]}
+        rare = habits[(sizes[members] < _FEWEST_HOSTS) & (services != ALL_SERVICES)]
+        of_rare = _commonly(rare, _BUILT_IN[_RARE])
         for service in common.keys() | _BUILT_IN.keys():
-            measured = common.get(service, 0 if service == ALL_SERVICES else rare)
-            ceilings[home << 32 | service] = np.maximum(measured, _BUILT_IN.get(service, _BUILT_IN[_RARE]))
+            least = _least(service)
+            measured = (
+                _commonly(common[service], least)
+                if service in common
+                else of_rare * (service != ALL_SERVICES)
+            )
+            if service == _RARE or (service != ALL_SERVICES and service & INSIDE):
+                measured = np.where(_OF_PEERS, np.minimum(measured, least + _ABOVE_BUILT_IN), measured)
+            ceilings[home << 32 | service] = np.maximum(measured, least)
     cohorts = np.zeros(len(ceilings), COHORT)
     cohorts["key"] = sorted(ceilings)
     cohorts["ceiling"] = [ceilings[key] for key in sorted(ceilings)]
@@ -61,10 +75,23 @@ def cohort_ceilings(census: np.ndarray) -> np.ndarray:
     return cohorts
 
 
-def _commonly(habits: np.ndarray) -> np.ndarray:
+def _commonly(habits: np.ndarray, least: np.ndarray) -> np.ndarray:
     if len(habits) < _FEWEST_HOSTS:
         return np.zeros(5, np.float32)
-    return np.sort(habits, axis=0)[int(_QUANTILE * (len(habits) - 1))]
+    ranked = np.sort(habits, axis=0)
+    middle = np.maximum(ranked[(len(habits) - 1) // 2], least)
+    return np.minimum(ranked[int(_QUANTILE * (len(habits) - 1))], middle + _ABOVE_MEDIAN)
+
+
+def _least(service: int) -> np.ndarray:
+    return _BUILT_IN.get(service, _BUILT_IN[_RARE])
+
+
+def built_in(ceiling: np.ndarray, service: int) -> list[bool]:
+    """Which levels of a service's ceiling were not measured."""
+    return (
+        (ceiling <= _least(service)) | ((ceiling == MOST_REGULAR) & (np.arange(5) == REGULARITY))
+    ).tolist()
 
 
 @inline

@@ -11,7 +11,7 @@ from detector.manifold.index import Index
 from detector.manifold.reservoir import keep_lowest
 from detector.records.status import ReviewEntry
 from detector.signals.base import DAY
-from detector.signals.density.cohorts import CENSUS, COHORT, cohort_ceilings, cohort_of
+from detector.signals.density.cohorts import CENSUS, COHORT, built_in, cohort_ceilings, cohort_of
 from detector.signals.density.grid import NORMAL_DIAMETER, Memo
 from detector.signals.density.learner import FIRST_OFFERS, HabitLearner
 from detector.signals.density.profile import Learned, Learner, Profile, Reference
@@ -23,6 +23,8 @@ SERVICE_WINDOW = 600.0
 _FEWEST_IN_ZONE = 200  # a zone with fewer points borrows the other's
 _FEWEST_CALIBRATED = 20
 _CALIBRATION_HALF_LIFE = DAY
+# A point further than this above its own ceilings is not normal, however many hosts offer one like it.
+_FARTHEST_NORMAL = 1.0
 
 
 class DefaultProfile(Profile):
@@ -35,12 +37,12 @@ class DefaultProfile(Profile):
         self.lengths = (detection.window, SERVICE_WINDOW)
 
     def learner(self, budget: int) -> Learner:
-        return HabitLearner(budget, self.detection.shards)
+        return HabitLearner(budget, self.detection.shards, self.lengths)
 
     def reference(self, learned: Learned) -> Reference:
         if not learned.cohorts:
-            built_in = cohort_ceilings(np.zeros(0, CENSUS))
-            learned = Learned(epsilon=NORMAL_DIAMETER, cohorts=Rows.of(built_in))
+            cohorts = cohort_ceilings(np.zeros(0, CENSUS))
+            learned = Learned(epsilon=NORMAL_DIAMETER, cohorts=Rows.of(cohorts))
         return DefaultReference(learned, self)
 
     def shifted(self, sample: np.ndarray, clock_shift: int) -> np.ndarray:
@@ -59,13 +61,13 @@ class DefaultReference(Reference):
     @cached_property
     def _memo(self) -> Memo:
         # The closure must not hold `self`: a cycle would keep old versions alive until a collection.
-        sample, indexes, epsilon, profile = self.sample, self._indexes, self.epsilon, self.profile
+        sample, indexes, epsilons, profile = self.sample, self._indexes, self.epsilons, self.profile
 
         def ask(view: int, home: bool, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             if (view, home) not in indexes:
                 indexes[view, home] = build_index(_zone(sample, view, home), profile.detection.index)
             index = indexes[view, home]
-            return index.count(points, epsilon), index.kth_distance(points, profile.min_pts)
+            return index.count(points, epsilons[home]), index.kth_distance(points, profile.min_pts)
 
         return Memo(ask)
 
@@ -76,35 +78,57 @@ class DefaultReference(Reference):
         return _zone(self.sample, view, home)
 
     def rebuilt(self, offers: np.ndarray, census: np.ndarray, elapsed: int) -> Learned:
-        reaches = self.reaches * 0.5 ** (elapsed / _CALIBRATION_HALF_LIFE)
-        epsilon, flag_rate = self.learned.epsilon, self.learned.flag_rate
+        fade = 0.5 ** (elapsed / _CALIBRATION_HALF_LIFE)
+        reaches = [
+            old * fade if len(old) else np.zeros(calibration.BINS)
+            for old in (self.outside_reaches, self.reaches)
+        ]
+        flag_rate, normal = self.learned.flag_rate, _is_plausible(offers)
         if len(offers) and len(self.sample) >= self.profile.min_pts:
-            _, reach = self.measure(offers["point"].copy(), offers["home"].copy())
-            fresh = calibration.histogram(np.maximum(reach[:, 0], reach[:, 1]))
-            reaches = reaches + fresh if len(reaches) else fresh
-            flag_rate = float(np.mean(np.maximum(reach[:, 0], reach[:, 1]) > np.float32(self.epsilon)))
-            epsilon = max(calibration.epsilon_for(reaches, self.profile.detection.flag_rate), NORMAL_DIAMETER)
+            home = offers["home"].copy()
+            reach = self.measure(offers["point"].copy(), home)[1].max(axis=1)
+            flag_rate = float(np.mean(reach > np.array(self.epsilons, np.float32)[home.view(np.uint8)]))
+            for zone in (0, 1):
+                reaches[zone] += calibration.histogram(reach[normal & (home == zone)])
+        parts = self.sample.compress(_is_plausible(self.sample)), offers.compress(normal)
         zones = [
-            keep_lowest(*(part.compress(part["home"] == home) for part in (self.sample, offers)))
+            keep_lowest(*(part.compress(part["home"] == home) for part in parts))
             for home in self.profile.zones
         ]
         return Learned(
-            epsilon=epsilon,
+            epsilon=self._epsilon_for(reaches[1]),
+            outside_epsilon=self._epsilon_for(reaches[0]),
             flag_rate=flag_rate,
             sample=Rows.of(joined(zones)),
-            reaches=Rows.of(reaches),
+            reaches=Rows.of(reaches[1]),
+            outside_reaches=Rows.of(reaches[0]),
             cohorts=Rows.of(cohort_ceilings(census)),
         )
+
+    def _epsilon_for(self, reaches: np.ndarray) -> float:
+        wanted = calibration.epsilon_for(reaches, self.profile.detection.flag_rate)
+        return min(max(wanted, NORMAL_DIAMETER), _FARTHEST_NORMAL)
+
+    def built_in(self, service: int, home: bool) -> list[bool]:
+        return built_in(self.similar(service, home), service)
 
     def similar(self, service: int, home: bool) -> np.ndarray:
         return self.cohorts["ceiling"][self._cohort_of(service, home)]
 
     def fullness(self) -> float:
-        counted = min(len(self.sample), self.profile.min_pts) + self.reaches.sum()
+        counted = (
+            min(len(self.sample), self.profile.min_pts) + self.reaches.sum() + self.outside_reaches.sum()
+        )
         return float(counted / (self.profile.min_pts + _FEWEST_CALIBRATED))
 
     def review(self, census: np.ndarray) -> list[ReviewEntry]:
         return review_list(census, self.cohorts, self.profile.lengths)
+
+
+def _is_plausible(sample: np.ndarray) -> np.ndarray:
+    above = np.maximum(sample["point"], 0)
+    squares = np.einsum("nva,nva->vn", above, above)
+    return np.maximum(squares[0], squares[1]) <= _FARTHEST_NORMAL**2
 
 
 def _zone(sample: np.ndarray, view: int, home: bool) -> np.ndarray:

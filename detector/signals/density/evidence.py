@@ -1,31 +1,32 @@
 """Evidence for each host: its running sum, and enough of what happened to explain it."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from detector.signals.density.behaviours import count_item, focus_of, note_flow, note_window, top_fields
 from detector.signals.density.grouping import HALF_LIFE, SUM_FIELDS, add_flag
-from detector.signals.density.levels import BYTES, levels_of
+from detector.signals.density.levels import BYTES, ENTROPY, PEERS, levels_of
 from detector.signals.density.muting import matching_rule
 from detector.signals.density.wording import leading_level
 from detector.signals.finding import HOST_FIELDS, note_host
 from stream_features.features import window_service
-from stream_features.flows import SECOND
+from stream_features.flows import REFUSED, SECOND
 from stream_features.kernels import inline, inner, kernel, mix, record
 from stream_features.services import INSIDE
-from stream_features.table import Table, find, insert, keyed, remove, room
+from stream_features.table import Table, allocate, find, insert, keyed, release, remove, room
 
-STRANDS = 6  # a strand is one window's part in the evidence
-TOP = 8
+BEHAVIOURS = 8  # of one host
+_MOST_MAJOR = 6  # so that a new behaviour always has a place to grow in
 
 EVIDENCE = keyed(
     **HOST_FIELDS,
     rule="u8",  # the key of the suppression that muted these flows, or 0
     **SUM_FIELDS,
     peak="f8",
-    notice_at="f8",  # the peak at which the incident is next brought up to date
+    notice_at="f8",  # the peak at which the finding is next brought up to date
     noticed_peak="f8",
-    began="i8",  # the clock when it opened
+    began="i8",  # the clock when it became a finding
     first_seen="i8",
     last_seen="i8",
     flagged_at="i8",  # by the clock
@@ -33,198 +34,253 @@ EVIDENCE = keyed(
     echo_until="i8",  # muted flows fill the host's own window until then...
     echoes="i8",  # ...and each excuses one other flow there, so that a few cannot hide many
     flows="i8",
-    opened_flows="i8",  # `flows` when it opened; 0 before
+    failed="i8",
+    opened_flows="i8",  # `flows` when it became a finding; 0 before
     noticed_flows="i8",
-    strand_service=("u4", STRANDS),
-    strand_weight=("f4", STRANDS),
-    strand_levels=("f4", (STRANDS, 5)),  # the peaks
-    strand_point=("f4", (STRANDS, 5)),  # likewise
-    strand_inside=("u1", STRANDS),  # the peak of bytes went to a home peer
-    # Space-saving counters: an item's true count lies between count − error and count.
-    peer_items=("u8", (TOP, 2)),
-    peer_counts=("i4", (TOP, 2)),
-    service_items=("u8", (TOP, 2)),
-    service_counts=("i4", (TOP, 2)),
+    news="i4",  # how many behaviours have become major
+    noticed_news="i4",
+    behaviours=("i4", BEHAVIOURS),  # their rows
+    **top_fields("peer"),
+    **top_fields("service"),
     # Its first flagged flow and its last.
     trail_time=("i8", 2),
     trail_rho=("i4", 2),
     trail_distance=("f4", 2),
     trail_point=("f4", (2, 5)),
     trail_view=("u1", 2),
+    barred="?",  # it has had the evidence for a finding, and is none
+    left_out="?",  # for lack of a place
 )
-GAUGE = record(threshold="f8", echo="i8", places="i8")
+LIMITS = record(threshold="f8", echo="i8", places="i8", scanner_step="f8")
+TALLY = record(open="i8", left_out="i8", scanner_bar="f8")  # the last is in doublings of the threshold
 
+QUIET = 1800 * SECOND
 _FIRST_SAMPLES = 3
 _FAINT = 0.02  # of the threshold: evidence that is forgotten
 _STRONG = 0.5  # of the threshold: evidence that keeps an incident open
-QUIET = 1800 * SECOND
+# Home hosts seldom try one dead door after another inside. That counts more, until an incident is certain.
+_PROBING, _PROBING_UNTIL = 10.0, 1.5
+
+
+class Evidence(NamedTuple):
+    hosts: Table
+    behaviours: Table
+    tally: Any  # TALLY[1]
+    limits: Any  # LIMITS[1]
 
 
 @kernel
 def gather(
-    table: Table,
-    gauges: np.ndarray,
-    opened: np.ndarray,
+    evidence: Evidence,
     rules: np.ndarray,
     rows: np.ndarray,
     flows: np.ndarray,
+    sizes: np.ndarray,
     features: np.ndarray,
     points: np.ndarray,
     pasts: np.ndarray,
     scores: np.ndarray,
 ) -> tuple[int, int]:
-    """Adds the flagged flows among `rows`, and stops at one whose incident needs bringing up to date.
+    """Adds the flagged flows among `rows`, and stops at one whose finding needs bringing up to date.
 
-    Returns how many rows it took, and that incident's row in the table or 0.
+    Returns how many rows it took, and that finding's row in the table or 0.
     """
-    gauge = gauges[0]
+    hosts, limits = evidence.hosts, evidence.limits[0]
     for index in range(len(rows)):
         row = rows[index]
         flow, score = flows[row], scores[row]
         if not score.anomaly:
             continue
-        if room(table) < 2:
-            _make_room(table, gauge, flow.clock)
+        if min(room(hosts), room(evidence.behaviours)) < 2:
+            _make_room(evidence, flow.clock)
         end = features[row, 0].end
         # A service's window is the more specific, so it names the flow where it is flagged.
         last_view = pasts.shape[1] - 1
         view = last_view if pasts[row, last_view] > 0 else 0
         score.rule = 1 + matching_rule(rules, flow, leading_level(points[row, view], view == 0))
 
-        own = _entry(table, flow, np.uint64(0))
-        first_view, place = 0, own
+        place = _entry(hosts, flow, np.uint64(0))
+        own, first_view = hosts.rows[place], 0
         if score.rule:
-            place = _entry(table, flow, rules[score.rule - 1].key)
+            place = _entry(hosts, flow, rules[score.rule - 1].key)
             if pasts[row, 0] > 0 and leading_level(points[row, 0], True) != BYTES:
-                echoes = table.rows[own].echoes if end < table.rows[own].echo_until else 0
-                table.rows[own].echoes = min(echoes + 1, int(features[row, 0].flows))
-                table.rows[own].echo_until = end + gauge.echo
-        elif end < table.rows[own].echo_until and table.rows[own].echoes:
-            table.rows[own].echoes -= 1
+                own.echoes = min((own.echoes if end < own.echo_until else 0) + 1, int(features[row, 0].flows))
+                own.echo_until = end + limits.echo
+        elif end < own.echo_until and own.echoes and leading_level(points[row, 0], True) != BYTES:
+            own.echoes -= 1
             first_view = 1
-        entry = table.rows[place]
+        entry = hosts.rows[place]
 
-        distance = 0.0
+        distance, probing = 0.0, False
         for view in range(first_view, last_view + 1):
-            past = pasts[row, view]
+            past, window = pasts[row, view], features[row, view]
             if past > 0:
-                distance = max(distance, past)
-                service = window_service(view, flow.service)
-                _add_to_strand(
-                    entry, service, past, levels_of(features[row, view], flow), points[row, view], flow
-                )
+                level = leading_level(points[row, view], view == 0)
+                probes = _is_probe(flow, window, level, view)
+                distance, probing = max(distance, past), probing or probes
+                behaviour = evidence.behaviours.rows[
+                    _behaviour(evidence, entry, window_service(view, flow.service), focus_of(level, view))
+                ]
+                behaviour.weight += past * (1 + past**2)
+                note_window(behaviour, window, levels_of(window, flow), points[row, view])
+                note_flow(behaviour, flow, sizes[0, row], sizes[1, row])
+                _add(behaviour, end, past, probes)
+                if behaviour.evidence >= limits.threshold and not behaviour.major:
+                    _make_major(evidence, entry, behaviour)
         if distance > 0:
-            add_flag(entry, end, distance)
+            _add(entry, end, distance, probing)
             _note(entry, flow, score, points[row, score.view_number])
-            if _needs_notice(entry, gauge, opened, flow.clock):
+            if _needs_notice(entry, limits, evidence.tally[0], flow.clock):
                 return index + 1, place
     return len(rows), 0
 
 
 @inner
-def _entry(table: Table, flow: Any, rule: Any) -> int:
+def _entry(hosts: Table, flow: Any, rule: Any) -> int:
     key = mix(flow.host, rule)
-    row = find(table, key) or insert(table, key)
-    entry = table.rows[row]
+    row = find(hosts, key) or insert(hosts, key)
+    entry = hosts.rows[row]
     note_host(entry, flow)
     entry.rule, entry.flagged_at = rule, flow.clock
     return row
 
 
 @inline
-def _add_to_strand(
-    entry: Any, service: Any, weight: float, levels: Any, point: np.ndarray, flow: Any
-) -> None:
-    strand = 0
-    for other in range(STRANDS):
-        if entry.strand_weight[other] > 0 and entry.strand_service[other] == service:
-            strand = other
-            break
-        if entry.strand_weight[other] < entry.strand_weight[strand]:
-            strand = other
-    fresh = entry.strand_weight[strand] == 0 or entry.strand_service[strand] != service
-    if fresh or levels[BYTES] > entry.strand_levels[strand, BYTES]:
-        entry.strand_inside[strand] = flow.peer_home
-    entry.strand_service[strand] = service
-    entry.strand_weight[strand] = weight * (1 + weight**2) + (0 if fresh else entry.strand_weight[strand])
-    for axis in range(5):
-        entry.strand_levels[strand, axis] = max(
-            levels[axis], 0 if fresh else entry.strand_levels[strand, axis]
-        )
-        entry.strand_point[strand, axis] = max(point[axis], 0 if fresh else entry.strand_point[strand, axis])
+def _is_probe(flow: Any, window: Any, level: int, view: int) -> bool:
+    doors = window.services if view == 0 else window.endpoints
+    inside = flow.home and flow.peer_home and flow.outcome >= REFUSED
+    return inside and level == (ENTROPY if view == 0 else PEERS) and window.flows <= 3 * doors
+
+
+@inline
+def _add(total: Any, time: int, distance: float, probing: bool) -> None:
+    gain = add_flag(total, time, distance)
+    if probing and total.evidence < _PROBING_UNTIL:
+        total.evidence = min(total.evidence + (_PROBING - 1) * gain, _PROBING_UNTIL)
+
+
+@inline
+def _behaviour(evidence: Evidence, entry: Any, service: Any, focus: int) -> int:
+    """Its row. A new one takes the place of the slightest that is not major."""
+    slightest, least = 0, np.inf
+    for slot in range(BEHAVIOURS):
+        row = entry.behaviours[slot]
+        behaviour = evidence.behaviours.rows[row]
+        if row and behaviour.service == service and behaviour.focus == focus:
+            return row
+        if not behaviour.major and behaviour.weight < least:
+            slightest, least = slot, behaviour.weight
+    _drop_behaviour(evidence, entry, slightest)
+    row = entry.behaviours[slightest] = allocate(evidence.behaviours)
+    evidence.behaviours.rows[row].service, evidence.behaviours.rows[row].focus = service, focus
+    return row
+
+
+@inline
+def _drop_behaviour(evidence: Evidence, entry: Any, slot: int) -> None:
+    if entry.behaviours[slot]:
+        release(evidence.behaviours, entry.behaviours[slot])
+        entry.behaviours[slot] = 0
+
+
+@inline
+def _make_major(evidence: Evidence, entry: Any, behaviour: Any) -> None:
+    """Past a few, the one that was seen longest ago goes. The incident keeps its reason."""
+    majors, oldest, seen = 0, 0, np.inf
+    for slot in range(BEHAVIOURS):
+        other = evidence.behaviours.rows[entry.behaviours[slot]]
+        majors += other.major
+        if other.major and other.seen < seen:
+            oldest, seen = slot, other.seen
+    if majors == _MOST_MAJOR:
+        _drop_behaviour(evidence, entry, oldest)
+    behaviour.major = True
+    entry.news += 1
 
 
 @inline
 def _note(entry: Any, flow: Any, score: Any, point: np.ndarray) -> None:
     entry.first_seen = min(entry.first_seen, flow.start) if entry.flows else flow.start
     entry.last_seen = max(entry.last_seen, flow.start)
-    _count(entry.peer_items, entry.peer_counts, flow.peer_hi, flow.peer_lo)
-    _count(entry.service_items, entry.service_counts, np.uint64(0), np.uint64(flow.service % INSIDE))
+    one = np.int64(1)  # not a literal, for which the counter would be compiled apart
+    count_item(entry.peer_items, entry.peer_counts, flow.peer_hi, flow.peer_lo, one)
+    count_item(entry.service_items, entry.service_counts, np.uint64(0), np.uint64(flow.service % INSIDE), one)
     for end in range(min(entry.flows, 1), 2):
         entry.trail_time[end], entry.trail_view[end] = flow.start, score.view_number
         entry.trail_rho[end], entry.trail_distance[end] = score.rho, score.distance
         for axis in range(5):
             entry.trail_point[end, axis] = point[axis]
     entry.flows += 1
-
-
-@inner
-def _count(items: np.ndarray, counts: np.ndarray, hi: Any, lo: Any) -> None:
-    least = 0
-    for slot in range(TOP):
-        if counts[slot, 0] and items[slot, 0] == hi and items[slot, 1] == lo:
-            counts[slot, 0] += 1
-            return
-        if counts[slot, 0] < counts[least, 0]:
-            least = slot
-    items[least, 0], items[least, 1] = hi, lo
-    counts[least, 1] = counts[least, 0]
-    counts[least, 0] += 1
+    entry.failed += flow.outcome >= REFUSED
 
 
 @inline
-def _needs_notice(entry: Any, gauge: Any, opened: np.ndarray, clock: int) -> bool:
+def _needs_notice(entry: Any, limits: Any, tally: Any, clock: int) -> bool:
     entry.peak = max(entry.peak, entry.evidence)
-    if entry.evidence >= _STRONG * gauge.threshold:
+    if entry.evidence >= _STRONG * limits.threshold:
         entry.strong_at = clock
     if not entry.opened_flows:
-        # However many outside or muted hosts attack, half of the places are left for the others.
-        places = gauge.places // (1 if entry.home and not entry.rule else 2)
-        if entry.evidence < gauge.threshold or opened[0] >= places:
+        if entry.evidence < limits.threshold or not _admit(entry, limits, tally):
             return False
-        opened[0] += 1
-        entry.began = clock
-        entry.opened_flows = entry.flows
-    if entry.peak < entry.notice_at and entry.flows >= entry.opened_flows + _FIRST_SAMPLES:
+        entry.opened_flows, entry.began = entry.flows, clock
+    sampled = entry.flows >= entry.opened_flows + _FIRST_SAMPLES
+    if entry.peak < entry.notice_at and sampled and entry.news == entry.noticed_news:
         return False
     entry.notice_at = 2.0 ** (np.floor(np.log2(entry.peak)) + 1)  # severities change at powers of two
     return True
 
 
+@inline
+def _admit(entry: Any, limits: Any, tally: Any) -> bool:
+    """Whether evidence that has passed the threshold becomes a finding."""
+    entry.barred = True
+    # An outside scanner is in the roll-up. It must also stand out from those lately raised.
+    scanner = not entry.home and not entry.rule and entry.failed >= 0.5 * entry.flows
+    if scanner and entry.evidence < limits.threshold * 2**tally.scanner_bar:
+        return False
+    # However many outside or muted hosts attack, half of the places are left for the others.
+    full = tally.open >= limits.places // (1 if entry.home and not entry.rule else 2)
+    left_out = full and not entry.rule
+    tally.left_out += np.int64(left_out) - np.int64(entry.left_out)
+    entry.left_out, entry.barred = left_out, full
+    if not full:
+        tally.open += 1
+        tally.scanner_bar += limits.scanner_step * scanner
+    return not full
+
+
 @inner
-def _drop_faint(table: Table, clock: int, least: float, least_idle: int) -> None:
-    for row in range(1, table.meta[0].used):
-        entry = table.rows[row]
+def _drop(evidence: Evidence, row: int) -> None:
+    entry = evidence.hosts.rows[row]
+    evidence.tally[0].open -= entry.opened_flows > 0
+    for slot in range(BEHAVIOURS):
+        _drop_behaviour(evidence, entry, slot)
+    remove(evidence.hosts, row)
+
+
+@inner
+def _drop_faint(evidence: Evidence, clock: int, least: float, least_idle: int) -> None:
+    for row in range(1, evidence.hosts.meta[0].used):
+        entry = evidence.hosts.rows[row]
         if entry.key and not entry.opened_flows:
             idle = clock - entry.flagged_at
             if idle >= least_idle and entry.evidence * 0.5 ** (idle / HALF_LIFE) < least:
-                remove(table, row)
+                _drop(evidence, row)
 
 
 @inline
-def _make_room(table: Table, gauge: Any, clock: int) -> None:
-    least = _FAINT * gauge.threshold
-    while room(table) < len(table.rows) // 4:
-        _drop_faint(table, clock, least, 0)
+def _make_room(evidence: Evidence, clock: int) -> None:
+    least, hosts, behaviours = _FAINT * evidence.limits[0].threshold, evidence.hosts, evidence.behaviours
+    while room(hosts) < len(hosts.rows) // 4 or room(behaviours) < len(behaviours.rows) // 4:
+        _drop_faint(evidence, clock, least, np.int64(0))
         least *= 2
 
 
 @kernel
-def age(table: Table, gauges: np.ndarray, clock: int) -> None:
-    _drop_faint(table, clock, _FAINT * gauges[0].threshold, HALF_LIFE)
+def age(evidence: Evidence, clock: int) -> None:
+    _drop_faint(evidence, clock, _FAINT * evidence.limits[0].threshold, np.int64(HALF_LIFE))
 
 
 @kernel
-def discard(table: Table, opened: np.ndarray, row: int) -> None:
-    opened[0] -= table.rows[row].opened_flows > 0
-    remove(table, row)
+def discard(evidence: Evidence, row: int) -> None:
+    _drop(evidence, row)

@@ -1,55 +1,84 @@
-"""Turns a host's evidence into the parts of an incident that an analyst reads."""
+"""Turns a host's evidence into the parts of a finding that an analyst reads."""
 
 from collections.abc import Callable
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from detector.records.incident import MINOR, Count, Measure, Reason, TrailPoint, is_echo
 from detector.records.times import to_datetime
-from detector.signals.density.levels import UNITS, to_plain
+from detector.signals.density.behaviours import OF_BYTES, OF_PORTS
+from detector.signals.density.levels import BYTES, ENTROPY, FLOWS, PEERS, UNITS, to_plain
 from detector.signals.density.profile import Learner, Reference
-from detector.signals.density.wording import KINDS, leading_level, sentence
+from detector.signals.density.wording import KINDS, Deed, leading_level, sentence
 from stream_features.features import NAMES, VIEWS
-from stream_features.networks import address_text
+from stream_features.networks import address_text, enclosing_network
 from stream_features.services import ALL_SERVICES, service_text, split_service
 
+_NEARLY_ALL = 0.9
 
-def reasons_of(entry: np.void, learner: Learner, reference: Reference) -> list[Reason]:
-    weights = entry["strand_weight"]
+
+def reasons_of(
+    entry: np.void, behaviours: np.ndarray, learner: Learner, reference: Reference
+) -> list[Reason]:
+    own = [behaviours[row] for row in entry["behaviours"].tolist() if row]
+    total = sum(behaviour["weight"] for behaviour in own)
     reasons = [
-        _reason(entry, strand, share, learner, reference)
-        for strand, share in enumerate((weights / weights.sum()).tolist())
-        if share >= MINOR / 10
+        _reason(entry, behaviour, float(behaviour["weight"] / total), learner, reference)
+        for behaviour in own
+        if behaviour["major"] or behaviour["weight"] >= total * MINOR / 10
     ]
-    return sorted(reasons, key=lambda reason: -reason.share * (0.2 if is_echo(reason, reasons) else 1))
+    return sorted(reasons, key=lambda reason: (is_echo(reason, reasons), -reason.share))
 
 
-def _reason(entry: np.void, strand: int, share: float, learner: Learner, reference: Reference) -> Reason:
-    service, inside = int(entry["strand_service"][strand]), bool(entry["strand_inside"][strand])
-    view = int(service != ALL_SERVICES)
-    window = reference.profile.lengths[view]
-    levels, point = entry["strand_levels"][strand], entry["strand_point"][strand]
+def _reason(
+    entry: np.void, behaviour: np.void, share: float, learner: Learner, reference: Reference
+) -> Reason:
+    service, inside, home = int(behaviour["service"]), bool(behaviour["largest_inside"]), bool(entry["home"])
+    view, focus, point = int(service != ALL_SERVICES), int(behaviour["focus"]), behaviour["point"]
+    level = BYTES if focus == OF_BYTES else ENTROPY if focus == OF_PORTS else leading_level(point, False)
     habit = learner.usual(int(entry["host"]), service)
-    value = to_plain(levels, inside)
+    value = to_plain(behaviour["levels"], inside)
+    value[FLOWS], value[PEERS] = float(round(behaviour["most_flows"])), float(behaviour["most_peers"])
+    value[BYTES] = float(behaviour["largest"])
     usual = None if habit is None else to_plain(habit, inside)
-    similar = to_plain(reference.similar(service, bool(entry["home"])), inside)
+    similar, built_in = to_plain(reference.similar(service, home), inside), reference.built_in(service, home)
     squares = point * point
     shares = (squares / max(squares.sum(), 1e-12)).tolist()
-    level = leading_level(point, view == 0)
+
+    flows, sent = int(behaviour["flows"]), int(behaviour["sent"])
+    peers = _top(behaviour["peer_items"], behaviour["peer_counts"], address_text)
+    in_all = sum(behaviour["peer_counts"][:, 0].tolist())
+    peer = peers[0][0] if 2 * peers[0][1] > in_all else None
+    answered = [address_text(*halves) for halves in behaviour["answered"][: behaviour["answers"]].tolist()]
+    deed = Deed(
+        level=level,
+        service=service,
+        window=reference.profile.lengths[view],
+        value=value,
+        flows_then=round(behaviour["flows_then"]),
+        peers_then=int(behaviour["peers_then"]),
+        ports=int(behaviour["most_ports"]),
+        overflowed=bool(behaviour["overflowed"]),
+        flagged=flows,
+        sent=sent,
+        peer=peer,
+        only_peer=peers[0][1] == in_all,
+        answered=answered if level == PEERS and view and entry["failed"] else [],
+    )
     proto, port = split_service(service) if view else (None, None)
     names: Any = zip(NAMES, UNITS, strict=True)
     return Reason(
         kind=KINDS[level],
-        text=sentence(level, service, window, value, usual, similar),
+        text=sentence(deed, usual, similar, built_in[level]),
         view=VIEWS[view],
-        window=window,
+        window=deed.window,
         proto=proto,
         port=port,
         inside=bool(view and inside),
         share=round(share, 3),
-        levels=levels.tolist(),
+        major=bool(behaviour["major"]),
+        levels=behaviour["levels"].tolist(),
         measures=[
             Measure(
                 feature=feature,
@@ -57,26 +86,45 @@ def _reason(entry: np.void, strand: int, share: float, learner: Learner, referen
                 value=value[axis],
                 usual=usual[axis] if usual else None,
                 similar=similar[axis],
+                built_in=built_in[axis],
                 share=round(shares[axis], 3),
             )
             for axis, (feature, unit) in enumerate(names)
         ],
+        peer=peer,
+        peer_ranges=_ranges(behaviour, peers, in_all, view),
+        answered=answered if level == PEERS else [],
+        flows=flows,
+        bytes_sent=sent,
+        bytes_received=int(behaviour["received"]),
+        amount=sent if level == BYTES else None,
     )
 
 
+def _ranges(behaviour: np.void, peers: list[tuple[str, int]], in_all: int, view: int) -> list[str]:
+    # Whatever else the host does meanwhile is flagged in its own window too.
+    if not view and peers[0][1] >= _NEARLY_ALL * in_all:
+        return [peers[0][0]]
+    if sum(count for _, count in peers) == in_all:
+        return [name for name, _ in peers]
+    return [enclosing_network(behaviour["lowest"].tolist(), behaviour["highest"].tolist())]
+
+
 def top_peers(entry: np.void) -> list[Count]:
-    return _top(entry["peer_items"], entry["peer_counts"], address_text)
+    top = _top(entry["peer_items"], entry["peer_counts"], address_text)
+    return [Count(name=name, flows=flows) for name, flows in top]
 
 
 def top_ports(entry: np.void) -> list[Count]:
     top = _top(entry["service_items"], entry["service_counts"], lambda _, service: service_text(service))
-    return [count for count in top if count.name]
+    return [Count(name=name, flows=flows) for name, flows in top if name]
 
 
-def _top(items: np.ndarray, counts: np.ndarray, name: Callable[[int, int], str]) -> list[Count]:
+def _top(items: np.ndarray, counts: np.ndarray, name: Callable[[int, int], str]) -> list[tuple[str, int]]:
+    """Each with the count that is certain, highest first."""
     pairs = zip(items.tolist(), counts.tolist(), strict=True)
-    top = [Count(name=name(hi, lo), flows=count - error) for (hi, lo), (count, error) in pairs if count]
-    return sorted(top, key=attrgetter("flows"), reverse=True)
+    top = [(name(hi, lo), count - error) for (hi, lo), (count, error) in pairs if count]
+    return sorted(top, key=lambda pair: -pair[1])
 
 
 def trail_ends(entry: np.void) -> list[TrailPoint]:

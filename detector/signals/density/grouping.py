@@ -21,8 +21,8 @@ SUM_FIELDS = {"evidence": "f8", "bucket": "i8", "worst": "f4", "in_bucket": "i4"
 
 
 @inline
-def add_flag(total: Any, time: int, distance: float) -> None:
-    """Adds a flagged flow to a record that has SUM_FIELDS."""
+def add_flag(total: Any, time: int, distance: float) -> float:
+    """Adds a flagged flow to a record that has SUM_FIELDS, and returns what it was worth."""
     bucket = time // _BUCKET
     if bucket != total.bucket:
         total.evidence *= 0.5 ** (max(bucket - total.bucket, 0) * _BUCKET / HALF_LIFE)
@@ -30,7 +30,9 @@ def add_flag(total: Any, time: int, distance: float) -> None:
     before = _worth(total.worst, total.in_bucket)
     total.worst = max(total.worst, min(distance, _FARTHEST))
     total.in_bucket += 1
-    total.evidence += _worth(total.worst, total.in_bucket) - before
+    gain = _worth(total.worst, total.in_bucket) - before
+    total.evidence += gain
+    return gain
 
 
 @inline

@@ -20,6 +20,8 @@ HABIT = keyed(
     host_hi="u8",
     host_lo="u8",
     seen="i8",  # by the clock
+    excused_until="i8",  # likewise: expected flows fill the window until then
+    credit="f4",  # flows to other peers that they excuse
     habit=("f4", 5),
     anchor=("f4", 5),  # follows the habit slowly, and holds it back
     waiting=("f4", (WAIT + 1, 5)),  # the peaks of this epoch and of those before it
@@ -78,7 +80,7 @@ def settle(
             _rise(
                 habit, cohorts[cohort_of(cohorts, habit.service, habit.home)].ceiling, learning, provisional
             )
-        waits = False
+        waits = clock < habit.excused_until
         for axis in range(5):
             habit.habit[axis] = max(habit.habit[axis] - _FADE * EPOCH, 0)
             habit.anchor[axis] = min(habit.anchor[axis] + _ANCHOR_RISE * EPOCH, habit.habit[axis])

@@ -19,16 +19,24 @@ from detector.signals.density.habits import (
 )
 from detector.signals.density.levels import ENTROPY, FLOWS, levels_of
 from detector.signals.density.profile import SAMPLE, Learner, Reference
-from detector.signals.density.rulings import rulings_of
+from detector.signals.density.rulings import Rulings, excuse, rulings_of
 from detector.signals.density.sampling import OFFER, offer, release_offers
-from detector.signals.density.swarm import SWARM, habit_of_entropy, is_in_swarm
+from detector.signals.density.shapes import (
+    POOL,
+    SWARM,
+    TRANSFERS,
+    habit_of_entropy,
+    is_in_pool,
+    is_in_swarm,
+    is_in_transfers,
+)
 from stream_features.features import window_key, window_service
+from stream_features.flows import SECOND
 from stream_features.kernels import kernel
 from stream_features.rows import Rows, read_all
 from stream_features.table import (
     Table,
     clear,
-    find,
     new_table,
     put_all,
     row_bytes,
@@ -44,7 +52,8 @@ _MOST_OFFERS = 1 << 16
 
 
 class HabitLearner(Learner):
-    def __init__(self, budget: int, shards: int) -> None:
+    def __init__(self, budget: int, shards: int, lengths: Sequence[float]) -> None:
+        self._lengths = (np.array(lengths) * SECOND).astype(np.int64)
         self._shards = shards
         self._habits = new_table(HABIT, budget * 3 // 4 // row_bytes(HABIT))
         self._offers = new_table(OFFER, min(budget // 4 // row_bytes(OFFER), _MOST_OFFERS))
@@ -68,6 +77,8 @@ class HabitLearner(Learner):
             self._rulings,
             self._offers,
             reference.learned.cohorts.read(COHORT),
+            self._lengths,
+            stage.learning,
             not stage.frozen,
             not stage.frozen and (stage.epochs >= FIRST_OFFERS or not stage.learning),
         )
@@ -76,7 +87,7 @@ class HabitLearner(Learner):
         if stage.frozen:
             return np.zeros(0, SAMPLE)
         cohorts = reference.learned.cohorts.read(COHORT)
-        settle(self._habits, self._rulings, cohorts, held, clock, stage.learning, stage.provisional)
+        settle(self._habits, self._rulings.windows, cohorts, held, clock, stage.learning, stage.provisional)
         if size(self._habits) > len(self._habits.rows) // 3:
             thin_out(self._habits, clock)
         offers = np.zeros(size(self._offers), SAMPLE)
@@ -135,9 +146,11 @@ def _place(
     features: np.ndarray,
     points: np.ndarray,
     habits: Table,
-    rulings: Table,
+    rulings: Rulings,
     offers: Table,
     cohorts: np.ndarray,
+    lengths: np.ndarray,
+    learning: bool,
     learns: bool,
     offering: bool,
 ) -> None:
@@ -154,18 +167,30 @@ def _place(
             deserved = learns and (above or features[row, view].flows > SEVERAL - 0.5)
             habit_row = habit_for(habits, key, flow, service, deserved)
             habit = habits.rows[habit_row]
-            ruling = rulings.rows[find(rulings, key) if above else 0]
-            swarm = above and is_in_swarm(features[row], flow, view)
+            excused = swarm = transfers = pool = False
+            if above:
+                window = features[row, view]
+                excused = excuse(rulings, key, service, flow, view, habit, window, lengths[view])
+                swarm, transfers = is_in_swarm(features[row], flow, view), is_in_transfers(window, view)
+                pool = is_in_pool(window, flow, view)
             for axis in range(5):
-                usual = habit.habit[axis]
-                if above and axis == ENTROPY and view == HOST_VIEW:
-                    usual = habit_of_entropy(habit.habit, features[row, view].endpoints)
-                ceiling = max(cohort[axis], usual, ruling.levels[axis], SWARM[axis] * swarm)
+                ceiling = max(cohort[axis], habit.habit[axis])
+                if above:
+                    if axis == ENTROPY and view == HOST_VIEW:
+                        ceiling = max(
+                            cohort[axis], habit_of_entropy(habit.habit, features[row, view].endpoints)
+                        )
+                    shape = max(SWARM[axis] * swarm, TRANSFERS[axis] * transfers, POOL[axis] * pool)
+                    ceiling = max(ceiling, shape, rulings.levels[0, axis] * excused)
                 points[row, view, axis] = snap(levels[axis] - ceiling)
             if habit_row and learns:
                 habit.seen = flow.clock
+                # What a verdict excuses must not become a habit, or undoing it would change nothing.
+                if flow.clock < habit.excused_until:
+                    continue
                 for axis in range(5):
-                    habit.waiting[0, axis] = max(habit.waiting[0, axis], levels[axis])
+                    if learning or axis != ENTROPY or not transfers:  # they must not excuse a port scan
+                        habit.waiting[0, axis] = max(habit.waiting[0, axis], levels[axis])
                 habit.waiting[0, FLOWS] = max(habit.waiting[0, FLOWS], 1e-3)  # marks the epoch as used
         if offering and features[row, 0].host_flows >= SEVERAL:
             offer(offers, flow, points[row])

@@ -31,7 +31,7 @@ def levels_of(features: Any, flow: Any) -> tuple[float, float, float, float, flo
     regularity = 0.0
     if features.flows > _FEWEST_REGULAR and features.gap_variance < features.mean_gap**2:
         regularity = min(-0.5 * _log(features.gap_variance / features.mean_gap**2), MOST_REGULAR)
-    log_bytes = flow.log_bytes + (0.0 if flow.peer_home or flow.log_bytes < 0 else _OUTBOUND)
+    log_bytes = flow.log_carried + (0.0 if flow.peer_home or flow.log_carried < 0 else _OUTBOUND)
     return (
         _log(max(features.flows, 1)),
         features.entropy / BITS,

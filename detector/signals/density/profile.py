@@ -24,9 +24,11 @@ class Learned(Struct, kw_only=True, frozen=True):
     """One version of the reference, as it is stored."""
 
     epsilon: float = 0.0
+    outside_epsilon: float | None = None  # for outside hosts, where they have their own
     flag_rate: float | None = None
     sample: Rows = Rows()  # SAMPLE
     reaches: Rows = Rows()  # the calibration's histogram
+    outside_reaches: Rows = Rows()
     cohorts: Rows = Rows()  # COHORT
 
 
@@ -37,17 +39,21 @@ class Reference(ABC):
         self.learned, self.profile = learned, profile
         self.sample = learned.sample.read(SAMPLE)
         self.reaches = learned.reaches.read(np.dtype("f8"))
+        self.outside_reaches = learned.outside_reaches.read(np.dtype("f8"))
         self.epsilon = profile.detection.epsilon or learned.epsilon
+        outside = profile.detection.epsilon or learned.outside_epsilon or learned.epsilon
+        self.epsilons = (outside, self.epsilon)  # by whether a host is at home
 
     @cached_property
     def _p_values(self) -> PValues:
-        return PValues(self.reaches)
+        return PValues(self.reaches + self.outside_reaches if len(self.outside_reaches) else self.reaches)
 
     def score(self, batch: Batch, rows: np.ndarray, version: int) -> None:
         """Applies the rule ρ < MinPts to flows whose points are in place."""
-        rho, reach = self.measure(batch.points.take(rows, axis=0), batch.records["home"][rows])
+        home = batch.records["home"][rows]
+        rho, reach = self.measure(batch.points.take(rows, axis=0), home)
         p_values = self._p_values.of(np.maximum(reach[:, 0], reach[:, -1]))
-        past = reach - np.float32(self.epsilon)
+        past = reach - np.array(self.epsilons, np.float32)[home.view(np.uint8), None]
         _choose(rows, rho, past, p_values, self.profile.min_pts, version, batch.past, batch.scores)
 
     @abstractmethod
@@ -69,6 +75,10 @@ class Reference(ABC):
     @abstractmethod
     def fullness(self) -> float:
         """1 or more when it holds enough to score with."""
+
+    def built_in(self, service: int, home: bool) -> list[bool]:
+        """Which of `similar` were not measured."""
+        return [False] * 5
 
     def review(self, census: np.ndarray) -> list[ReviewEntry]:
         return []

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from detector.records.status import ReviewEntry
-from detector.signals.density.cohorts import cohort_of
+from detector.signals.density.cohorts import built_in, cohort_of
 from detector.signals.density.levels import REGULARITY, to_plain
-from detector.signals.density.swarm import SWARM, has_swarm_shape
-from detector.signals.density.wording import leading_level, sentence
+from detector.signals.density.shapes import SWARM, has_swarm_shape
+from detector.signals.density.wording import Deed, leading_level, sentence
 from stream_features.networks import address_text
 from stream_features.services import ALL_SERVICES, INSIDE
 
@@ -39,14 +39,9 @@ def review_list(census: np.ndarray, cohorts: np.ndarray, lengths: Sequence[float
         host_view = service == ALL_SERVICES
         inside = not host_view and bool(service & INSIDE)
         level = leading_level(excess[row], host_view)
-        did = sentence(
-            level,
-            service,
-            lengths[not host_view],
-            to_plain(census["habit"][row], inside),
-            None,
-            to_plain(ceilings[row], inside),
-        )
+        value = to_plain(census["habit"][row], inside)
+        deed = Deed(level, service, lengths[not host_view], value)
+        did = sentence(deed, None, to_plain(ceilings[row], inside), built_in(ceilings[row], service)[level])
         entries.setdefault(
             host, ReviewEntry(host=host, score=round(float(scores[row]), 2), text=f"{host} {did}")
         )

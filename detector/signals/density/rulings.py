@@ -1,25 +1,44 @@
-"""What verdicts teach: levels that are expected of a window, and windows that are never learned."""
+"""What verdicts teach: levels that are expected with certain peers, and windows that are never learned."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from detector.records.answers import expected_peers
 from detector.records.commands import Verdict
+from detector.records.incident import Reason, is_echo, telling
+from detector.signals.density.levels import BYTES
 from stream_features.features import window_key
-from stream_features.packing import key_of_host
+from stream_features.kernels import inline, record
+from stream_features.networks import network_bits
+from stream_features.packing import contains, key_of_host
 from stream_features.services import ALL_SERVICES, join_service
-from stream_features.table import Table, keyed, new_table, put_all
+from stream_features.table import Table, find, keyed, new_table, put_all
+from stream_features.window import HOST_VIEW
 
-RULING = keyed(levels=("f4", 5), barred="?")
+_WINDOW = keyed(first="i4", end="i4", barred="?")
+_EXPECTED = record(peers=("u8", 4), levels=("f4", 5))
+_EVERY_HOST = np.uint64(0)
+# Expected flows fill their window, so that flows to other peers look as busy. Each of the first excuses
+# this much of one of the others. A service's window is where an attack on another peer would show.
+_CREDIT_IN_HOST_VIEW, _CREDIT_IN_SERVICE_VIEW = 1.0, 0.1
 
 
-def rulings_of(verdicts: Sequence[Verdict]) -> Table:
-    """By the key of the window."""
-    records: dict[int, np.ndarray] = {}
+class Rulings(NamedTuple):
+    windows: Table  # by the window's key
+    expected: Any  # a window's are expected[first:end]
+    levels: Any  # float32[2, 5]: where `excuse` works
+
+
+def rulings_of(verdicts: Sequence[Verdict]) -> Rulings:
+    expected: dict[int, list[Any]] = defaultdict(list)
+    barred = set()
     for verdict in verdicts:
-        for reason in verdict.reasons:
-            if not reason.levels or verdict.verdict == "acknowledged":
-                continue
+        everywhere = verdict.verdict == "expected" and verdict.scope == "every_host"
+        host = _EVERY_HOST if everywhere else np.uint64(key_of_host(verdict.host, verdict.site))
+        for reason in (reason for reason in verdict.reasons if reason.levels):
             if len(reason.levels) != 5 or not np.isfinite(reason.levels).all():
                 raise ValueError("a reason has five finite levels")
             service = (
@@ -27,14 +46,53 @@ def rulings_of(verdicts: Sequence[Verdict]) -> Table:
                 if reason.view == "host"
                 else join_service(reason.proto, reason.port, reason.inside)
             )
-            key = window_key(np.uint64(key_of_host(verdict.host, verdict.site)), np.uint32(service))
-            ruling = records.setdefault(key, np.zeros(1, RULING))
-            ruling["key"] = key
+            key = int(window_key(host, np.uint32(service)))
             if verdict.verdict == "threat":
-                ruling["barred"] = True
+                barred.add(key)
             else:
-                ruling["levels"] = np.maximum(ruling["levels"], reason.levels)
-    table = new_table(RULING, len(records))
-    for ruling in records.values():
-        put_all(table, ruling)
-    return table
+                expected[key] += [(network_bits(peers), reason.levels) for peers in _scope(verdict, reason)]
+    windows, rows = np.zeros(len(keys := sorted(barred | expected.keys())), _WINDOW), []
+    for number, key in enumerate(keys):
+        windows[number] = key, 0, len(rows), len(rows) + len(expected[key]), key in barred
+        rows += expected[key]
+    table = new_table(_WINDOW, len(windows))
+    if keys:
+        put_all(table, windows)
+    return Rulings(table, np.array(rows, _EXPECTED), np.zeros((2, 5), np.float32))
+
+
+def _scope(verdict: Verdict, reason: Reason) -> list[str]:
+    causes = telling(verdict.reasons) if is_echo(reason, verdict.reasons) else [reason]
+    return [peers for cause in causes for peers in expected_peers(verdict, cause) or ["::/0"]]
+
+
+@inline
+def excuse(
+    rulings: Rulings, key: Any, service: Any, flow: Any, view: int, habit: Any, window: Any, length: int
+) -> bool:
+    """Puts the levels that are expected of this flow in rulings.levels[0], and says whether there are any.
+
+    `habit` keeps the window's credit, unless it is the blank row.
+    """
+    levels, named, others = rulings.levels, False, False
+    for axis in range(5):
+        levels[0, axis] = levels[1, axis] = 0
+    for each in (key, window_key(_EVERY_HOST, service)):
+        ruled = rulings.windows.rows[find(rulings.windows, each)]
+        for row in range(ruled.first, ruled.end):
+            expected = rulings.expected[row]
+            other = not contains(expected.peers, flow.peer_hi, flow.peer_lo)
+            named, others = named or not other, others or other
+            for axis in range(5):
+                levels[int(other), axis] = max(levels[int(other), axis], expected.levels[axis])
+    credit = habit.credit if flow.clock < habit.excused_until else 0.0
+    if named and habit.key:
+        earned = _CREDIT_IN_HOST_VIEW if view == HOST_VIEW else _CREDIT_IN_SERVICE_VIEW
+        habit.credit = min(credit + earned, earned * window.flows)
+        habit.excused_until = flow.clock + length
+    elif others and not named and credit >= 1:
+        habit.credit -= 1
+        for axis in range(BYTES):
+            levels[0, axis] = levels[1, axis]
+        return True
+    return named

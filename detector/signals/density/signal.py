@@ -55,6 +55,8 @@ class Density(Signal):
     def end_epoch(self, clock: int, held: np.ndarray, context: Context) -> tuple[Any, Iterable[Finding]]:
         reference = context.known.reference(self.profile)
         findings = self._suspects.end_epoch(clock, reference, context)
+        if len(barred := self._suspects.barred()):
+            held = np.union1d(held, barred)
         offers = self._learner.end_epoch(clock, held, reference, context.stage)
         self._windows.tidy(clock)
         census = Rows.of(self._learner.census()) if _version_is_due(context.stage) else None
@@ -106,6 +108,7 @@ class Density(Signal):
             hosts=self._windows.hosts,
             evicted=self._windows.evicted,
             unraised=self._suspects.unraised(),
+            left_out=self._suspects.left_out,
         )
 
     def early_census(self) -> np.ndarray:

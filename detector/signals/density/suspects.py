@@ -6,10 +6,11 @@ import numpy as np
 
 from detector.records.commands import Suppress
 from detector.records.incident import SEVERITY_STARTS
-from detector.signals.base import Context, Stored
+from detector.signals.base import DAY, EPOCH, Context, Stored
 from detector.signals.batch import Batch
 from detector.signals.density import explain
-from detector.signals.density.evidence import EVIDENCE, GAUGE, QUIET, age, discard, gather
+from detector.signals.density.behaviours import BEHAVIOUR
+from detector.signals.density.evidence import EVIDENCE, LIMITS, QUIET, TALLY, Evidence, age, discard, gather
 from detector.signals.density.muting import compile_rules
 from detector.signals.density.profile import Learner, Profile, Reference
 from detector.signals.finding import Finding, sample_of
@@ -17,21 +18,30 @@ from stream_features.flows import SECOND
 from stream_features.table import new_table, row_bytes, row_of, size, used_rows
 
 _BYTES_A_PLACE = 32_000
+_BEHAVIOURS_A_HOST = 3
 # With more findings live, one is explained anew only when its severity may change, and once an epoch.
 _CROWD = 32
+_SCANNERS_A_DOUBLING = 8  # raised over all shards, until the next needs twice the evidence
+_SCANNER_BAR_FADES = 0.5 ** (EPOCH / (DAY / 4))
 
 
 class Suspects:
     def __init__(self, profile: Profile, learner: Learner, budget: int) -> None:
-        self._learner, places = learner, max(budget // _BYTES_A_PLACE, 16)
-        self._table = new_table(EVIDENCE, max(budget // row_bytes(EVIDENCE), 4 * places))
-        self._gauge = np.zeros(1, GAUGE)
-        self._gauge[0] = 1 / profile.detection.sensitivity, profile.detection.window * SECOND, places
-        self._open = np.zeros(1, np.int64)  # how many of the rows are findings
-        self._rules = compile_rules([])
+        detection, places = profile.detection, max(budget // _BYTES_A_PLACE, 16)
+        hosts = max(budget // (row_bytes(EVIDENCE) + _BEHAVIOURS_A_HOST * row_bytes(BEHAVIOUR)), 4 * places)
+        step = min(detection.shards / _SCANNERS_A_DOUBLING, 2)
+        limits = np.array([(1 / detection.sensitivity, detection.window * SECOND, places, step)], LIMITS)
+        self._table, behaviours = new_table(EVIDENCE, hosts), new_table(BEHAVIOUR, _BEHAVIOURS_A_HOST * hosts)
+        self._evidence = Evidence(self._table, behaviours, np.zeros(1, TALLY), limits)
+        self._tally = self._evidence.tally[0]
+        self._learner, self._rules = learner, compile_rules([])
 
     def stored(self) -> Stored:
-        return {"evidence": self._table, "open": self._open}
+        return {
+            "evidence": self._table,
+            "behaviours": self._evidence.behaviours,
+            "tally": self._evidence.tally,
+        }
 
     def mute(self, rules: Sequence[Suppress]) -> None:
         self._rules = compile_rules(rules)
@@ -40,9 +50,9 @@ class Suspects:
         self, batch: Batch, rows: np.ndarray, reference: Reference, context: Context
     ) -> Iterator[tuple[int, Finding]]:
         """Takes in the flagged flows among `rows`."""
-        arrays = batch.records, batch.features, batch.points, batch.past, batch.scores
+        arrays = batch.records, batch.sizes, batch.features, batch.points, batch.past, batch.scores
         while len(rows):
-            taken, place = gather(self._table, self._gauge, self._open, self._rules, rows, *arrays)
+            taken, place = gather(self._evidence, self._rules, rows, *arrays)
             row, rows = int(rows[taken - 1]), rows[taken:]
             if place:
                 entry = self._table.rows[place]
@@ -50,26 +60,27 @@ class Suspects:
                     entry, reference if self._needs_words(entry, context) else None, context
                 )
                 finding.samples = [sample_of(batch.flows.row(row, named=True))]
-                entry["noticed_peak"] = entry["peak"]
+                entry["noticed_peak"], entry["noticed_news"] = entry["peak"], entry["news"]
                 if finding.reasons:
                     entry["noticed_flows"] = entry["flows"]
                 yield row, finding
 
     def _needs_words(self, entry: np.void, context: Context) -> bool:
-        if not entry["noticed_flows"]:
+        if not entry["noticed_flows"] or entry["news"] != entry["noticed_news"]:
             return True
         graver = any(entry["noticed_peak"] < start <= entry["peak"] for start in SEVERITY_STARTS)
-        return not context.brief and (graver or self._open[0] <= _CROWD)
+        return not context.brief and (graver or self._tally["open"] <= _CROWD)
 
     def end_epoch(self, clock: int, reference: Reference, context: Context) -> list[Finding]:
+        self._tally["scanner_bar"] *= _SCANNER_BAR_FADES
         findings = list(self.current(reference, context))
         for row in self._open_rows():
             entry = self._table.rows[row]
             entry["noticed_flows"] = entry["flows"]
             if clock >= entry["strong_at"] + QUIET:
-                discard(self._table, self._open, row)
+                discard(self._evidence, row)
         if size(self._table):
-            age(self._table, self._gauge, clock)
+            age(self._evidence, clock)
         return findings
 
     def current(self, reference: Reference, context: Context) -> Iterator[Finding]:
@@ -81,18 +92,27 @@ class Suspects:
     def discard(self, finding: Finding) -> None:
         row = row_of(self._table, np.uint64(finding.topic))
         if row and self._table.rows[row]["opened_flows"] and self._table.rows[row]["began"] == finding.began:
-            discard(self._table, self._open, row)
+            discard(self._evidence, row)
+
+    def barred(self) -> np.ndarray:
+        """The keys of the hosts that have had the evidence for a finding, and are none."""
+        entries = used_rows(self._table)
+        return entries["host"][entries["barred"] & (entries["key"] != 0)]
 
     def unraised(self) -> int:
-        """Hosts that have the evidence for an incident, and wait for a place."""
-        if self._open[0] < self._gauge["places"][0] // 2:
+        """Hosts that wait for a place."""
+        if not self.left_out:
             return 0
         entries = used_rows(self._table)
-        waiting = (entries["key"] != 0) & (entries["rule"] == 0) & (entries["opened_flows"] == 0)
-        return int(np.count_nonzero(waiting & (entries["evidence"] >= self._gauge["threshold"])))
+        return int(np.count_nonzero(entries["left_out"] & (entries["key"] != 0)))
+
+    @property
+    def left_out(self) -> int:
+        """Hosts that wait for a place, or that never got one."""
+        return int(self._tally["left_out"])
 
     def _open_rows(self) -> list[int]:
-        if not self._open[0]:
+        if not self._tally["open"]:
             return []
         entries = used_rows(self._table)
         return np.flatnonzero((entries["key"] != 0) & (entries["opened_flows"] > 0)).tolist()
@@ -105,12 +125,15 @@ class Suspects:
             began=int(entry["began"]),
             weight=float(entry["peak"]),
             until=int(entry["strong_at"]) + QUIET,
-            reasons=explain.reasons_of(entry, self._learner, reference) if reference else [],
+            reasons=explain.reasons_of(entry, self._evidence.behaviours.rows, self._learner, reference)
+            if reference
+            else [],
             first_seen=int(entry["first_seen"]),
             last_seen=int(entry["last_seen"]),
             flows=int(entry["flows"]),
             peers=explain.top_peers(entry) if reference else [],
             ports=explain.top_ports(entry) if reference else [],
             trail=explain.trail_ends(entry),
+            news=int(entry["news"]),
             rule=int(entry["rule"]),
         )

@@ -1,7 +1,7 @@
 """A window's levels in plain words."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,37 +25,97 @@ def leading_level(point: np.ndarray, host_view: Any) -> int:
     return FLOWS if flows >= 0.25 * regularity else REGULARITY
 
 
-def sentence(
-    level: int,
-    service: int,
-    window: float,
-    value: Sequence[float],
-    usual: Sequence[float] | None,
-    similar: Sequence[float],
-) -> str:
-    """Says what a host did, without naming it. The figures are in plain units."""
-    name = "" if service == ALL_SERVICES else service_text(service)
-    on = f" on {name}" if name else ""
-    during = f"in {window / 60:g} min" if window % 60 == 0 else f"in {window:g} s"
-    side = "" if service == ALL_SERVICES or service & INSIDE else "outside "
-    flows, peers = _counted(value[FLOWS], "flow"), _counted(value[PEERS], f"{side}host")
-    spell: Callable[[float], str]
-    if level == REGULARITY and value[level] <= similar[level]:  # only the paper's raw variance leads so
-        return f"opened {flows}{on} {during} at unusually uneven intervals"
-    if level == REGULARITY:
-        did, verb, spell = f"opened {flows}{on} {during} at intervals that varied by", "varies by", _variation
-        did = f"{did} {spell(value[level])}"
-    elif level == BYTES:
-        did, verb, spell = f"sent {_size(value[level])} in one flow{on}", "sends at most", _size
-    elif level == ENTROPY:
-        did, verb, spell = f"spread {flows} over about {_ports(value[level])} ports {during}", "uses", _ports
-    elif level == PEERS:
-        did, verb, spell = f"reached {peers}{on} {during}", "reaches", _whole
-    else:
-        did, verb, spell = f"opened {flows} to {peers}{on} {during}", "opens", _whole
+class Deed(NamedTuple):
+    """What one window showed. Of a habit, only its peaks are known, and they need not have come together."""
+
+    level: int  # that names it
+    service: int
+    window: float
+    value: Sequence[float]  # the peaks, in plain units
+    flows_then: int | None = None  # at the peak of ports
+    peers_then: int | None = None  # at the peak of flows
+    ports: int | None = None
+    overflowed: bool = False  # the peak of flows follows from their rate
+    flagged: int = 0  # flows in all
+    sent: int = 0  # bytes in all
+    peer: str | None = None  # that most went to
+    only_peer: bool = False
+    answered: Sequence[str] = ()
+
+
+def sentence(deed: Deed, usual: Sequence[float] | None, similar: Sequence[float], built_in: bool) -> str:
+    """Says what a host did, without naming it. `built_in` says that `similar` was not measured."""
+    level = deed.level
+    if level == REGULARITY and deed.value[level] <= similar[level]:  # only the paper's raw variance leads so
+        return f"opened {_counted(deed.value[FLOWS], 'flow')}{_where(deed)} at unusually uneven intervals"
+    tell, verb, spell = _WORDS[level]
+    did, limit = tell(deed), spell(similar[level])
+    others = f"a built-in limit of {limit}" if built_in else f"{limit} for similar hosts"
     if usual is None:
-        return f"{did}, against {spell(similar[level])} for similar hosts"
-    return f"{did}; it usually {verb} {spell(usual[level])}, and similar hosts {spell(similar[level])}"
+        text = f"{did}, against {others}"
+    else:
+        others = f"the built-in limit is {limit}" if built_in else f"similar hosts {limit}"
+        text = f"{did}; it usually {verb} {spell(usual[level])}, and {others}"
+    return f"{text}; among those that answered: {', '.join(deed.answered)}" if deed.answered else text
+
+
+def _on(deed: Deed) -> str:
+    name = "" if deed.service == ALL_SERVICES else service_text(deed.service)
+    return f" on {name}" if name else ""
+
+
+def _where(deed: Deed) -> str:
+    return _on(deed) + (
+        f" in {deed.window / 60:g} min" if deed.window % 60 == 0 else f" in {deed.window:g} s"
+    )
+
+
+def _hosts(deed: Deed, number: float) -> str:
+    return _counted(
+        number, "host" if deed.service == ALL_SERVICES or deed.service & INSIDE else "outside host"
+    )
+
+
+def _in_all(deed: Deed) -> str:
+    longer = deed.flagged > deed.value[FLOWS] or deed.overflowed
+    return f" ({deed.flagged:,} flagged flows in all)" if longer else ""
+
+
+def _mostly(deed: Deed) -> str:
+    return f"{' to' if deed.only_peer else ', mostly to'} {deed.peer}" if deed.peer else ""
+
+
+def _burst(deed: Deed) -> str:
+    to = "" if deed.peers_then is None else f" to {_hosts(deed, deed.peers_then)}"
+    to = f" to {deed.peer}" if deed.peers_then == 1 and deed.only_peer else to
+    mostly = f", mostly to {deed.peer}" if deed.peer and deed.peer not in to else ""
+    flows = _counted(deed.value[FLOWS], "flow")
+    did = f"opened flows at a rate of {_whole(deed.value[FLOWS])}" if deed.overflowed else f"opened {flows}"
+    return f"{did}{to}{_where(deed)}{mostly}{_in_all(deed)}"
+
+
+def _port_scan(deed: Deed) -> str:
+    if deed.ports is None:
+        return f"spread its flows as if evenly over {_even_ports(deed.value[ENTROPY])} ports{_where(deed)}"
+    mostly = f", mostly to {deed.peer}" if deed.peer else ""
+    return f"spread {deed.flows_then:,} flows over {deed.ports:,} ports{_where(deed)}{mostly}{_in_all(deed)}"
+
+
+def _regular(deed: Deed) -> str:
+    did = f"opened up to {_counted(deed.value[FLOWS], 'flow')}{_where(deed)}{_mostly(deed)}"
+    return f"{did}, at intervals that varied by {_variation(deed.value[REGULARITY])}"
+
+
+def _sweep(deed: Deed) -> str:
+    return f"reached {_hosts(deed, deed.value[PEERS])}{_where(deed)}{_in_all(deed)}"
+
+
+def _upload(deed: Deed) -> str:
+    largest = size_text(deed.value[BYTES])
+    if deed.flagged <= 1:
+        return f"sent {largest}{_mostly(deed)}{_on(deed)} in one flow"
+    to = f"{_mostly(deed)}{_on(deed)}" if deed.only_peer else f"{_on(deed)}{_mostly(deed)},"
+    return f"sent {size_text(deed.sent)}{to} in {deed.flagged:,} flows of up to {largest}"
 
 
 def _whole(number: float) -> str:
@@ -66,7 +126,7 @@ def _counted(number: float, noun: str) -> str:
     return f"{_whole(number)} {noun}{'' if number == 1 else 's'}"
 
 
-def _ports(bits: float) -> str:
+def _even_ports(bits: float) -> str:
     """As many ports, used evenly, would have this entropy."""
     return _whole(float(f"{2**bits:.2g}"))
 
@@ -75,6 +135,16 @@ def _variation(regularity: float) -> str:
     return f"{np.exp(-regularity):.0%}" + (" or less" if regularity >= 2.99 else "")
 
 
-def _size(count: float) -> str:
+def size_text(count: float) -> str:
     power = min(int(np.log10(max(count, 1) * 1.005) // 3), 4)
     return f"{float(f'{count / 1000**power:.3g}'):g} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
+
+
+# By level: what the host did, and how its habit and the limit are told.
+_WORDS: dict[int, tuple[Callable[[Deed], str], str, Callable[[float], str]]] = {
+    FLOWS: (_burst, "opens", _whole),
+    ENTROPY: (_port_scan, "uses", lambda bits: f"about {_even_ports(bits)}"),
+    REGULARITY: (_regular, "varies by", _variation),
+    PEERS: (_sweep, "reaches", _whole),
+    BYTES: (_upload, "sends at most", lambda count: f"{size_text(count)} a flow"),
+}

@@ -1,0 +1,64 @@
+"""Harmless traffic that reaches many peers or ports the moment it starts, and the ceilings that it gets.
+
+A sweep has many peers on one port, a port scan many ports of one peer, and most flows of either fail.
+- A swarm, as in calls and file sharing, has a port for each peer.
+- Transfers, as in passive FTP, have a port each, and all are answered.
+- A pool, as of time servers, has a few dozen outside peers on one UDP port, and all answer.
+"""
+
+import math
+from typing import Any
+
+from detector.signals.density.habits import SEVERAL
+from detector.signals.density.levels import BITS, ENTROPY, MOST_REGULAR, PEERS, from_plain
+from stream_features.formats.protocols import UDP
+from stream_features.kernels import inline
+from stream_features.services import port_of, proto_of
+from stream_features.window import HOST_VIEW, SERVICE_VIEW
+
+SWARM = tuple(from_plain(flows=600, bits=9, regularity=0, peers=500, sent=0).tolist())
+TRANSFERS = tuple(from_plain(flows=1200, bits=11, regularity=0, peers=1, sent=0).tolist())
+POOL = tuple(from_plain(flows=600, bits=6, regularity=MOST_REGULAR, peers=64, sent=0).tolist())
+
+_NEARLY_ALL = 80  # of a window's `answered`
+_DNS = 53
+_LEAST_BITS = 3.0
+_MOST_PORTS_A_PEER = 3.0
+_FIRST_UNPRIVILEGED = 1024
+_FIRST_DYNAMIC = 49152  # from here on IANA assigns no service, so there is none to sweep for
+
+
+@inline
+def has_swarm_shape(bits: Any, peers: Any) -> Any:
+    return (bits >= _LEAST_BITS) & (2.0**bits <= _MOST_PORTS_A_PEER * peers)
+
+
+@inline
+def is_in_swarm(features: Any, flow: Any, view: int) -> bool:
+    """Whether the swarm's ceiling holds for this flow's window. `features` has a record for each view."""
+    shaped = has_swarm_shape(features[HOST_VIEW].entropy, features[HOST_VIEW].endpoints)
+    if view == HOST_VIEW:
+        # Trying a new port of a home peer is probing, whatever else the host does.
+        return shaped and (not flow.peer_home or features[SERVICE_VIEW].flows > SEVERAL - 0.5)
+    if flow.peer_home or features[SERVICE_VIEW].answered < -_NEARLY_ALL:
+        return False
+    return port_of(flow.service) >= (_FIRST_UNPRIVILEGED if shaped else _FIRST_DYNAMIC)
+
+
+@inline
+def is_in_transfers(window: Any, view: int) -> bool:
+    return view == HOST_VIEW and window.answered > _NEARLY_ALL and window.entropy >= _LEAST_BITS
+
+
+@inline
+def is_in_pool(window: Any, flow: Any, view: int) -> bool:
+    outside_udp = not flow.peer_home and proto_of(flow.service) == UDP and port_of(flow.service) != _DNS
+    return view == SERVICE_VIEW and flow.home and outside_udp and window.answered > _NEARLY_ALL
+
+
+@inline
+def habit_of_entropy(habit: Any, peers: float) -> float:
+    """In a host's window. Ports that it used in a swarm excuse only as many as its peers now account for."""
+    if has_swarm_shape(habit[ENTROPY] * BITS, math.exp(habit[PEERS])):
+        return min(habit[ENTROPY], math.log2(_MOST_PORTS_A_PEER * max(peers, 1)) / BITS)
+    return habit[ENTROPY]
