@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Protocol
 
@@ -77,6 +78,7 @@ class FolderSource:
         if not (path / "state.db").exists():
             raise UserError(f"{path} is not a state folder: `rhowatch detect PATH --state {path}` makes one")
         self._folder = StateFolder(path)
+        self._sender = ThreadPoolExecutor(1)  # each thread that loads an engine keeps a heap of its own
         self.name = f"the state folder {path}"
 
     async def follow(self, live: bool = True) -> AsyncIterator[Item]:
@@ -108,7 +110,7 @@ class FolderSource:
 
     async def send(self, command: Command) -> None:
         try:
-            await asyncio.to_thread(self._folder.send, command)
+            await asyncio.wrap_future(self._sender.submit(self._folder.send, command))
         except UserError:
             # If it was stored and only the engine could not be, it waits for the next run.
             if all(stored.id != command.id for stored in await asyncio.to_thread(self._folder.commands)):
