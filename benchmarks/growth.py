@@ -53,8 +53,7 @@ def _growth(name: str, interface: Interface, traffic: Usual, sizes: tuple[int, .
     few, some, many = runs = [interface(traffic.laps(size), [traffic.home]) for size in sizes]
     for size, run in zip(sizes, runs, strict=True):
         yield Row(f"{name}: {size:,} flows", run.cpu, f"CPU-s, {run.peak_mib:,.0f} MiB")
-    # One-way formats take unanswered UDP from a lower port to a higher one for a reply.
-    slack = 0.05 if name in SENSORS and SENSORS[name].one_way else 0
+    slack = 0.005 if name in SENSORS and SENSORS[name].one_way else 0  # a few flows are joined
     yield Row(
         f"{name}: events", many.counters.flows, "", "flows", large, at_least=1 - slack, at_most=1 + slack
     )

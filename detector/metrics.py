@@ -1,7 +1,10 @@
-"""What a worker tells Prometheus. Every call is for a batch, and no label takes text from a flow."""
+"""What a worker tells Prometheus. Every call is for a batch, and no label takes text from a flow
+but the names of sensors, of which there are at most 256.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
+from operator import attrgetter
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -13,7 +16,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from detector.records.incident import Change, Severity, Status
-from detector.records.status import BaselineStatus, Counters
+from detector.records.status import BaselineStatus, Counters, EngineStatus
 from stream_features.formats import REASONS, SKIPS
 
 CONTENT_TYPE = CONTENT_TYPE_PLAIN_0_0_4
@@ -91,6 +94,10 @@ class Metrics:
     def baseline(self, status: BaselineStatus) -> None:
         self._held.baseline = status
 
+    def input(self, status: EngineStatus) -> None:
+        """The sensors and the waiting flows, from the worker that holds shard 0."""
+        self._held.input = status
+
     def lag(self, shard: int | None, messages: int) -> None:
         """Messages that wait for a shard, or with None for the router."""
         self._held.lags[shard] = messages
@@ -100,6 +107,8 @@ class Metrics:
         self._held.lags.pop(shard, None)
         if shard is not None:
             self._held.shards.pop(shard, None)
+        if shard == 0:
+            self._held.input = None
 
     def latency(self, stage: Stage, seconds: float) -> None:
         self._seconds.labels(stage).observe(max(seconds, 0))
@@ -144,6 +153,7 @@ class _Held(Collector):
         self.shards: dict[int, Counters] = {}
         self.lags: dict[int | None, int] = {}
         self.baseline: BaselineStatus | None = None
+        self.input: EngineStatus | None = None
 
     def collect(self) -> Iterator[Metric]:
         lag = GaugeMetricFamily("rhowatch_lag_messages", "Messages not yet read.", labels=["stage", "shard"])
@@ -153,6 +163,30 @@ class _Held(Collector):
         yield from _shard_metrics(dict(self.shards))
         if self.baseline and self.shards:
             yield from _baseline_metrics(self.baseline)
+        if status := self.input:
+            yield from _input_metrics(status)
+
+
+def _input_metrics(status: EngineStatus) -> Iterator[Metric]:
+    yield GaugeMetricFamily("rhowatch_waiting_flows", "Flows that wait for more records.", status.waiting)
+    # A sensor may be named "unnamed", and Prometheus refuses a scrape that has a series twice.
+    sensors = {sensor.label: sensor for sensor in status.sensors}
+    for kind, name, meaning, value in (
+        (CounterMetricFamily, "records", "Its records.", attrgetter("records")),
+        (
+            GaugeMetricFamily,
+            "last_flow_seconds",
+            "Its last start, since 1970.",
+            lambda s: s.last_flow.timestamp(),
+        ),
+        (GaugeMetricFamily, "silent_seconds", "Others' traffic since its last record.", attrgetter("silent")),
+        (GaugeMetricFamily, "offset_seconds", "How far its clock is ahead.", attrgetter("offset")),
+        (GaugeMetricFamily, "sampling", "It sees one packet in this many.", attrgetter("sampling")),
+    ):
+        family = kind(f"rhowatch_sensor_{name}", meaning, labels=["sensor"])
+        for label, sensor in sensors.items():
+            family.add_metric([label], value(sensor))
+        yield family
 
 
 def _shard_metrics(shards: dict[int, Counters]) -> Iterator[Metric]:

@@ -12,7 +12,7 @@ from detector.config.inputs import InputSettings
 from detector.cores import cores
 from detector.engine import Engine
 from detector.files.outputs import PendingOutput
-from detector.files.scoring import Scoring
+from detector.files.scoring import Scored, Scoring
 from detector.records.incident import Incident
 from detector.records.status import EngineStatus
 from stream_features.errors import UserError
@@ -24,7 +24,10 @@ _ROWS = struct.Struct("<Q")
 
 @dataclass(frozen=True)
 class Detection:
-    """Every row given is an event, or is skipped or rejected. An `id` is the row's number, from 0."""
+    """Every row given is an event, or is skipped or rejected, or waits for the rest of its flow.
+
+    An `id` is the row's number, from 0.
+    """
 
     events: pl.DataFrame
     incidents: list[Incident]
@@ -58,10 +61,15 @@ class Detector:
         batch = read_frame(frame, self._options, first_row=self._rows)
         scored = self._scoring.score(batch)
         self._rows += len(frame)
+        return self._detection_of(scored, batch.notes)
+
+    def flush(self) -> Detection:
+        """Ends the flows that wait for more records. Call it after the last frame of one-way input."""
+        return self._detection_of(self._scoring.flush(), [])
+
+    def _detection_of(self, scored: Scored, notes: list[str]) -> Detection:
         learning = self._scoring.engine.learning
-        return Detection(
-            scored.events, scored.incidents, scored.rejected, batch.skipped, batch.notes, learning
-        )
+        return Detection(scored.events, scored.incidents, scored.rejected, scored.skipped, notes, learning)
 
     def incidents(self) -> list[Incident]:
         """All so far, as they stand now, worst first."""
@@ -94,5 +102,8 @@ def detect(frame: Any, config: str | Path | None = None, **settings: Any) -> Det
     """Scores a polars or pandas DataFrame of flows, in its order. The incidents are final, worst first."""
     detector = Detector(config, **settings)
     result = detector.process(frame)
+    if detector._scoring.engine.waiting:
+        rest = detector.flush()
+        result = replace(result, events=pl.concat([result.events, rest.events]), learning=rest.learning)
     detector._scoring.account.require_flows()
     return replace(result, incidents=detector.incidents())

@@ -40,6 +40,8 @@ _EVENT_FIELDS = {
     "uid": "The sensor's own id, as Zeek's.",
     "flow_id": "The sensor's own id, as Suricata's.",
     "community_id": "The Community ID flow hash.",
+    "duration": "In seconds.",
+    "sensor": "The sensor that saw it: its own name, its exporter's address, its folder or its topic.",
 }
 _NEVER_NULL = ("id", "ts", "host", "peer", "anomaly")
 

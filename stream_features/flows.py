@@ -3,6 +3,7 @@
 As it leaves a reader, a row is a record. `stream_features.pairing` joins those that make one flow.
 """
 
+import numpy as np
 import polars as pl
 
 SECOND = 1_000_000  # all times are microseconds
@@ -56,6 +57,15 @@ SCHEMA = pl.Schema(
         "extent": pl.UInt8,  # null is WHOLE, but a one-way record is always a part
         "tcp_flags": pl.UInt8,  # those that `host` sent, in a one-way record or a part
         "icmp_type": pl.UInt8,  # in a one-way record
-        "vantage": pl.UInt32,  # a code for the file or interface, where one sensor may log a flow in several
+        "vantage": pl.UInt32,  # a code for the interface, where one sensor may see a flow at several
+        "file_code": pl.UInt32,  # tells apart the files of one run, as two may hold the same record
     }
 )
+
+
+def filled(column: pl.Series, unknown: int) -> np.ndarray:
+    """A column of numbers or truths as a new int64 array, with `unknown` for null."""
+    if column.null_count() == len(column):
+        return np.full(len(column), unknown, np.int64)
+    column = column.cast(pl.Int64)
+    return (column.fill_null(unknown) if column.null_count() else column).to_numpy(writable=True)

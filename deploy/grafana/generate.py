@@ -121,6 +121,17 @@ def detector() -> list[Any]:
                 "skipped: {{reason}}": rate("skipped_total", by="reason"),
             },
         ),
+        graph(
+            "Records a second, by sensor",
+            "One that falls to nothing while the others go on is dead.",
+            {"{{sensor}}": rate("sensor_records_total", by="sensor")},
+        ),
+        graph(
+            "Sensors' clocks",
+            "How far each is ahead. A steady error is corrected for detection.",
+            {"{{sensor}}": agreed("sensor_offset_seconds", by="sensor")},
+            "s",
+        ),
         graph("Lag", "Messages not yet read.", {"{{stage}}": total("lag_messages", by="stage")}),
         graph("Latency by stage", "99th percentile, for one batch.", {"{{stage}}": latency}, "s"),
         graph(

@@ -149,6 +149,40 @@ tests:
               summary: Too many incidents are open, and 42 more cannot be raised.
               runbook: docs/monitoring.md#rhowatchincidentsfull
 
+  - name: one dead sensor of three, of which another sends its log once an hour
+    interval: 1m
+    input_series:
+      - {series: 'rhowatch_sensor_silent_seconds{job="rhowatch", sensor="core"}', values: 0x180}
+      - {series: 'rhowatch_sensor_records_total{job="rhowatch", sensor="core"}', values: 0+100x180}
+      - {series: 'rhowatch_sensor_silent_seconds{job="rhowatch", sensor="dmz"}', values: 0x129 0+60x50}
+      - {series: 'rhowatch_sensor_records_total{job="rhowatch", sensor="dmz"}', values: 0+100x129 13000x50}
+      - {series: 'rhowatch_sensor_silent_seconds{job="rhowatch", sensor="branch"}', values: 0+60x59 0+60x59 0+60x59}
+      - {series: 'rhowatch_sensor_records_total{job="rhowatch", sensor="branch"}', values: 10x59 20x59 30x59}
+    alert_rule_test:
+      - {alertname: RhowatchSensorSilent, eval_time: 115m}
+      - alertname: RhowatchSensorSilent
+        eval_time: 170m
+        exp_alerts:
+          - exp_labels: {job: rhowatch, sensor: dmz, severity: critical}
+            exp_annotations:
+              summary: The sensor dmz has sent nothing for 40m 0s, while others have.
+              runbook: docs/monitoring.md#rhowatchsensorsilent
+
+  - name: a sensor whose clock is behind
+    interval: 1m
+    input_series:
+      - {series: 'rhowatch_sensor_offset_seconds{job="rhowatch", sensor="core"}', values: -15x40}
+      - {series: 'rhowatch_sensor_offset_seconds{job="rhowatch", sensor="dmz"}', values: -7200x40}
+    alert_rule_test:
+      - {alertname: RhowatchSensorClock, eval_time: 20m}
+      - alertname: RhowatchSensorClock
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {job: rhowatch, sensor: dmz, severity: warning}
+            exp_annotations:
+              summary: The times of the sensor dmz are 2h 0m 0s off.
+              runbook: docs/monitoring.md#rhowatchsensorclock
+
   - name: a receiver that is down or refuses
     interval: 1m
     input_series:

@@ -21,6 +21,32 @@ groups:
           summary: No flow has reached the detector for 15 minutes.
           runbook: docs/monitoring.md#rhowatchnoinput
 
+      - alert: RhowatchSensorSilent
+        # A sensor that is often quiet, or sends its log once an hour, must be silent for twice as long as it
+        # has been in the last day.
+        expr: |
+          max by (job, sensor) (rhowatch_sensor_silent_seconds) > 900
+          unless max by (job, sensor) (rhowatch_sensor_silent_seconds) <= 2 * max by (job, sensor) (
+            max_over_time(
+              (rhowatch_sensor_silent_seconds offset 1m and delta(rhowatch_sensor_records_total[2m]) > 0)[1d:1m]
+            )
+          )
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "The sensor {{ $labels.sensor }} has sent nothing for {{ $value | humanizeDuration }}, while others have."
+          runbook: docs/monitoring.md#rhowatchsensorsilent
+
+      - alert: RhowatchSensorClock
+        expr: max by (job, sensor) (abs(rhowatch_sensor_offset_seconds)) > 1800
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The times of the sensor {{ $labels.sensor }} are {{ $value | humanizeDuration }} off."
+          runbook: docs/monitoring.md#rhowatchsensorclock
+
       - alert: RhowatchLagGrowing
         # The floors keep a backlog that comes and goes from counting. A message for a shard holds many flows.
         expr: |

@@ -42,6 +42,9 @@ def detect(
     report: Report = None,
     state: Annotated[Path | None, Option(metavar="DIR", help="Carries learning from run to run.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Use the state but leave it as it is.")] = False,
+    flush: Annotated[
+        bool, Option("--flush", help="With a state: end the flows that wait for more records.")
+    ] = False,
     home: Home = None,
     sensitivity: Sensitivity = None,
     profile: Profile = None,
@@ -61,7 +64,7 @@ def detect(
     outputs = Outputs(_write_report, events, incidents, rejected, report)
     with progress_bar(outputs.on_terminal) as start:
         done = detect_files(
-            paths, settings, outputs, state=state, dry_run=dry_run, config=config, start=start
+            paths, settings, outputs, state=state, dry_run=dry_run, flush=flush, config=config, start=start
         )
     if state and dry_run:
         done.account.notes.append(f"This was a dry run: the state in {state} is unchanged.")
@@ -95,6 +98,7 @@ def _print_run(done: "Run", outputs: "Outputs", stateful: bool = False) -> None:
 
     out = summary.Printer(sys.stderr if outputs.on_stdout else sys.stdout)
     summary.print_account(out, done.account)
+    summary.print_sensors(out, done.status)
     summary.print_learning(out, done.status.baseline)
     summary.print_review(out, done.status.baseline)
     summary.print_incidents(out, done.incidents, done.account, stateful)

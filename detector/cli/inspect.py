@@ -15,11 +15,12 @@ def inspect(paths: Paths, format: Format = None, timezone: Timezone = None, conf
     from detector.config import load_settings
     from stream_features.formats import find_inputs, read_flows
     from stream_features.formats.overview import Overview
+    from stream_features.pairing import as_flows
 
     options = load_settings(config, input={"format": format, "timezone": timezone}).input.options()
     overview = Overview()
     try:
-        for decoded in read_flows(find_inputs(paths, options), options):
+        for decoded in as_flows(read_flows(find_inputs(paths, options), options)):
             overview.add(decoded)
     finally:
         # When no flow can be read, the reasons are what the user came for.

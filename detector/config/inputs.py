@@ -32,7 +32,7 @@ class SourceSettings(Section):
     sampling_rate: int = Field(default=1, ge=1, le=1 << 32)
     """One packet in how many was sampled, for records that do not say."""
     delta_reports: bool = False
-    """Whether Packetbeat's interim reports count only what is new, and so are all to be read."""
+    """Whether Packetbeat's interim reports count only what is new, and so are no running totals."""
     site: str | None = Field(default=None, min_length=1, max_length=64)
     """The site of flows that name none."""
 

@@ -28,9 +28,10 @@ _WORTH_THREADS = 8192  # flows in a step
 
 
 class Result(NamedTuple):
-    events: pl.DataFrame  # in input order
+    events: pl.DataFrame  # in input order, but for flows that waited for more records
     rejected: pl.DataFrame
     changes: list[Change]
+    skipped: dict[str, int]  # records that are no flows of their own
 
 
 class Engine:
@@ -54,19 +55,29 @@ class Engine:
     def learning(self) -> bool:
         return self._network.stage.learning
 
+    @property
+    def waiting(self) -> int:
+        """The flows that wait for more of their records."""
+        return self._router.waiting
+
     def be_brief(self) -> None:
         """From now on an open incident is explained anew only once an epoch. Its final state is the same."""
         for shard in self._shards:
             shard.brief = True
 
     def process(self, flows: pl.DataFrame) -> Result:
-        routed = self._router.route(flows)
+        return self._result(self._router.route(flows))
+
+    def flush(self) -> Result:
+        """Ends the flows that wait for more records, as the input has ended."""
+        return self._result(self._router.flush())
+
+    def _result(self, routed: Routed) -> Result:
         batch, changes = self._run(routed)
         events = self._shards[0].events(batch)  # they all have the same rules
         if self._observe:
-            kept = flows.filter(~pl.int_range(pl.len()).is_in(routed.rejected["index"].implode()))
-            self._observe(kept, batch, events)
-        return Result(events, routed.rejected, changes)
+            self._observe(routed.whole, batch, events)
+        return Result(events, routed.rejected, changes, routed.skipped)
 
     def apply(self, command: Command) -> list[Change]:
         return self._run(self._router.command(command))[1]
@@ -106,7 +117,9 @@ class Engine:
             census = joined([shard.density.early_census() for shard in self._shards])
             reference = self._network.baseline.reference(self._shards[0].density.profile)
             baseline = replace(baseline, review=reference.review(census))
-        return EngineStatus(baseline=baseline, counters=counters)
+        return EngineStatus(
+            baseline=baseline, counters=counters, sensors=self._router.sensors(), waiting=self.waiting
+        )
 
     def export(self) -> bytes:
         return export.pack(self.detection, self._network, [shard.learned() for shard in self._shards])

@@ -9,6 +9,7 @@ import polars as pl
 
 from detector.signals.batch import Batch
 from stream_features.features import NAMES, VIEWS
+from stream_features.flows import SECOND
 from stream_features.kernels import kernel
 from stream_features.services import protocol_name
 
@@ -39,6 +40,8 @@ _COLUMNS: dict[str, Any] = {
     "uid": pl.String,
     "flow_id": pl.String,
     "community_id": pl.String,
+    "duration": pl.Float64,
+    "sensor": pl.String,
 }
 SCHEMA = pl.Schema(_COLUMNS)
 _EMPTY = pl.DataFrame(schema=SCHEMA)
@@ -61,6 +64,10 @@ def events_of(batch: Batch, lengths: Sequence[float], rule_ids: Sequence[str]) -
     columns |= {name: pl.Series(name, values) for name, values in numbers.items()}
     if len(learning := np.flatnonzero(scores["rho"] < 0)):
         columns |= {name: columns[name].scatter(learning, None) for name in _UNKNOWN_WHILE_LEARNING}
+    durations = batch.records["duration"]
+    columns["duration"] = pl.Series("duration", durations / SECOND).scatter(
+        np.flatnonzero(durations < 0), None
+    )
     rules = pl.Series("suppressed_by", [None, *rule_ids], pl.String)
     columns |= {
         "ts": columns["start"].cast(SCHEMA["ts"]).alias("ts"),

@@ -28,6 +28,7 @@ SHOWN = (
     "uid",
     "flow_id",
     "community_id",
+    "sensor",
 )
 
 
@@ -75,6 +76,8 @@ class LogEntry:
     def decode(cls, data: bytes) -> "LogEntry":
         wire = _WIRE.decode(formats.log_entry_body(data))
         flows = pl.read_ipc_stream(io.BytesIO(wire.flows)) if wire.flows else pl.DataFrame()
+        if flows.width and "sensor" not in flows.columns:  # version 1
+            flows = flows.with_columns(sensor=pl.lit(None, pl.String))
         return cls(wire.epoch, flows, wire.records.read(FLOW), wire.end_clock, wire.commands)
 
     @classmethod

@@ -1,27 +1,31 @@
-"""Stamps flows with the stream's clock, cuts them into epochs, and deals them out to the shards."""
+"""Makes flows of records, stamps them with the stream's clock, cuts them into epochs, and deals them out."""
 
 import hashlib
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 import polars as pl
 
 from detector.config.detection import DetectionSettings, SuppressionRule
-from detector.engine import export, formats, storage
+from detector.engine import export, formats, storage, waiting
 from detector.engine.log import SHOWN, LogEntry
 from detector.engine.storage import FixedSettings, take
 from detector.records.commands import Command, Configure, Logged, Rebase, Suppress, Verdict
 from detector.records.incident import Asset
+from detector.records.status import SensorStatus
+from detector.records.times import to_datetime
 from detector.signals.base import EPOCH
 from detector.signals.density.muting import compile_rules
 from detector.signals.density.rulings import rulings_of
-from stream_features.clock import CLOCK, REJECTED, stamp
 from stream_features.errors import UserError
 from stream_features.packing import FLOW, Packer, key_of_host
+from stream_features.pairing import Paired, Pairing
+from stream_features.pairing.tables import STATE
+from stream_features.sensors import REJECTED, Sensors
 
 _NONE_REJECTED = pl.DataFrame(
     schema={"id": pl.String, "reason": pl.String, "detail": pl.String, "index": pl.UInt32}
@@ -44,6 +48,8 @@ class Routed:
     flows: pl.DataFrame = field(default_factory=pl.DataFrame)
     records: np.ndarray = field(default_factory=lambda: np.zeros(0, FLOW))
     rejected: pl.DataFrame = field(default_factory=_NONE_REJECTED.clone)
+    skipped: dict[str, int] = field(default_factory=dict)  # records that are no flows of their own
+    whole: pl.DataFrame = field(default_factory=pl.DataFrame)  # `flows`, with every column
 
     def deal(self, step: Step) -> list[np.ndarray]:
         """Each shard's rows, in input order."""
@@ -71,24 +77,63 @@ class Router:
     def __init__(self, detection: DetectionSettings) -> None:
         self._detection = detection
         self._packer = Packer(detection.home)
-        self._clock = np.zeros(1, CLOCK)
+        self._sensors = Sensors()
+        self._pairing = Pairing(waiting.budget(detection))
         self._position = _Position()
 
-    def route(self, flows: pl.DataFrame) -> Routed:
-        before = int(self._clock["clock"][0])
-        clocks, nows = np.empty((2, flows.height), np.int64)
-        stamp(self._clock, flows["start"].to_numpy(writable=True), clocks, nows)
-        rejected = _NONE_REJECTED
-        if not (kept := clocks != REJECTED).all():
-            rejected = _rejections(flows, nows, np.flatnonzero(~kept))
-            flows, clocks, nows = flows.filter(kept), clocks[kept], nows[kept]
+    @property
+    def waiting(self) -> int:
+        """The flows that wait for more of their records."""
+        return self._pairing.waiting
+
+    @property
+    def has_paired(self) -> bool:
+        """Whether there is anything for `snapshot` to hold."""
+        return self._pairing.is_used
+
+    def route(self, records: pl.DataFrame) -> Routed:
+        stamps, rejected = self._sensors.stamp(records), _NONE_REJECTED
+        if not (kept := stamps["clock"] != REJECTED).all():
+            rejected = _rejections(records, stamps["now"], np.flatnonzero(~kept))
+            records, stamps = records.filter(kept), stamps[kept]
+        return self._cut(self._pairing.pair(records, stamps), rejected)
+
+    def wait(self) -> Routed:
+        """A minute has passed without a record."""
+        return self._cut(self._pairing.wait())
+
+    def flush(self) -> Routed:
+        """The input has ended, and with it every flow that waits."""
+        return self._cut(self._pairing.flush())
+
+    def _cut(self, paired: Paired, rejected: pl.DataFrame = _NONE_REJECTED) -> Routed:
+        flows, position = paired.flows, self._position
+        clocks = paired.stamps["clock"]
         steps, first = [], 0
-        for end in np.flatnonzero(np.diff(clocks // EPOCH, prepend=before // EPOCH)).tolist():
+        for end in np.flatnonzero(np.diff(clocks // EPOCH, prepend=position.clock // EPOCH)).tolist():
             steps.append(self._close(slice(first, end), int(clocks[end])))
             first = end
-        steps.append(Step(self._position.epoch, slice(first, flows.height)))
-        shown = pl.DataFrame([flows[name] for name in SHOWN])
-        return Routed(self._detection.shards, steps, shown, self._packer.pack(flows, clocks, nows), rejected)
+        steps.append(Step(position.epoch, slice(first, flows.height)))
+        position.clock = int(clocks[-1]) if len(clocks) else position.clock
+        shown, skipped = pl.DataFrame([flows[name] for name in SHOWN]), self._pairing.take_skipped()
+        return Routed(self._detection.shards, steps, shown, self._pack(paired), rejected, skipped, flows)
+
+    def _pack(self, paired: Paired) -> np.ndarray:
+        flows, stamps, rows = paired
+        packed = self._packer.pack(flows, stamps["clock"], stamps["now"])
+        packed["start"] += stamps["shift"]
+        if rows is not None:
+            packed["interim"], packed["continued"] = rows["interim"], rows["continued"]
+            if len(again := np.flatnonzero(rows["continued"])):
+                # Each byte counts once, in the first row that has it.
+                told = self._packer.pack(paired.told(again), stamps["clock"][again], stamps["now"][again])
+                for way in ("sent", "received"):
+                    totals = packed[way][again]
+                    packed[way][again] = np.maximum(totals - np.maximum(told[way], 0), np.minimum(totals, 0))
+        return packed
+
+    def sensors(self) -> list[SensorStatus]:
+        return _statuses(self._sensors)
 
     def command(self, command: Command) -> Routed:
         """Refuses a command that a shard could not carry out, so that none ever enters a log."""
@@ -97,7 +142,7 @@ class Router:
         steps = [Step(self._position.epoch, nothing, commands=(command,))]
         if isinstance(command, Rebase):
             # The network stage hears of it two epochs later, so those two pass now.
-            steps += [self._close(nothing, int(self._clock["clock"][0])) for _ in range(2)]
+            steps += [self._close(nothing, self._position.clock) for _ in range(2)]
         return Routed(self._detection.shards, steps)
 
     def configure(self, assets: dict[str, Asset]) -> Routed:
@@ -134,27 +179,73 @@ class Router:
             cause = error.errors()[0]["msg"] if hasattr(error, "errors") else error
             raise UserError(f"cannot carry out the command {command.id}: {cause}") from None
 
-    def state(self) -> bytes:
-        file = io.BytesIO()
-        head = {"settings": FixedSettings.of(self._detection), "position": self._position}
-        storage.write(file, "router", (head | self._arrays()).items())
+    def state(self, waiting_too: bool = True) -> bytes:
+        """Without the waiting flows it is small, and `restore` needs a snapshot and a journal beside it."""
+        sensors, file = self._sensors, io.BytesIO()
+        sections: dict[str, Any] = {
+            "settings": FixedSettings.of(self._detection),
+            "position": self._position,
+            "sensor_names": sensors.names,
+            **sensors.arrays(),
+            "pairing": self._pairing.store.state,
+        }
+        if waiting_too and self.has_paired:
+            sections["waiting"] = waiting.snapshot(self._pairing)
+        storage.write(file, "router", sections.items())
         return file.getvalue()
 
-    def _arrays(self) -> dict[str, np.ndarray]:
-        return {"clock": self._clock}
+    def snapshot(self) -> bytes:
+        """Of the waiting flows. It starts the journal anew."""
+        self._pairing.journal = []
+        return waiting.snapshot(self._pairing)
+
+    def take_journal(self) -> list[bytes]:
+        """What has happened to the waiting flows since the last call."""
+        steps, self._pairing.journal = self._pairing.journal or [], []
+        return list(map(waiting.journal_entry, steps))
 
     @classmethod
-    def restore(cls, state: bytes, detection: DetectionSettings) -> "Router":
+    def restore(
+        cls, state: bytes, detection: DetectionSettings, snapshot: bytes = b"", journal: Iterable[bytes] = ()
+    ) -> "Router":
         sections = dict(formats.read(io.BytesIO(state), "router"))
         take(sections, "settings", FixedSettings).require(detection)
         router = cls(detection)
-        router._position = take(sections, "position", _Position)
-        storage.fill(router._arrays(), sections)
+        router._position, router._sensors = take(sections, "position", _Position), _take_sensors(sections)
+        if "waiting" in sections:
+            snapshot = take(sections, "waiting", bytes)
+        if snapshot:
+            router._pairing = waiting.restore(snapshot, journal, detection)
+        if "pairing" not in sections:  # version 1, in which no flow waited
+            router._position.clock = int(router._sensors.clock["clock"][0])
+        storage.fill({"pairing": router._pairing.store.state}, sections)
         return router
+
+
+def input_status(state: bytes) -> tuple[list[SensorStatus], int]:
+    """The sensors in a router's state, and how many flows wait."""
+    sections: dict[str, Any] = dict(formats.read(io.BytesIO(state), "router"))
+    count = sections["pairing"].read(STATE)["waiting"].item() if "pairing" in sections else 0
+    return _statuses(_take_sensors(sections)), count
+
+
+def _take_sensors(sections: dict[str, Any]) -> Sensors:
+    sensors = Sensors()
+    if "sensor_names" in sections:
+        sensors.names = take(sections, "sensor_names", list[str | None])
+    arrays = sensors.arrays()
+    storage.fill(arrays, {name: sections.pop(name) for name in arrays if name in sections})
+    return sensors
+
+
+def _statuses(sensors: Sensors) -> list[SensorStatus]:
+    states = (state._asdict() for state in sensors.states())
+    return [SensorStatus(last_flow=to_datetime(state.pop("latest")), **state) for state in states]
 
 
 class _Position(msgspec.Struct):
     epoch: int = 0
+    clock: int = 0  # of the last flow
     configured: str = ""  # a digest of what the shards were last told
     configurations: int = 0
 

@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from detector.config.detection import DetectionSettings
-from detector.engine import export, formats, storage
+from detector.engine import export, formats, storage, waiting
 from detector.engine.events import events_of
 from detector.engine.log import LogEntry
 from detector.engine.network import Network, Rebasing, StoredNetwork, Summary, to_raw
@@ -65,7 +65,9 @@ class Shard:
         self._detection, self._header = detection, header or Header(number)
         self.brief = False  # see `Context`
         unit = (
-            (detection.memory_mb << 20) / detection.shards / (ledger.MEMORY + sum(s.memory for s in SIGNALS))
+            ((detection.memory_mb << 20) - waiting.budget(detection))
+            / detection.shards
+            / (ledger.MEMORY + sum(s.memory for s in SIGNALS))
         )
         self.signals = {
             signal.name: signal(detection, number, round(unit * signal.memory)) for signal in SIGNALS

@@ -57,7 +57,8 @@ def read(file: IO[bytes], kind: str, detection: DetectionSettings | None) -> Ite
     head = _value(file)
     if kind == "router":
         yield from (("settings", encode(head["layout"])), ("position", encode({"epoch": head["epoch"]})))
-        yield "clock", _rows("clock", head["clock"])
+        clock = _array(_rows("clock", head["clock"]))
+        yield "clock", Rows.of(clock[[name for name in clock.dtype.names or () if name != "far_run"]])
     elif kind == "export":
         yield from (("settings", encode(head["layout"])), ("network", encode(_network(head["knowledge"]))))
         yield "learned", encode({"density": [_rows("habits", head["habits"])]})

@@ -72,6 +72,7 @@ def detect_files(
     *,
     state: Path | None = None,
     dry_run: bool = False,
+    flush: bool = False,
     config: Path | None = None,
     start: Start = silent,
 ) -> Run:
@@ -96,7 +97,7 @@ def detect_files(
         scoring.account.notes += session.notes()
         scoring.account.unchanged_files = len(inputs) - len(unread)
         # Outputs first: a run that dies between the two is repeated, and writes the same outputs again.
-        done = run(batches, scoring, settings, outputs, title, start(_size(unread)))
+        done = run(batches, scoring, settings, outputs, title, start(_size(unread)), flush)
         if not dry_run:
             skipped = {why: n for why, n in done.account.skipped.items() if why != ALREADY_PROCESSED}
             folder.commit(session, done.incidents, seen.marks, skipped, done.account.rejected)
@@ -110,7 +111,9 @@ def run(
     outputs: Outputs,
     title: str,
     advance: Advance,
+    flush: bool = True,
 ) -> Run:
+    """Without `flush`, flows that wait for more records stay in the engine."""
     account = scoring.account
     with ExitStack() as files:
         drafts = {name: files.enter_context(PendingOutput(path)) for name, path in outputs.given().items()}
@@ -122,7 +125,7 @@ def run(
         }
         with (
             ahead(batches, patience=2) as read,
-            ahead(_score(read, scoring, advance), patience=2) as scored,
+            ahead(_score(read, scoring, advance, flush), patience=2) as scored,
         ):
             for batch in scored:
                 for name, table in tables.items():
@@ -147,12 +150,14 @@ def run(
         return done
 
 
-def _score(batches: Iterable[Decoded], scoring: Scoring, advance: Advance) -> Iterator[Scored]:
+def _score(batches: Iterable[Decoded], scoring: Scoring, advance: Advance, flush: bool) -> Iterator[Scored]:
     scoring.engine.be_brief()  # a run reports only how its incidents end
     for batch in batches:
         scored = scoring.score(batch)
         advance(batch.bytes_read, scoring.account.events)
         yield scored
+    if flush and scoring.engine.waiting:
+        yield scoring.flush()
 
 
 def _size(inputs: Sequence[Input]) -> int | None:

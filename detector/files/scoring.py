@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import get_args
 
 import polars as pl
 
 from detector.config.assets import read_assets
-from detector.engine import Engine
+from detector.engine import Engine, Result
 from detector.records.incident import Incident, Severity
 from detector.records.status import EngineStatus
 from stream_features.errors import UserError
@@ -20,7 +20,7 @@ REJECTED = pl.Schema({"id": pl.String, "reason": pl.String, "detail": pl.String}
 
 @dataclass
 class Account:
-    """Every record is an event, or is skipped or rejected for a reason."""
+    """Every record is an event, is skipped or rejected for a reason, or waits for the rest of its flow."""
 
     events: int = 0
     scored: int = 0  # had a ρ: the other events came while learning
@@ -30,15 +30,17 @@ class Account:
     examples: dict[str, str] = field(default_factory=dict)  # the first rejected record of each reason
     notes: list[str] = field(default_factory=list)
     unchanged_files: int = 0  # processed by an earlier run, so not read at all
+    waiting: int = 0
+    inherited: int = 0  # flows that waited when the run began
     first: datetime | None = None
     last: datetime | None = None
 
     @property
     def records(self) -> int:
-        return self.events + self.skipped.total() + self.rejected.total()
+        return self.events + self.skipped.total() + self.rejected.total() + self.waiting - self.inherited
 
     def require_flows(self) -> None:
-        if not self.events:
+        if not self.events and not self.waiting:
             causes = [f"{n:,} rejected as {why} ({self.examples[why]})" for why, n in self.rejected.items()]
             causes += [f"{n:,} skipped as {why}" for why, n in self.skipped.items()]
             raise UserError(
@@ -53,26 +55,35 @@ class Scored:
     events: pl.DataFrame
     rejected: pl.DataFrame
     incidents: list[Incident]  # those that opened, closed or changed severity
+    skipped: dict[str, int]
 
 
 class Scoring:
     def __init__(self, engine: Engine, changed: Iterable[Incident] = ()) -> None:
         self.engine = engine
-        self.account = Account()
+        self.account = Account(waiting=engine.waiting, inherited=engine.waiting)
         self._inherited = {incident.id: incident for incident in engine.incidents()}
         self._changed = {incident.id: incident for incident in changed}
         configured = engine.configure(read_assets(engine.detection.assets))
         self._changed.update((change.incident.id, change.incident) for change in configured)
 
     def score(self, batch: Decoded) -> Scored:
-        result = self.engine.process(batch.flows)
+        return self._take(batch, self.engine.process(batch.flows))
+
+    def flush(self) -> Scored:
+        """Ends the flows that wait for more records."""
+        return self._take(Decoded(), self.engine.flush())
+
+    def _take(self, batch: Decoded, result: Result) -> Scored:
+        batch = replace(batch, skipped=batch.skipped | result.skipped)
+        self.account.waiting = self.engine.waiting
         rejected = pl.concat(
             part.select(REJECTED.names()).cast(REJECTED) for part in (batch.rejected, result.rejected)
         )
         self._count(batch, result.events, rejected)
         self._changed.update((change.incident.id, change.incident) for change in result.changes)
         announced = [change.incident for change in result.changes if change.announce]
-        return Scored(result.events, rejected, announced)
+        return Scored(result.events, rejected, announced, batch.skipped)
 
     def incidents(self) -> list[Incident]:
         """Ranked, as they stand: all that these flows changed, and older ones that are still open."""

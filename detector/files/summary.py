@@ -11,7 +11,7 @@ from rich.text import Text
 
 from detector.files.scoring import Account
 from detector.records.incident import Incident
-from detector.records.status import BaselineStatus, EngineStatus
+from detector.records.status import BaselineStatus, EngineStatus, SensorStatus
 from stream_features.formats import explain
 
 SHOWN = 20  # incidents; the outputs hold them all
@@ -45,7 +45,7 @@ class Printer:
 def print_account(out: Printer, account: Account) -> None:
     if account.unchanged_files:
         out.line(f"Passed over {_count(account.unchanged_files, 'file')} that earlier runs processed.")
-    if account.records:
+    if account.records or account.events:
         span = (
             f", {_time(account.first)} to {_time(account.last)} UTC" if account.first and account.last else ""
         )
@@ -54,14 +54,45 @@ def print_account(out: Printer, account: Account) -> None:
         parts = [f"{account.scored:,} scored, {account.flagged:,} of them flagged"] if account.scored else []
         parts += [f"{learning:,} while learning" if parts else "all while learning"] if learning else []
         rows = [(account.events, f"events: {'; '.join(parts)}")] if account.events else []
+        if account.waiting:
+            rows.append((account.waiting, "flows wait in the state for more records; --flush ends them"))
         rows += [(n, f"skipped: {_words(why)}") for why, n in account.skipped.most_common()]
         rows += [
             (n, f"rejected: {_words(why)} (first: {account.examples[why]})")
             for why, n in account.rejected.most_common()
         ]
         out.rows([[_plain(f"{n:,}"), _plain(what)] for n, what in rows], right=(0,))
+    if account.inherited:
+        out.line(f"Took over {_count(account.inherited, 'waiting flow')} from the last run.")
     for note in account.notes:
         out.line(f"Note: {note}", "yellow")
+
+
+def print_sensors(out: Printer, status: EngineStatus) -> None:
+    """One sensor is shown only if there is something to say about it."""
+    sensors = status.sensors
+    if len(sensors) > 1 or any(
+        each.name or each.shift or each.scattered or each.sampling > 1 for each in sensors
+    ):
+        out.line(_count(len(sensors), "sensor"), "bold")
+        worst_first = sorted(sensors, key=lambda each: (not each.is_silent, not each.shift, each.label))
+        out.rows([_sensor_row(sensor) for sensor in worst_first[:SHOWN]], right=(1,))
+    if len(sensors) > SHOWN:
+        out.line(f"  and {len(sensors) - SHOWN:,} more; --report holds them all")
+    if any(each.sampling > 1 for each in sensors):
+        out.line("Note: sampling hides most small flows, and so all but the largest scans.", "yellow")
+
+
+def _sensor_row(sensor: SensorStatus) -> list[Text]:
+    facts = [f"{sensor.rate:,.1f} a second", f"clock {sensor.clock_text}"]
+    facts += [f"samples 1 packet in {sensor.sampling:,}"] * (sensor.sampling > 1)
+    facts += [f"silent for the last {sensor.silent / 60:,.0f} min"] * sensor.is_silent
+    return [
+        _plain(sensor.label),
+        _plain(_count(sensor.records, "record")),
+        _plain(f"last {_time(sensor.last_flow)}"),
+        _plain(", ".join(facts), "yellow" if sensor.is_silent else ""),
+    ]
 
 
 def print_learning(out: Printer, baseline: BaselineStatus) -> None:
@@ -99,6 +130,8 @@ def print_incidents(out: Printer, incidents: list[Incident], account: Account, s
         out.line("This input is too short to learn from, so no flow was scored.", "bold yellow")
         advice = "Give more traffic, or carry the learning from run to run with --state."
         out.line("Learning goes on in the next run." if stateful else advice)
+    elif not account.events and account.waiting:
+        out.line("No flow has ended yet.", "bold")
     elif not account.events:
         out.line("Nothing new to score; outputs that already exist were left as they are.", "bold")
     elif not raised:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from datetime import datetime, timedelta
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -63,9 +64,40 @@ def total(parts: Iterable[Counters]) -> Counters:
     return Counters(**numbers, open_incidents=dict(open_incidents))
 
 
+class SensorStatus(Struct, kw_only=True):
+    name: str | None
+    records: int
+    last_flow: datetime  # the start of its last record, by its own clock
+    silent: float  # seconds of other sensors' traffic since that record came
+    rate: float  # records a second, over the last five to ten minutes
+    offset: float  # seconds that its clock is ahead of the collector's, or else of the stream's
+    shift: float  # seconds that are added to its times for detection
+    scattered: bool  # its times scatter against their arrival, which stands in for them
+    sampling: int  # it looks at one packet in this many
+
+    @property
+    def label(self) -> str:
+        return self.name or "unnamed"
+
+    @property
+    def is_silent(self) -> bool:
+        return self.silent > 900
+
+    @property
+    def clock_text(self) -> str:
+        if self.scattered:
+            return "scattered, so times of arrival are used"
+        if abs(self.offset) < 120:
+            return "in step"
+        error = f"{timedelta(seconds=round(abs(self.offset)))} {'ahead' if self.offset > 0 else 'behind'}"
+        return f"{error}, corrected" if self.shift else error
+
+
 class EngineStatus(Struct, kw_only=True):
     baseline: BaselineStatus
     counters: Counters
+    sensors: list[SensorStatus] = []
+    waiting: int = 0  # flows that wait for more of their records
     # Filled by the driver.
     skipped: dict[str, int] = {}
     rejected: dict[str, int] = {}

@@ -15,9 +15,9 @@ _SKIPS = {
     "not_a_flow": "not a flow record",
     "not_ip": "not IP traffic",
     "no_data": "an interval without data",
-    "interim_report": "a report on a flow that has not ended",
+    "joined": "the other direction of a flow, a part of one, or a running total",
+    "copy": "a flow that another sensor or file has given",
     "netflow_event": "a Suricata netflow event, which repeats a flow event (see --format suricata-netflow)",
-    "reply": "a server's reply, whose client's own record is the flow",
     "icmp_error": "an ICMP error, which is about another flow",
     "header": "a repeated header or a summary",
 }

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from stream_features.addresses import parse_addresses, spell_addresses
 from stream_features.errors import UserError
-from stream_features.flows import INTERIM, PART, SCHEMA, UNKNOWN
+from stream_features.flows import PART, SCHEMA, SECOND, UNKNOWN
 from stream_features.formats import times
 from stream_features.formats.candidates import CLIENT, SENDER, Candidates
 from stream_features.formats.cells import UNSET, Cells
@@ -32,6 +32,7 @@ from stream_features.formats.protocols import (
 SPREADSHEET = "spreadsheet"  # as input.time_format: days since 1900
 _SCALES = {"s": 6, "ms": 3, "us": 0, "ns": -3}
 _NOT_IP = -3
+_AFTER_DAYS = 86_400 * SECOND  # no later start could be a spreadsheet's days
 _MAX_SAMPLING = 2**32 - 1
 _HAS_PORTS = np.isin(np.arange(257), [*WITH_PORTS, 256])  # the last entry is for an unknown protocol
 _TEXTS = ("uid", "flow_id", "community_id")
@@ -128,7 +129,7 @@ class _Reading:
             candidates.duration = np.where(
                 (candidates.duration < 0) & ended, end - start, candidates.duration
             )
-        untimed = ~known | (start == 0) & (flags == times.READ)
+        untimed = ~known | (start == 0) & (flags & times.READ > 0)
         candidates.arrived = np.full(cells.size, ABSENT)
         for field in ("arrived", "logged"):
             if field not in cells or not (field == "arrived" or untimed.any()):
@@ -146,8 +147,10 @@ class _Reading:
         candidates.start = start
 
         clues = int(np.bitwise_or.reduce(flags))
-        if start.min() < EARLIEST or start.max() > LATEST:
+        if start.min() < _AFTER_DAYS or start.max() > LATEST:
             self.require(~known, "start", "start time")
+            # A plain table may have come through a spreadsheet.
+            unsure = self.format.name == "table" and not cells.is_json and not self.options.time_format
             unread = flags & times.READ == 0
             self.reject(
                 flags & times.NO_YEAR > 0, "ambiguous_time", "start", ", with no year: set input.year"
@@ -155,9 +158,12 @@ class _Reading:
             advice = ', in which day or month may come first: set input.date_order to "dmy" or "mdy"'
             self.reject(unread & (flags & times.EITHER_ORDER > 0), "ambiguous_time", "start", advice)
             self.reject(unread, "bad_time", "start", "; input.time_format can describe another spelling")
-            advice = f'; if that counts days, set input.time_format = "{SPREADSHEET}"'
+            advice = f'; set input.time_format = "{SPREADSHEET}" if that counts days, or "%s" for seconds'
             self.reject(
-                times.could_be_days(start) & (not cells.is_json), "time_out_of_range", "start", advice
+                times.could_be_days(start) & (flags == times.READ) & unsure,
+                "time_out_of_range",
+                "start",
+                advice,
             )
             self.reject((start < EARLIEST) | (start > LATEST), "time_out_of_range", "start")
         return clues
@@ -261,7 +267,6 @@ class _Reading:
             whole | (candidates.tcp_flags <= 0), ABSENT, candidates.tcp_flags & 63
         )
         candidates.icmp_type[~one_way] = ABSENT
-        candidates.skip((candidates.extent == INTERIM) & (candidates.fates == 0), "interim_report")
 
     def bounded(self, field: str, most: int, scale: int = COUNT) -> np.ndarray:
         values = self.cells.numbers(field, scale)
@@ -274,13 +279,6 @@ class _Reading:
         portless = ~_HAS_PORTS[candidates.proto]
         candidates.port[portless] = candidates.src_port[portless] = ABSENT
         candidates.icmp_type[(candidates.icmp_type < 0) | (candidates.icmp_type > 255)] = ABSENT
-        if (
-            candidates.direction.any()
-            and ((candidates.direction == SENDER) & ~portless & (candidates.src_port < 0)).all()
-        ):
-            candidates.notes.append(
-                "one-way records without ports: a server's replies count as flows of its own"
-            )
 
 
 def _protocol_number(name: str) -> int:
@@ -336,10 +334,9 @@ def _to_frame(candidates: Candidates, kept: np.ndarray) -> pl.DataFrame:
     if (one_way := pick(candidates.direction == SENDER)).any():
         columns["one_way"] = pa.Array.from_buffers(pa.bool_(), size, [_bits(one_way)] * 2)
     columns |= {name: cells.names(name, _name) for name in ("application", "sensor") if name in cells}
-    if "vantage" in cells:
-        columns["vantage"] = pa.array(
-            cells.words("vantage", _vantage_code), pa.uint32(), mask=~cells.has("vantage")
-        )
+    for name in ("vantage", "file_code"):
+        if name in cells:
+            columns[name] = pa.array(cells.words(name, _code), pa.uint32(), mask=~cells.has(name))
     columns |= {name: cells.texts(name) for name in _TEXTS if name in cells}
     if "site" in cells or candidates.options.site:
         columns["site"] = cells.names("site", lambda site: site or candidates.options.site)
@@ -366,7 +363,7 @@ def _name(text: str) -> str | None:
     return None if text.lower() in UNSET or text == "0.0.0.0" else text.strip()[:MAX_TEXT_BYTES]
 
 
-def _vantage_code(word: str) -> int:
+def _code(word: str) -> int:
     return int(word) % 2**32 if word.isdecimal() and len(word) <= 10 else zlib.crc32(word.encode())
 
 

@@ -11,9 +11,9 @@ MAX_NESTING = 32
 MAX_TEXT_BYTES = 256
 MAX_FLOW_BYTES = 10**15
 MAX_ARCHIVE_FILES = 100_000
-FIRST_YEAR, LAST_YEAR = 1980, 2080
+FIRST_YEAR, LAST_YEAR = 1970, 2080
 
-EARLIEST = int(datetime(FIRST_YEAR, 1, 1, tzinfo=UTC).timestamp()) * SECOND
+EARLIEST = 1  # a clock that was never set starts in 1970, but 0 is how sensors write no time at all
 LATEST = int(datetime(LAST_YEAR + 1, 1, 1, tzinfo=UTC).timestamp()) * SECOND - 1
 
 

@@ -1,10 +1,19 @@
-"""Who is the client? Each record is judged alone, so the answer is the same however input is batched."""
+"""Who is the client, as far as one record shows. Pairing weighs that against the other direction's."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from stream_features.formats.candidates import EITHER_END, FIRST_SEEN, SENDER, Candidates
 from stream_features.formats.protocols import ACK, ICMP, ICMPV6, RST, SYN, TCP
 from stream_features.networks import PRIVATE, network_bits
+
+# How far a sender looks like a server. The same figures below 0 are for a client.
+PERHAPS = 1  # by the lower port, or a public address
+MANY_CLIENTS = 3
+LIKELY = 5  # by a service's port
+PLAINLY = 10  # by a service's port, against one that today's clients are given
+SURELY = 100  # by its TCP flags or ICMP type
 
 _SERVICES = [
     1080, 1194, 1433, 1434, 1521, 1701, 1723, 1812, 1813, 1883, 1900, 2055, 2181, 2375, 2376, 2379, 3128,
@@ -25,51 +34,65 @@ _RANKS[0] = _RANKS[-1]
 
 _ICMP_REPLIES = np.isin(np.arange(257), [0, 3, 4, 5, 11, 12, 14, 16, 18])
 _ICMPV6_REPLIES = np.isin(np.arange(257), [1, 2, 3, 4, 129, 136, 137])
-_NTP = 123
+NTP = 123
 _GROUPS = ("224.0.0.0/3", "ff00::/8")  # multicast and broadcast, to which nothing replies
 _NETWORKS = {text: np.array(network_bits(text), np.uint64) for text in (*PRIVATE, *_GROUPS)}
 
 
+class Ends(NamedTuple):
+    """One entry a record in every array. A negative number means that the record does not say."""
+
+    host: np.ndarray
+    peer: np.ndarray
+    proto: np.ndarray
+    src_port: np.ndarray
+    port: np.ndarray
+    tcp_flags: np.ndarray
+    icmp_type: np.ndarray
+
+
 def orient(candidates: Candidates) -> None:
-    """Make the client the host of every record, and skip the replies that have a record of their own."""
+    """Make the client the host of every two-way record."""
     if not candidates.direction.any():
         return
-    candidates.skip_icmp_errors(candidates.direction >= EITHER_END)
-    source, destination = _RANKS[candidates.src_port], _RANKS[candidates.port]
-    plainly = (source <= _LAST_SERVICE_RANK) & (candidates.port >= 1024) & (source < destination)
-    plainly &= (destination > _LAST_SERVICE_RANK) & (candidates.src_port < _FIRST_EPHEMERAL)
-    reply = _is_reply(candidates, source, destination) & (candidates.fates == 0)
-    direction = np.where(
-        (candidates.direction == SENDER) & (candidates.bytes_received > 0), EITHER_END, candidates.direction
+    direction = candidates.direction
+    candidates.skip_icmp_errors(direction >= EITHER_END)
+    direction[(direction == SENDER) & (candidates.bytes_received > 0)] = EITHER_END
+    rows = np.flatnonzero((direction == FIRST_SEEN) | (direction == EITHER_END))
+    if len(rows):
+        ends = Ends(*(getattr(candidates, name)[rows] for name in Ends._fields))
+        turned = np.where(direction[rows] == FIRST_SEEN, _serves(ends.src_port, ends.port), roles(ends) > 0)
+        _turn(candidates, rows[turned])
+
+
+def _serves(port: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Whether `port` is plainly a service's, and `other` its client's."""
+    listed = (_RANKS[port] <= _LAST_SERVICE_RANK) & (port < _FIRST_EPHEMERAL)
+    return listed & (other >= 1024) & (_RANKS[other] > _LAST_SERVICE_RANK)
+
+
+def roles(ends: Ends) -> np.ndarray:
+    """How far each record's sender looks like a server."""
+    source, destination = _RANKS[ends.src_port], _RANKS[ends.port]
+    role = np.sign(destination - source) * ((ends.port > 0) & (ends.src_port > 0))
+    strength = np.where(np.maximum(ends.port, ends.src_port) >= _FIRST_EPHEMERAL, PLAINLY, LIKELY)
+    role = np.where(
+        _serves(ends.src_port, ends.port) | _serves(ends.port, ends.src_port), role * strength, role
     )
-    candidates.skip(reply & (direction == SENDER), "reply")
-    candidates.direction = direction
-    _turn(
-        candidates,
-        np.flatnonzero((reply & (direction == EITHER_END)) | (plainly & (direction == FIRST_SEEN))),
-    )
-
-
-def _is_reply(candidates: Candidates, source: np.ndarray, destination: np.ndarray) -> np.ndarray:
-    reply = (source < destination) & (candidates.port > 0)
-
-    # NTP may use one port at both ends. Its servers tend to have public or low addresses.
-    same = np.flatnonzero((candidates.port == _NTP) & (candidates.src_port == _NTP))
-    if len(same):
-        host, peer = candidates.host[same], candidates.peer[same]
-        lower = np.where(host[:, 0] == peer[:, 0], host[:, 1] < peer[:, 1], host[:, 0] < peer[:, 0])
-        private_host, private_peer = _within(host, PRIVATE), _within(peer, PRIVATE)
-        reply[same] = np.where(private_host == private_peer, lower, private_peer)
+    same = np.flatnonzero((ends.port == NTP) & (ends.src_port == NTP))
+    role[same] = PERHAPS * (_within(ends.peer[same], PRIVATE) & ~_within(ends.host[same], PRIVATE))
 
     # Flags outrank ports: a scan may come from port 53, and a closed port of any number answers it.
-    flags = np.where((candidates.proto == TCP) & (candidates.tcp_flags > 0), candidates.tcp_flags & 63, ACK)
-    plain_client = (destination <= _LAST_SERVICE_RANK) & (candidates.src_port >= _FIRST_EPHEMERAL)
-    reply |= (flags & ~ACK == RST) | ((flags == SYN | ACK) & ~plain_client)
-    reply &= (flags & ACK > 0) | (flags == RST)
+    flags = np.where((ends.proto == TCP) & (ends.tcp_flags > 0), ends.tcp_flags & 63, ACK)
+    plain_client = (destination <= _LAST_SERVICE_RANK) & (ends.src_port >= _FIRST_EPHEMERAL)
+    role[flags & ACK == 0] = -SURELY
+    role[((flags & ~ACK == RST) | (flags == SYN | ACK)) & ~plain_client] = SURELY
 
-    reply |= (candidates.proto == ICMP) & _ICMP_REPLIES[candidates.icmp_type]
-    reply |= (candidates.proto == ICMPV6) & _ICMPV6_REPLIES[candidates.icmp_type]
-    return reply & ~_within(candidates.peer, _GROUPS)
+    for proto, replies in ((ICMP, _ICMP_REPLIES), (ICMPV6, _ICMPV6_REPLIES)):
+        rows = np.flatnonzero((ends.proto == proto) & (ends.icmp_type >= 0))
+        role[rows] = np.where(replies[ends.icmp_type[rows]], SURELY, -SURELY)
+    role[_within(ends.peer, _GROUPS)] = -SURELY
+    return role
 
 
 def _within(addresses: np.ndarray, networks: tuple[str, ...]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Files and frames as batches of flows."""
 
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
@@ -10,6 +11,8 @@ import numpy as np
 import polars as pl
 
 from stream_features.errors import UserError
+from stream_features.flows import INTERIM
+from stream_features.formats.catalog.zeek import RUNNING_TOTALS
 from stream_features.formats.decoded import Decoded, Tally, explain, join
 from stream_features.formats.frames import as_text
 from stream_features.formats.inputs import Input, Survey, settled
@@ -38,6 +41,7 @@ def read_flows(inputs: Iterable[Input], options: ReadOptions, sift: Sift | None 
     with closing(Spool()) as spool:
         merge = Merge(merged, spool, copies_wait=sift is not None)
         run = _Run(options, spool, sift or iter, merge.open_files)
+        run.several_files = len(timed) > 1
         if merged:
             yield from merge.batches(run.read)
         for source in inputs:
@@ -99,6 +103,7 @@ class _Run:
         self.options = options
         self._spool, self._sift, self._open_files = spool, sift, open_files
         self.flows = 0
+        self.several_files = False
         self.fields: set[str] = set()
         self._prefixes: Counter[str] = Counter()
         self._notes: set[str] = set()
@@ -118,8 +123,8 @@ class _Run:
                 decoded.bytes_read, counted = stream.position - counted, stream.position
                 if decoded.flows.height and not has_flows:
                     decoded.files, has_flows = 1, True
-                if source.sensor:
-                    decoded.flows = decoded.flows.with_columns(pl.col("sensor").fill_null(source.sensor))
+                if shown := self._shown_by_place(source):
+                    decoded.flows = decoded.flows.with_columns(shown)
                 yield decoded
         except Unreadable as problem:
             source.problem, problem.foreign = problem, False
@@ -135,6 +140,22 @@ class _Run:
         unread = max((source.size or 0) - counted, 0)
         if notes or unread:
             yield Decoded(notes=notes, bytes_read=unread)
+
+    def _shown_by_place(self, source: Input) -> list[pl.Expr]:
+        """What a file's folder and name say of its records, and its code if there are other files."""
+        shown = [pl.col("sensor").fill_null(source.sensor)] if source.sensor else []
+        if self.several_files:
+            code = zlib.crc32(str(source.place).encode(errors="replace")) or 1
+            shown.append(pl.lit(code, pl.UInt32).alias("file_code"))
+        if any(log in source.name for log in RUNNING_TOTALS):  # Zeek's JSON need not name its log
+            shown.append(
+                pl.when(pl.col("uid").is_not_null())
+                .then(INTERIM)
+                .otherwise("extent")
+                .cast(pl.UInt8)
+                .alias("extent")
+            )
+        return shown
 
     def _read(self, source: Input, stream: Stream) -> Iterator[Decoded]:
         options, blocks = settled(self.options, source.date_order), stream.blocks()
@@ -176,10 +197,6 @@ class _Run:
             + self._examples.get(reason, "")
             for reason, count in self._reasons.most_common(2)
         ]
-        if self._reasons["reply"]:
-            causes.append(
-                "the clients' records are missing (input.one_way = false takes every sender as a host)"
-            )
         if self.options.format and self._reasons:
             causes.append(f"the format was given as {self.options.format}")
         causes += self._faults[:1] or [problem for _, problem in sorted(problems)[:1]]

@@ -27,7 +27,7 @@ RECORD_SCHEMA: dict[str, Any] = {
     "type": "object",
     "required": ["ts", "host", "peer"],
     "properties": {
-        "ts": _field("string number", "The start: RFC 3339, or s, ms, µs or ns since 1970; 1980 to 2080."),
+        "ts": _field("string number", "The start: RFC 3339, or s, ms, µs or ns since 1970; up to 2080."),
         "host": _field("string", "The IPv4 or IPv6 address that opened the flow."),
         "peer": _field("string", "The address that it was opened to."),
         "proto": _field("string integer null", "The IP protocol's name or number.", minimum=0, maximum=255),
@@ -64,6 +64,7 @@ RECORD_SCHEMA: dict[str, Any] = {
             "integer null", "All that the host sent, in a one-way record or a part.", minimum=0
         ),
         "icmp_type": _field("integer null", "In a one-way record.", minimum=0, maximum=255),
+        "file_code": _field("integer null", "Tells apart files that may hold the same record.", minimum=0),
         "vantage": _field(
             "integer string null", "Tells apart the places at which one sensor may see the same flow."
         ),

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from stream_features.flows import SECOND
-from stream_features.formats.limits import EARLIEST, LATEST
+from stream_features.formats.limits import LATEST
 from stream_features.formats.numbers import parse_numbers
 from stream_features.formats.spans import Spans, int64
 from stream_features.kernels import inline, kernel
@@ -20,6 +20,7 @@ EITHER_HALF = 64  # an hour from 1 to 12 with no AM or PM, after a date whose ye
 KNOWN_HALF = 128
 
 _DAY, _DAYS_BEFORE_1970 = 86_400, 25_569
+_FIRST_DAY = 3652  # of 1980: no spreadsheet of flows is older
 _WORDS = "jan feb mar apr may jun jul aug sep oct nov dec am pm z utc gmt t mon tue wed thu fri sat sun"
 _CODES = np.array([int.from_bytes(word.encode()) for word in _WORDS.split()])
 _AM, _PM, _LAST_UTC = 12, 13, 16
@@ -54,7 +55,7 @@ def parse_spelled(texts: pl.Series, time_format: str) -> tuple[np.ndarray, np.nd
 def could_be_days(values: np.ndarray) -> np.ndarray:
     """Which of these, read as seconds, would be a time in range if they were a spreadsheet's days."""
     days = values - _DAYS_BEFORE_1970 * SECOND
-    return (days >= EARLIEST // _DAY) & (days <= LATEST // _DAY)
+    return (days >= _FIRST_DAY * SECOND) & (days <= LATEST // _DAY)
 
 
 def from_days(cells: Spans, decimal_mark: str) -> np.ndarray:

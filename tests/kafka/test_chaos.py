@@ -15,7 +15,15 @@ from aiokafka.errors import KafkaError
 
 from detector.kafka.tools.replay import Sender
 from tests.support.broker import RHOWATCH, Service, new_broker, new_cluster, wait_until
-from tests.support.traffic import SCANNER, SWEEPER, assert_undisturbed, by_id, office_flows, records
+from tests.support.traffic import (
+    SCANNER,
+    SWEEPER,
+    assert_undisturbed,
+    by_id,
+    office_flows,
+    one_way_office,
+    records,
+)
 
 FAULTS = ("kill", "freeze", "scale", "restart_broker")
 SEED = int(os.environ.get("CHAOS_SEED", "1"))
@@ -160,6 +168,15 @@ def seeded_faults(rounds):
 def test_each_kind_of_fault_changes_nothing(own):
     values = records(office_flows())
     Chaos(*own, SEED).run(values, seeded_faults(4))
+    assert_undisturbed(own[1], values)
+
+
+@pytest.mark.long
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize(("rounds", "hours"), [(6, 2.5), (50, 8)])
+def test_rounds_on_one_way_records(own, rounds, hours):
+    values = records(one_way_office(hours))
+    Chaos(*own, SEED).run(values, seeded_faults(rounds))
     assert_undisturbed(own[1], values)
 
 

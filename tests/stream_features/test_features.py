@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stream_features.clock import CLOCK
 from stream_features.features import Windows
 from stream_features.flows import SECOND
+from stream_features.sensors import Sensors
 from stream_features.services import INSIDE
 from stream_features.table import size
 from tests.support.windows import (
@@ -71,7 +71,7 @@ def test_the_shortest_and_longest_windows_equal_the_oracle(length):
 
 
 def test_nothing_drifts_in_ten_million_updates():
-    windows, clock, count = Windows(LENGTHS, 8 << 20), np.zeros(1, CLOCK), 250_000
+    windows, clock, count = Windows(LENGTHS, 8 << 20), Sensors(), 250_000
     part = random_flows(1, count, gap=0.25, lateness=30, kinds=50)
     span = round(0.25 * count * SECOND)
     for _ in range(40):
@@ -87,7 +87,7 @@ def test_nothing_drifts_in_ten_million_updates():
     last["start"] += 41 * span + HOUR * SECOND
     last["now"] = last["start"]
     assert five(features_of(last, windows))[-1, :, 1:4].tolist() == [[0, 0, 1]] * 2
-    windows.tidy(int(clock["clock"][0]) + HOUR * SECOND)
+    windows.tidy(int(clock.clock["clock"][0]) + HOUR * SECOND)
     assert size(windows.store.members) == size(windows.store.tallies) == 0
 
 

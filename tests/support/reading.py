@@ -6,11 +6,17 @@ import polars as pl
 
 from stream_features.formats import MessageDecoder, ReadOptions, find_inputs, read_flows
 from stream_features.formats.decoded import join
+from stream_features.pairing import as_flows
 
 
 def read_paths(*paths, **options):
     options = ReadOptions(**options)
     return join(list(read_flows(find_inputs(paths, options), options)))
+
+
+def joined(decoded):
+    """With its records joined into flows."""
+    return join(list(as_flows([decoded])))
 
 
 def read_text(folder, content, name="flows", **options):

@@ -267,8 +267,6 @@ class Sensor(NamedTuple):
     write: Callable[[pl.DataFrame], bytes]
     tick: int = 1  # the precision of its start times, in microseconds
     one_way: bool = False
-    tells_ping_replies: bool = True
-    has_flags: bool = True
 
 
 SENSORS = {
@@ -280,10 +278,10 @@ SENSORS = {
     "suricata-netflow": Sensor("suricata-netflow", suricata_netflow, one_way=True),
     "goflow2-v1": Sensor("goflow2", goflow2_v1, 10**6, one_way=True),
     "goflow2-v2": Sensor("goflow2", goflow2_v2, one_way=True),
-    "pmacct": Sensor("pmacct", pmacct, one_way=True, tells_ping_replies=False),
+    "pmacct": Sensor("pmacct", pmacct, one_way=True),
     "nfdump-csv": Sensor("nfdump", nfdump_csv, 10**6, one_way=True),
     "nfdump-json": Sensor("nfdump", nfdump_json, 1000, one_way=True),
-    "aws-vpc": Sensor("aws-vpc", aws_vpc, 10**6, one_way=True, tells_ping_replies=False, has_flags=False),
+    "aws-vpc": Sensor("aws-vpc", aws_vpc, 10**6, one_way=True),
     "ecs": Sensor("ecs", ecs, 1000),
     "argus": Sensor("argus", argus),
     "cicflowmeter": Sensor("cicflowmeter", cicflowmeter, 10**6),

@@ -9,6 +9,7 @@ import polars as pl
 from detector import feed
 from detector.study.simulator import Attack, Office, simulate
 from stream_features.formats import MessageDecoder, write_records
+from tests.support.records import one_way, seen_twice
 
 START = datetime(2026, 3, 3, 9, tzinfo=UTC)
 HOSTS = 30
@@ -23,6 +24,14 @@ def office_flows(hours=2.5):
         Attack("port_scan", SCANNER, START + timedelta(hours=hours, minutes=-15)),
     ]
     return pl.concat(simulate(1, HOSTS, START, hours, attacks))
+
+
+@cache
+def one_way_office(hours=2.5):
+    """The office as two exporters log it. Two-way flows hours later leave nothing waiting."""
+    flows = office_flows(hours)
+    later = flows.tail(20).with_columns(pl.col("start") + 2 * 3600 * 10**6, src_port=pl.lit(1, pl.UInt16))
+    return pl.concat([seen_twice(one_way(flows)), later.with_columns(sensor=pl.lit("192.0.2.1"))])
 
 
 def records(flows):

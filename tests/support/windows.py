@@ -6,11 +6,12 @@ from collections import Counter, defaultdict
 from itertools import pairwise
 
 import numpy as np
+import polars as pl
 
-from stream_features.clock import CLOCK, stamp
 from stream_features.features import FEATURES, NAMES, SIGMA_FLOOR, Windows
-from stream_features.flows import SECOND
+from stream_features.flows import SCHEMA, SECOND
 from stream_features.packing import FLOW
+from stream_features.sensors import Sensors
 from stream_features.services import INSIDE
 
 ORIGIN = 1_772_528_400 * SECOND  # in 2026
@@ -38,11 +39,16 @@ def in_order(*parts):
     return flows[np.argsort(flows["start"], kind="stable")]
 
 
-def stamped(flows, state=None):
+def timed(starts, **more):
+    """A batch of records that says little but when they started."""
+    columns = {name: pl.repeat(None, len(starts), dtype=kind, eager=True) for name, kind in SCHEMA.items()}
+    return pl.DataFrame(columns | dict(start=starts) | more)
+
+
+def stamped(flows, sensors=None):
     flows = flows.copy()
-    clocks, nows = np.empty((2, len(flows)), np.int64)
-    stamp(np.zeros(1, CLOCK) if state is None else state, flows["start"].copy(), clocks, nows)
-    flows["clock"], flows["now"] = clocks, nows
+    stamps = (sensors or Sensors()).stamp(timed(flows["start"].copy()))
+    flows["clock"], flows["now"] = stamps["clock"], stamps["now"]
     return flows
 
 

@@ -28,7 +28,8 @@ class Origin(Struct, kw_only=True, frozen=True):
 
 
 class RouterCheckpoint(Checkpoint, kw_only=True):
-    state: bytes
+    state: bytes  # without the flows that wait
+    journal: int | None = None  # in this partition: at or before the snapshot of those
     inputs: dict[str, dict[int, int]] = {}  # the next offset, by topic and partition
     origins: dict[str, dict[int, Origin]] = {}
     commands: int = 0  # the next offset

@@ -6,6 +6,7 @@ import time
 import msgspec
 from aiokafka import TopicPartition
 
+from detector.engine.router import input_status
 from detector.kafka.client.writer import Outbox, open_producer
 from detector.kafka.service.checkpoint import Checkpoints, RouterCheckpoint
 from detector.kafka.service.context import Context
@@ -32,7 +33,10 @@ async def report_status(context: Context, networks: Networks) -> None:
                 continue
             await networks.trim(min(shard.snapshot.epoch for shard in shards.values()))
             unscored = max(router.flows - sum(shard.counters.flows for shard in shards.values()), 0)
+            sensors, waiting = input_status(router.state)
             status = EngineStatus(
+                sensors=sensors,
+                waiting=waiting,
                 baseline=baseline,
                 counters=total(shard.counters for shard in shards.values()),
                 skipped=router.skipped,
@@ -40,6 +44,7 @@ async def report_status(context: Context, networks: Networks) -> None:
                 commands_taken=router.commands,
                 lag=unscored + await _unrouted(context, router),
             )
+            context.metrics.input(status)
             if status != published or time.monotonic() - published_at >= _HEARTBEAT:
                 if count % _KEPT == 0:
                     await reader.trim({partition: max(await reader.end(partition) - 1, 0)})

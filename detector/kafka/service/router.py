@@ -23,14 +23,18 @@ from detector.kafka.service import checkpoint
 from detector.kafka.service.checkpoint import Checkpoints, RouterCheckpoint
 from detector.kafka.service.context import Context, unless
 from detector.kafka.service.inputs import Inputs, Messages
+from detector.kafka.service.journal import Journal, restore_router
 from detector.records.commands import Command
 from stream_features.errors import UserError
+from stream_features.flows import SECOND
 from stream_features.formats import MessageDecoder
+from stream_features.pairing import WAIT
 
 log = logging.getLogger(__name__)
 
 _GROUP_OFFSETS_EVERY = 2  # seconds
 _TRIM_EVERY = 60
+QUIET = WAIT / SECOND  # without records the stream's clock stands still, so the wall's takes over
 
 
 @dataclass
@@ -46,7 +50,8 @@ class Round:
 async def route(context: Context, leaving: asyncio.Event, ready: Callable[[], None]) -> None:
     """Holds the role until `leaving` is set."""
     async with Writer.open(context.settings.kafka, "router", context.topics.checkpoint(None)) as writer:
-        stage = RouterStage(context, writer, await _last_checkpoint(context))
+        saved = await _last_checkpoint(context)
+        stage = RouterStage(context, writer, saved, await restore_router(context, saved))
         try:
             await stage.run(leaving, ready)
         finally:
@@ -66,12 +71,13 @@ async def _last_checkpoint(context: Context) -> RouterCheckpoint:
 
 
 class RouterStage:
-    def __init__(self, context: Context, writer: Writer, saved: RouterCheckpoint) -> None:
+    def __init__(self, context: Context, writer: Writer, saved: RouterCheckpoint, router: Router) -> None:
         settings, topics = context.settings, context.topics
         self._context = context
         self._writer = writer
         self._saved = saved
-        self._router = Router.restore(saved.state, settings.detection)
+        self._router, self._journal = router, Journal(context, saved)
+        self._heard = time.monotonic()  # when a record last came, or a quiet minute ended
         self._decoders = [MessageDecoder(settings.input.options(topic)) for topic in settings.kafka.inputs]
         self._inputs = Inputs(context.reader, settings.kafka, saved)
         self._commands = Cursor(TopicPartition(topics.commands, 0), saved.commands)
@@ -96,6 +102,9 @@ class RouterStage:
                     await unless(leaving, self._hold_back(0 if self._inputs.backlog else pause))
                 else:
                     await unless(leaving, waiter.wait([self._commands, *self._inputs.cursors]))
+        if self._router.has_paired:
+            # A successor may be a newer release, and should not have to repeat this one's steps.
+            await self._commit(Round(self._writer.outbox()), snapshot=True)
 
     async def _step(self) -> bool:
         """Routes what has arrived, and says whether anything had."""
@@ -108,6 +117,9 @@ class RouterStage:
         if messages:
             await context.compute_batch(messages.size, partial(self._route_messages, messages, this))
         moved = before != self._place
+        if self._router.waiting and time.monotonic() - self._heard >= QUIET:
+            self._heard, moved = time.monotonic(), True
+            self._ship(await context.compute(self._router.wait), time.time_ns() // 1_000_000, this)
         if moved or self._due_group_offsets():
             await self._commit(this)
         context.metrics.lag(None, self._inputs.backlog)
@@ -152,6 +164,7 @@ class RouterStage:
             flows, origins = self._decode(messages, this)
         with self._context.metrics.timed("route"):
             routed = self._router.route(flows)
+            self._heard = time.monotonic() if flows.height else self._heard
             self._reject_all(routed.rejected, messages.values, origins, this)
             self._ship(routed, messages.oldest, this)
 
@@ -165,6 +178,8 @@ class RouterStage:
             )
             this.skipped.update(decoded.skipped)
             self._reject_all(decoded.rejected, messages.values, places, this)
+            if len(inputs := self._context.settings.kafka.inputs) > 1:
+                decoded.flows = decoded.flows.with_columns(pl.col("sensor").fill_null(inputs[topic]))
             parts.append((decoded.flows, places[decoded.index]))
         if len(parts) == 1:
             return parts[0]
@@ -176,7 +191,8 @@ class RouterStage:
         for shard, log_entry in routed.log_entries():
             partition = TopicPartition(self._context.topics.routed, shard)
             this.outbox.add_pieces(partition, str(arrived), log_entry.encode())
-            this.flows += len(log_entry.flows)
+        this.flows += int((~routed.records["interim"]).sum())
+        this.skipped.update(routed.skipped)
 
     def _reject_all(
         self, rejected: pl.DataFrame, values: np.ndarray, places: np.ndarray, this: Round
@@ -205,12 +221,14 @@ class RouterStage:
         due = time.monotonic() >= self._group_offsets_due and positions != self._group_offsets
         return positions if due else None
 
-    async def _commit(self, this: Round) -> None:
+    async def _commit(self, this: Round, snapshot: bool = False) -> None:
         context, own = self._context, self._context.topics.checkpoint(None)
         if expired := self._inputs.take_expired():
             this.skipped["expired"] += expired
+        renewed = await self._journal.write(self._router, this.outbox, snapshot)
         saved = RouterCheckpoint(
-            state=self._router.state(),
+            state=self._router.state(waiting_too=False),
+            journal=self._journal.start,
             inputs=checkpoint.updated(self._saved.inputs, self._inputs.positions),
             origins=checkpoint.updated(self._saved.origins, self._inputs.origins),
             commands=self._commands.position,
@@ -218,8 +236,11 @@ class RouterStage:
             skipped=dict(Counter(self._saved.skipped) + this.skipped),
             rejected=dict(Counter(self._saved.rejected) + this.rejected),
         )
-        this.outbox.add(own, checkpoint.encode(saved))
-        superseded = await context.reader.end(own) if time.monotonic() >= self._trim_due else None
+        this.outbox.add(own, encoded := checkpoint.encode(saved))
+        self._journal.count(encoded)
+        superseded = saved.journal if renewed else None
+        if saved.journal is None and time.monotonic() >= self._trim_due:
+            superseded = await context.reader.end(own)
         offsets = self._due_group_offsets()
         with context.metrics.timed("commit"):
             await self._writer.commit(this.outbox, offsets)

@@ -9,6 +9,7 @@ import polars as pl
 
 from stream_features.errors import UserError
 from stream_features.formats import Input, ReadOptions, read_flows
+from stream_features.pairing import as_flows
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ def read_capture(inputs: Sequence[Input], options: ReadOptions, benign: Sequence
         pl.Series(benign, dtype=pl.String).str.to_lowercase().implode()
     )
     batches, notes, left_out = [], [], Counter[str]()
-    for decoded in read_flows(inputs, options):
+    for decoded in as_flows(read_flows(inputs, options), shifted=True):
         if decoded.flows.height:
             batches.append(decoded.flows.with_columns(pl.when(attack).then("label")))
         left_out.update({f"skipped as {why}": count for why, count in decoded.skipped.items()})

@@ -1,7 +1,7 @@
 """AWS VPC flow logs."""
 
 from stream_features.flows import UNANSWERED
-from stream_features.formats.candidates import CLIENT, SENDER, Candidates
+from stream_features.formats.candidates import Candidates
 from stream_features.formats.declaration import Format
 from stream_features.formats.protocols import ACK, SYN
 
@@ -13,10 +13,7 @@ def _aws_vpc(candidates: Candidates) -> None:
         )
     # AWS reports ACK only as part of a SYN-ACK, which only a server sends.
     flags = candidates.tcp_flags
-    candidates.direction[(flags > 0) & (flags & (SYN | ACK) == SYN)] = CLIENT
-    answers = (flags > 0) & (flags & (SYN | ACK) == SYN | ACK) & (candidates.direction == SENDER)
-    candidates.skip(answers & (candidates.fates == 0), "reply")
-    flags[flags > 0] |= ACK
+    flags[(flags > 0) & (flags & SYN == 0)] |= ACK
     # A security group drops what it rejects, in silence.
     candidates.outcome[candidates.cells.words("action", lambda action: action == "reject")] = UNANSWERED
 

@@ -21,8 +21,8 @@ def test_nothing_of_how_input_is_understood_is_hidden():
         "Flows: 2",
         "Time: 2026-03-14T13:53:20.000000Z to 2026-03-14T13:53:21.000000Z (0:00:01)",
         "10.0.0.1 1 50%",
-        "2026-03-14T13:53:20.000000Z 10.0.0.1 10.0.0.2 tcp/443 1,200 0 1.5",
-        "1 a server's reply, whose client's own record is the flow",
+        "2026-03-14T13:53:20.000000Z 10.0.0.1 10.0.0.2 tcp/443 1,200 5,000 1.5",
+        "1 the other direction of a flow, a part of one, or a running total",
         "Rejected: 1",
     } <= set(lines)
     assert any("garbage" in line for line in lines) and "\x1b" not in "".join(lines)

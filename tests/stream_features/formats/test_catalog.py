@@ -6,7 +6,8 @@ import time
 import pytest
 
 from stream_features.errors import UserError
-from tests.support.reading import decode, read_text, utc
+from stream_features.flows import INTERIM
+from tests.support.reading import decode, joined, read_text, utc
 
 ZEEK = {
     "ts": 1700000000.25,
@@ -76,11 +77,9 @@ def test_every_dress_of_a_flow_is_that_flow(record):
         (ZEEK | {"query": "example.org"}, "not_a_flow"),
         ({"dns": ZEEK | {"query": "example.org"}}, "not_a_flow"),
         ({"_path": "files", "ts": START, "fuid": "F1"}, "not_a_flow"),
-        (CONN | {"_path": "conn_long"}, "interim_report"),
         (EVE_FLOW | {"event_type": "alert"}, "not_a_flow"),
         ({"timestamp": LATER, "event_type": "stats", "stats": {"uptime": 8}}, "not_a_flow"),
         (EVE_NETFLOW, "netflow_event"),
-        (ECS | {"flow": {"final": False}}, "interim_report"),
         (ECS | {"event": {"dataset": "network_traffic.dns"}}, "not_a_flow"),
         ({"event_type": "purge_init", "writer_id": "default_kafka/1"}, "not_a_flow"),
         (NFDUMP | {"type": "EVENT", "first": "1970-01-01T00:00:00.000"}, "not_a_flow"),
@@ -133,15 +132,31 @@ def test_nfdumps_unpadded_milliseconds_are_not_hundredths():
     assert flows["start"].item() == utc("2021-03-22 19:19:45.012")
 
 
+@pytest.mark.parametrize("record", [CONN | {"_path": "conn_long"}, ECS | {"flow": {"final": False}}])
+def test_running_totals_are_known(record):
+    assert decode(record).flows["extent"].item() == INTERIM
+
+
+def test_zeeks_running_totals_are_known_by_their_files_name(tmp_path):
+    assert (
+        read_text(tmp_path, json.dumps(CONN | {"uid": "C1"}), "open_conn.log").flows["extent"].item()
+        == INTERIM
+    )
+
+
+def test_a_clock_that_was_never_set_is_read():
+    assert decode(CONN | {"ts": 16.5}).flows["start"].item() == 16_500_000
+
+
 def test_nfdumps_type_and_code_are_no_port():
     rows = [
-        f"2023-11-14 23:14:50.000,0.000,1,10.0.0.1,0,10.0.0.2,{kind},1,84,1"
-        for kind in ("8.0", "0.0", "3.13")
+        f"2023-11-14 23:14:50.000,0.000,1,10.0.0.{source},0,10.0.0.{3 - source},{kind},1,84,1"
+        for source, kind in ((1, "8.0"), (2, "0.0"), (2, "3.13"))
     ]
-    decoded = decode(*rows)
+    decoded = joined(decode(*rows))
     assert (decoded.flows["id", "port"].rows(), decoded.skipped) == (
         [("m0", None)],
-        {"reply": 1, "icmp_error": 1},
+        {"joined": 1, "icmp_error": 1},
     )
 
 
@@ -156,9 +171,16 @@ def test_awss_flags_tell_the_client_whatever_the_ports():
     record = VPC | {"start": 1700000000, "protocol": 6}
     decoded = decode(
         record | {"srcport": 80, "dstport": 50000, "tcp_flags": 3},
-        record | {"srcport": 50000, "dstport": 80, "tcp_flags": 19},
+        record
+        | {
+            "srcport": 50000,
+            "dstport": 80,
+            "tcp_flags": 19,
+            "pkt_srcaddr": VPC["dstaddr"],
+            "dstaddr": VPC["pkt_srcaddr"],
+        },
     )
-    assert (decoded.flows["id"].to_list(), decoded.skipped) == (["m0"], {"reply": 1})
+    assert joined(decoded).flows["id", "port"].rows() == [("m0", 50000)]
 
 
 def test_the_machines_zone_is_never_used(monkeypatch):

@@ -9,7 +9,8 @@ import pytest
 from detector.config.detection import DetectionSettings
 from detector.engine import Engine
 from detector.study.simulator import HOME, Attack, Office, in_end_order, simulate
-from tests.support.reading import read_text
+from tests.support.reading import joined, read_text
+from tests.support.records import share_found
 from tests.support.sensors import SENSORS
 
 SEED, HOSTS = 5, 20
@@ -31,10 +32,11 @@ def day():
 def score(flows):
     """The events' features and densities, and each incident's host and time of opening."""
     engine = Engine(DetectionSettings(home=list(HOME)))
-    result = engine.process(flows)
-    assert result.rejected.is_empty()
-    incidents = [change.incident for change in result.changes]
-    return result.events.select(SCORES), {(incident.host, incident.opened_at) for incident in incidents}
+    results = engine.process(flows), engine.flush()
+    assert results[0].rejected.is_empty()
+    incidents = [change.incident for result in results for change in result.changes]
+    events = pl.concat(result.events.select(SCORES) for result in results)
+    return events, {(incident.host, incident.opened_at) for incident in incidents}
 
 
 @cache
@@ -55,8 +57,10 @@ def test_no_format_changes_features_or_incidents(tmp_path, name):
     decoded = read_text(tmp_path, sensor.write(day()))
     assert list(decoded.mappings) == [sensor.format] and decoded.rejected.is_empty()
     events, incidents = score(decoded.flows)
-    if sensor.tells_ping_replies and sensor.has_flags:
-        expected = day().with_columns(start=pl.col("start") // sensor.tick * sensor.tick)
+    expected = day().with_columns(start=pl.col("start") // sensor.tick * sensor.tick)
+    if sensor.one_way:
+        assert share_found(expected, joined(decoded).flows) > 0.995
+    else:
         assert decoded.flows.select(FIELDS).equals(expected.select(FIELDS))
         assert events.equals(reference(sensor.tick)[0]) and incidents == reference(sensor.tick)[1]
     assert_same_attacks_and_no_more_false_incidents(incidents)

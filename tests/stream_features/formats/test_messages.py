@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from detector.config import load_settings
-from stream_features.flows import ANSWERED, LAST_PART, PART, REFUSED, UNANSWERED
+from stream_features.flows import ANSWERED, INTERIM, LAST_PART, PART, REFUSED, UNANSWERED
 from stream_features.formats import RECORD_SCHEMA, MessageDecoder, flow_batch, write_records
 from stream_features.formats.limits import EARLIEST, LATEST, MAX_MESSAGE_BYTES, MAX_RECORD_BYTES
 from tests.stream_features.formats.invariants import FLOWS, OPTIONS, check_file, check_messages, seeds
@@ -41,7 +41,7 @@ BAD = [
     (GOOD | {"ts": -5}, "bad_time"),
     (GOOD | {"ts": "01/02/2024 10:00"}, "ambiguous_time"),
     (GOOD | {"ts": 0}, "time_out_of_range"),
-    (GOOD | {"ts": "1970-01-01T00:00:05Z"}, "time_out_of_range"),
+    (GOOD | {"ts": "1969-12-31T23:59:55Z"}, "time_out_of_range"),
     (GOOD | {"ts": "2099-01-01T00:00:00Z"}, "time_out_of_range"),
     (GOOD | {"ts": 4_070_908_800}, "time_out_of_range"),
     (GOOD | {"bytes_sent": float("nan")}, "bad_number"),
@@ -86,8 +86,9 @@ def test_formats_mixed_in_one_batch_keep_their_order():
         if b"10.0.0.1" in line
     ]
     decoded = decode(*lines)
-    assert decoded.flows.select("host", "port", "bytes_sent").rows() == [("10.0.0.1", 443, 1200)] * 8
-    assert decoded.index.tolist() == sorted(decoded.index) and decoded.skipped == {"reply": 2}
+    asked = decoded.flows.filter(host="10.0.0.1")
+    assert asked.select("port", "bytes_sent").rows() == [(443, 1200)] * 8
+    assert decoded.index.tolist() == sorted(decoded.index) and decoded.flows.height == 10
 
 
 @pytest.mark.parametrize("pack", ["\n".join, lambda records: f"\ufeff [{','.join(records)}]"])
@@ -131,7 +132,8 @@ ANY_FLOW = st.fixed_dictionaries(
         arrived=optional(st.integers(EARLIEST, LATEST)),
         sampling=optional(st.integers(2, 10**6)),
         vantage=optional(st.integers(0, 2**32 - 1)),
-        extent=optional(st.sampled_from([PART, LAST_PART])),
+        file_code=optional(st.integers(0, 2**32 - 1)),
+        extent=optional(st.sampled_from([INTERIM, PART, LAST_PART])),
     )
     | dict.fromkeys(["port", "src_port"], optional(st.integers(0, 65535)))
     | dict.fromkeys(["bytes_sent", "bytes_received"], optional(st.integers(0, 10**15)))

@@ -1,8 +1,6 @@
 import pytest
 
-from tests.support.reading import decode, read_text
-
-SYN, SYN_ACK, RST_ACK, SESSION, XMAS = 0x02, 0x12, 0x14, 0x1B, 0x29
+from tests.support.reading import decode, joined, read_text
 
 
 def record(source_port, port, flags=0, proto="TCP", source="10.0.0.1", destination="10.0.0.2", **more):
@@ -10,44 +8,15 @@ def record(source_port, port, flags=0, proto="TCP", source="10.0.0.1", destinati
     return fields | dict(proto=proto, src_port=source_port, dst_port=port, tcp_flags=flags, bytes=100) | more
 
 
-@pytest.mark.parametrize(
-    ("source_port", "port", "asked", "answered", "proto"),
-    [
-        (50000, 443, SESSION, SESSION, "TCP"),
-        (50000, 443, 0, 0, "TCP"),  # an exporter with no flags
-        (1030, 3389, SESSION, SESSION, "TCP"),  # an old Windows client
-        (900, 2049, SESSION, SESSION, "TCP"),
-        (50000, 5001, SESSION, SESSION, "TCP"),
-        (49217, 49668, SESSION, SESSION, "TCP"),  # Windows RPC
-        (49668, 5001, SESSION, SESSION, "TCP"),
-        (40000, 61000, SYN, RST_ACK, "TCP"),  # a scan of a closed port above the scanner's
-        (53, 8080, SYN, SYN_ACK, "TCP"),  # a scan that poses as DNS
-        (80, 45000, SYN, RST_ACK, "TCP"),
-        (20, 45000, XMAS, RST_ACK, "TCP"),
-        (33000, 53, 0, 0, "UDP"),
-        (40000, 51820, 0, 0, "UDP"),
-        (68, 67, 0, 0, "UDP"),
-    ],
-)
-def test_a_reply_neither_doubles_the_client_nor_counts_for_the_server(
-    source_port, port, asked, answered, proto
-):
-    answer = record(port, source_port, answered, proto, "10.0.0.2", "10.0.0.1")
-    decoded = decode(record(source_port, port, asked, proto), answer)
-    assert decoded.flows.select("host", "port").rows() == [("10.0.0.1", port)]
-    assert decoded.skipped == {"reply": 1}
-
-
-@pytest.mark.parametrize("server", ["10.0.0.2", "203.0.113.9"])
-def test_a_time_server_does_not_seem_to_sweep_its_clients(server):
-    clients = [f"10.0.5.{number}" for number in range(5)]
-    ends = [pair for client in clients for pair in ((client, server), (server, client))]
-    assert decode(*(record(123, 123, 0, "UDP", *pair) for pair in ends)).flows["host"].to_list() == clients
+@pytest.mark.parametrize(("source", "client"), [("10.0.0.1", "10.0.0.1"), ("203.0.113.9", "10.0.0.2")])
+def test_a_sample_of_a_public_time_servers_answer_is_its_clients(source, client):
+    assert decode(record(123, 123, 0, "UDP", source, type="SFLOW_5")).flows["host"].item() == client
 
 
 def test_a_sweep_from_the_port_that_it_probes_still_counts():
     sweep = [record(137, 137, 0, "UDP", "10.0.0.9", f"10.0.0.{number}") for number in (1, 20)]
-    assert decode(*sweep, record(53, 5353, 0, "UDP", destination="224.0.0.251")).flows.height == 3
+    decoded = joined(decode(*sweep, record(53, 5353, 0, "UDP", destination="224.0.0.251")))
+    assert decoded.flows["host"].to_list() == ["10.0.0.9", "10.0.0.9", "10.0.0.1"]
 
 
 @pytest.mark.parametrize(
@@ -59,8 +28,10 @@ def test_a_sweep_from_the_port_that_it_probes_still_counts():
     ],
 )
 def test_icmp_has_no_ports_and_its_answers_are_replies(proto, asked, answered):
-    decoded = decode(record(0, 0, 0, proto) | asked, record(0, 0, 0, proto) | answered)
-    assert decoded.flows.select("id", "port", "src_port").rows() == [("m0", None, None)]
+    decoded = decode(
+        record(0, 0, 0, proto, "10.0.0.2", "10.0.0.1") | answered, record(0, 0, 0, proto) | asked
+    )
+    assert joined(decoded).flows.select("id", "port", "src_port").rows() == [("m1", None, None)]
 
 
 def test_a_sampled_download_is_not_an_upload():

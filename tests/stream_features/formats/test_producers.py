@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.needs import program
-from tests.support.reading import read_paths
+from tests.support.reading import joined, read_paths
 
 START = 1_767_261_600  # 2026-01-01 10:00 UTC
 STEP = 3
@@ -84,7 +84,7 @@ def capture(tmp_path):
 
 
 def understood(path, **options):
-    decoded = read_paths(path, **options)
+    decoded = joined(read_paths(path, **options))
     assert decoded.rejected.is_empty()
     # NetFlow 9 and pmacct drop fractions of a second, so flows are made a few seconds apart.
     flows = decoded.flows.with_columns((decoded.flows["start"] / (STEP * 1e6)).round().cast(int) * STEP).sort(
@@ -212,10 +212,7 @@ def test_pmacct_collector_output_is_not_misread(capture, tmp_path, version):
         wait_for(lambda: "Purging cache" in log.read_text())
         export(pcap, port, version)
         wait_for(lambda: line_count(output) == records_in(version))
-    found = understood(output)
-    # pmacct does not say that this one is an answer.
-    found.remove(next(flow for flow in found if flow[1] == "192.0.2.1"))
-    assert found == flows
+    assert understood(output) == flows
 
 
 def test_argus_output_is_not_misread(capture, tmp_path):
@@ -242,5 +239,4 @@ def test_sflow_samples_are_credited_to_the_client(capture, tmp_path):
         with running([program("pmacctd"), "-f", "probe.conf"], tmp_path):
             wait_for(lambda: line_count(output) and b'"10.0.0.66"' in output.read_bytes())
     samples = [flow for flow in understood(output) if flow[2] == "10.0.1.1" or flow[1] == "10.0.1.1"]
-    assert len(samples) == output.read_text().count('"10.0.1.1"')
-    assert {flow[1:6] for flow in samples} == {flow[1:6] for flow in flows[:20]}
+    assert sorted(flow[1:6] for flow in samples) == [flow[1:6] for flow in flows[:20]]

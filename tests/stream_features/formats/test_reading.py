@@ -14,10 +14,11 @@ import pyarrow as pa
 import pytest
 
 from stream_features.errors import UserError
+from stream_features.flows import INTERIM
 from stream_features.formats import NoFlows, ReadOptions, find_inputs, read_flows, read_frame, streams
 from stream_features.formats.limits import MAX_MESSAGE_BYTES
 from tests.stream_features.formats.invariants import FLOWS
-from tests.support.reading import read_paths, read_text, utc
+from tests.support.reading import joined, read_paths, read_text, utc
 from tests.support.sensors import SENSORS, zeek_json, zeek_tsv
 
 HEADER = "ts,host,peer,proto,port,src_port,bytes_sent,duration,site"
@@ -134,7 +135,7 @@ def test_a_header_can_be_supplied(tmp_path):
         "1700000000 10.0.0.1 10.0.0.2 50000 80\n1700000000 10.0.0.2 10.0.0.1 80 50000\n",
         header=header,
     )
-    assert (decoded.flows.height, decoded.skipped) == (1, {"reply": 1})
+    assert joined(decoded).flows["host", "port"].rows() == [("10.0.0.1", 80)]
 
 
 def test_a_mistyped_column_is_not_passed_in_silence(tmp_path):
@@ -200,7 +201,9 @@ def test_a_file_cut_short_gives_its_good_flows_and_says_so(tmp_path, sensor, pac
     decoded = read_text(
         tmp_path, content[: len(content) // 2 if packed else text.index(b"10.0.0.2", len(text) // 2) + 6]
     )
-    assert 100 < decoded.flows.height < 400 and decoded.flows.equals(whole.head(decoded.flows.height))
+    assert 100 < decoded.flows.height < whole.height and decoded.flows.equals(
+        whole.head(decoded.flows.height)
+    )
     assert any("cut short" in note for note in decoded.notes)
 
 
@@ -264,8 +267,10 @@ def test_joined_zeek_logs_each_keep_their_own_columns(tmp_path):
     )
     long = zeek_tsv(FLOWS).replace(b"#path\tconn", b"#path\tconn_long")
     decoded = read_text(tmp_path, long + DNS_LOG + zeek_tsv(FLOWS) + TRACEROUTE_LOG + turned)
-    assert decoded.flows["host"].to_list() == [*FLOWS["host"], "10.0.0.9"]
-    assert decoded.skipped == {"not_a_flow": 2, "interim_report": 2}
+    assert decoded.flows["host"].to_list() == [*FLOWS["host"], *FLOWS["host"], "10.0.0.9"]
+    assert decoded.flows["extent"].to_list() == [INTERIM] * 2 + [None] * 3 and decoded.skipped == {
+        "not_a_flow": 2
+    }
 
 
 def test_ids_are_stable_and_differ_between_files_of_one_name(tmp_path):
@@ -298,7 +303,9 @@ def test_a_pipes_flows_do_not_wait_for_its_end(tmp_path):
 
 def test_a_flow_batch_comes_back_as_it_was():
     decoded = read_frame(FLOWS, ReadOptions(), first_row=5)
-    assert decoded.flows.drop("id").equals(FLOWS.drop("id")) and decoded.flows["id"].to_list() == ["5", "6"]
+    assert decoded.flows.drop("id", "outcome").equals(FLOWS.drop("id", "outcome")) and decoded.flows[
+        "id"
+    ].to_list() == ["5", "6"]
 
 
 def test_a_pandas_frames_types_are_not_misread():

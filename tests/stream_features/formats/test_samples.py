@@ -13,40 +13,42 @@ import pytest
 
 from stream_features.errors import UserError
 from tests.support.needs import sample
-from tests.support.reading import read_paths, utc
+from tests.support.reading import joined, read_paths, utc
 
 ZEEK_FTP = 5, 0, "2012-02-21 16:52:55.736107", "141.142.220.235", "199.233.217.249", 56666, 216, 562
 ZEEK_DNS = 2, 0, "2020-06-05 14:39:59.305988", "192.168.4.76", "192.168.4.1", 53, 118, 197
+SURICATA_REPLY = 1, 0, "2023-05-30 23:50:20.83534", "198.235.24.144", "10.0.0.144", 22, None, 165
 NFDUMP_DNS = "192.0.2.10", "198.51.100.53", 53, 68
 # flows, other records, and the first flow's start, host, peer, port, bytes sent and bytes received
 SAMPLES = {
     "argus/ra.csv": (157, 17, "2024-01-09 17:09:04.266106", "192.168.1.108", "192.168.1.254", 445,
         17116707426, 7074783761),
-    "aws-vpc/custom-tcp-flags.log": (4, 4, "2019-08-26 19:47:55", "52.213.180.42", "10.0.0.62", 5001,
-        568, None),
-    "aws-vpc/custom-v5.log": (1, 1, "2021-03-26 03:28:12", "10.0.0.71", "52.95.128.179", 80, 471, None),
-    "aws-vpc/default-v2.log": (5, 2, "2014-12-14 04:06:50", "172.31.16.139", "172.31.16.21", 22, 4249, None),
-    "aws-vpc/structured.ndjson": (1, 1, "2024-09-16 12:53:05", "1.2.3.4", "5.6.7.8", 8080, 412, None),
+    "aws-vpc/custom-tcp-flags.log": (3, 5, "2019-08-26 19:47:55", "52.213.180.42", "10.0.0.62", 5001,
+        568, 376),
+    "aws-vpc/custom-v5.log": (1, 1, "2021-03-26 03:28:12", "10.0.0.71", "52.95.128.179", 80, 471, 15044),
+    "aws-vpc/default-v2.log": (4, 3, "2014-12-14 04:06:50", "172.31.16.139", "172.31.16.21", 22, 4249, None),
+    "aws-vpc/structured.ndjson": (2, 0, "2022-08-31 12:58:55", "5.6.7.8", "1.2.3.4", 53205, 2610, None),
     "cicflowmeter/sample.csv": (1, 0, "2017-07-05 19:46:12", "192.168.10.14", "40.83.143.209", 443,
         22125, 5528),
     "ecs-flow/filebeat-netflow.ndjson": (1, 0, "2018-01-29 02:56:51.94", "10.108.219.53", "10.111.112.204",
         2598, 200, None),
     "ecs-flow/packetbeat.ndjson": (1, 0, "2023-10-16 22:39:45.677", "::1", "::1", 8000, 88, 64),
     "goflow2-v1/readme.ndjson": (1, 0, "2021-05-24 01:33:20", "10.0.0.1", "192.168.1.1", 443, None, 7000),
-    "goflow2-v2/elastic-sflow.ndjson": (11, 1, "2024-07-31 00:00:59.314899", "216.160.83.57", "216.160.83.58",
+    "goflow2-v2/elastic-sflow.ndjson": (9, 3, "2024-07-31 00:00:59.314899", "216.160.83.57", "216.160.83.58",
         443, 70000, None),
     "goflow2-v2/readme.ndjson": (1, 0, "2023-04-15 18:28:15.157626", "fd01::2", "fd01::1", 443, None, 150000),
-    "nfdump/v1.6.json": (1, 0, "2021-03-22 19:19:45.148", "192.168.1.170", "192.168.3.161", 9200, 204, None),
-    "nfdump/v1.7.1-bidirectional.csv": (6, 4, "2023-11-14 22:15:19", "192.0.2.12", "203.0.113.1", None,
-        252, None),
-    "nfdump/v1.7.1.csv": (8, 11, "2023-11-14 22:15:10", *NFDUMP_DNS, None),
-    "nfdump/v1.7.1.json": (8, 8, "2023-11-14 22:15:10.012", *NFDUMP_DNS, None),
-    "nfdump/v1.7.5-fixture.csv": (1, 1, "2023-11-14 23:14:50", "192.0.2.10", "198.51.100.20", 80, 693, None),
+    "nfdump/v1.6.json": (1, 0, "2021-03-22 19:19:45.148", "192.168.1.170", "192.168.3.161", 9200, 204, 0),
+    "nfdump/v1.7.1-bidirectional.csv": (6, 4, "2023-11-14 22:15:10", *NFDUMP_DNS, 128),
+    "nfdump/v1.7.1.csv": (8, 11, "2023-11-14 22:15:10", *NFDUMP_DNS, 128),
+    "nfdump/v1.7.1.json": (8, 8, "2023-11-14 22:15:10.012", *NFDUMP_DNS, 128),
+    "nfdump/v1.7.5-fixture.csv": (1, 1, "2023-11-14 23:14:50", "192.0.2.10", "198.51.100.20", 80, 693, 0),
     "pmacct-json/purge-stamps.ndjson": (2, 0, "2022-04-16 13:30:00", "188.39.246.174", "88.99.84.253", None,
         11882, None),
     "pmacct-json/timestamps-epoch.ndjson": (12, 0, "2023-02-28 09:46:01", "10.231.65.56", "10.192.12.213",
-        17000, 220, None),
+        17000, 220, 0),
     "suricata-eve/flow.ndjson": (2, 0, "2024-01-09 15:07:44.721525", "10.0.4.4", "1.2.3.4", 443, 1842, 11086),
+    "suricata-eve/aws-network-firewall.ndjson": SURICATA_REPLY,
+    "suricata-eve/netflow.ndjson": SURICATA_REPLY,
     "zeek-json/corelight.ndjson": (1, 0, "2018-11-28 04:50:38.83488", "fc00::165", "fc00::1", 53, 103, 103),
     "zeek-json/filebeat-connection.ndjson": (4, 1, "2019-01-11 06:33:35.857497", "192.168.86.167",
         "192.168.86.1", 53, 103, 206),
@@ -64,8 +66,6 @@ LACKING = {
     "formats/aws-vpc/custom-nat-no-time.log": "start time",
     "formats/pmacct-json/mix-v4-v6.ndjson": "no start time",
     "formats/pmacct-json/sampled-v6.ndjson": "no start time",
-    "formats/suricata-eve/aws-network-firewall.ndjson": "the clients' records are missing",
-    "formats/suricata-eve/netflow.ndjson": "the clients' records are missing",
     "data/unsw-nb15-table.csv.gz": "source address",
 }
 
@@ -73,7 +73,7 @@ LACKING = {
 @pytest.mark.parametrize("name", SAMPLES)
 def test_no_sample_is_misread(name):
     flows, others, start, *first = SAMPLES[name]
-    decoded = read_paths(sample(f"formats/{name}"), year=2024)
+    decoded = joined(read_paths(sample(f"formats/{name}"), year=2024))
     assert (decoded.flows.height, sum(decoded.skipped.values()) + decoded.rejected.height) == (flows, others)
     found = decoded.flows["start", "host", "peer", "port", "bytes_sent", "bytes_received"].row(0)
     assert found == (utc(start), *first)
@@ -135,7 +135,11 @@ def test_no_flow_of_a_zeek_capture_is_misread(name, attacks):
         if row not in errors
     ]
     flows = read_paths(sample(f"data/{name}")).flows
-    assert flows["start", "host", "peer", "port", "bytes_sent", "bytes_received"].rows() == expected
+    found = flows["start", "host", "peer", "port", "bytes_sent", "bytes_received"].rows()
+    # A session that Zeek joined midway may have been turned round.
+    turned = [(row, flow) for row, flow in zip(expected, found, strict=True) if row != flow]
+    assert all((a[0], a[2], a[1], a[5], a[4]) == (*b[:3], *b[4:]) and b[3] < a[3] for a, b in turned)
+    assert len(turned) <= sum(row["conn_state"] == "OTH" for row in rows)
     assert Counter(flows["label"].drop_nulls()) == attacks
 
 

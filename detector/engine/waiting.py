@@ -1,0 +1,59 @@
+"""The flows that wait in the router, as they are stored: a snapshot, and a journal of the steps since."""
+
+import io
+from collections.abc import Iterable
+from typing import Any
+
+import polars as pl
+
+from detector.config.detection import DetectionSettings
+from detector.engine import formats, storage
+from stream_features.pairing import Pairing, Step
+from stream_features.pairing.tables import RECORD
+
+MEMORY = 1 / 8  # of `memory_mb`; the shards have the rest
+
+
+def budget(detection: DetectionSettings) -> int:
+    return int((detection.memory_mb << 20) * MEMORY)
+
+
+def snapshot(pairing: Pairing) -> bytes:
+    return _written("waiting", budget=pairing.budget, names=_ipc(pairing.names), **pairing.parts())
+
+
+def journal_entry(step: Step) -> bytes:
+    return _written("journal", records=step.records, names=_ipc(step.names))
+
+
+def restore(stored: bytes, journal: Iterable[bytes], detection: DetectionSettings) -> Pairing:
+    """The journal is repeated in tables of the size that they had, as what fitted decided what went out."""
+    entries = list(journal)
+    pairing = _opened(stored, None if entries else budget(detection))
+    for entry in entries:
+        sections: dict[str, Any] = dict(formats.read(io.BytesIO(entry), "journal"))
+        pairing.repeat(Step(sections["records"].read(RECORD).copy(), _names(sections)))
+    return pairing if pairing.budget == budget(detection) else _opened(snapshot(pairing), budget(detection))
+
+
+def _opened(stored: bytes, size: int | None) -> Pairing:
+    sections = dict(formats.read(io.BytesIO(stored), "waiting"))
+    stored_size, names = storage.take(sections, "budget", int), _names(sections)
+    pairing = Pairing(size or stored_size)
+    storage.fill(pairing.parts(whole=True), sections)
+    pairing.names = names
+    return pairing
+
+
+def _written(kind: str, **sections: Any) -> bytes:
+    file = io.BytesIO()
+    storage.write(file, kind, sections.items())
+    return file.getvalue()
+
+
+def _ipc(names: pl.DataFrame) -> bytes:
+    return names.write_ipc_stream(None, compat_level=pl.CompatLevel.oldest()).getvalue()
+
+
+def _names(sections: dict[str, Any]) -> pl.DataFrame:
+    return pl.read_ipc_stream(io.BytesIO(storage.take(sections, "names", bytes)))

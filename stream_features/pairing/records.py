@@ -1,0 +1,68 @@
+"""A batch of records as the kernels take it."""
+
+import numpy as np
+import polars as pl
+
+from stream_features.flows import WHOLE, filled
+from stream_features.formats.orient import NTP, Ends, roles
+from stream_features.formats.protocols import TCP
+from stream_features.packing import site_codes
+from stream_features.pairing.held import TEXTS
+from stream_features.pairing.tables import FLOW_BYTES, ONE_WAY, RECORD, UNITS
+
+COUNTS = tuple(f"{unit}_{way}" for way in ("sent", "received") for unit in UNITS)
+
+
+def observers(batch: pl.DataFrame, sensors: np.ndarray, named: np.ndarray) -> np.ndarray:
+    """0 for the records of a sensor that has no name, where they give no vantage."""
+    codes = ((sensors + 1) * named).astype(np.uint32) * np.uint32(0x9E3779B1)
+    return codes ^ filled(batch["vantage"], 0).astype(np.uint32)
+
+
+def pack(batch: pl.DataFrame, stamps: np.ndarray, first_serial: int) -> np.ndarray:
+    records = np.zeros(batch.height, RECORD)
+    records["serial"] = np.arange(first_serial, first_serial + batch.height)
+    for name in ("clock", "now", "shift", "sensor"):
+        records[name] = stamps[name]
+    for name, unknown in dict(start=0, duration=-1, outcome=0).items():
+        records[name] = filled(batch[name], unknown)
+    for place, name in enumerate(COUNTS):
+        records["counts"][:, place] = filled(batch[name], -1)
+    proto, port, src_port = (filled(batch[name], -1) for name in ("proto", "port", "src_port"))
+    one_way = filled(batch["one_way"], 0) > 0
+    kinds = np.where(one_way, ONE_WAY, filled(batch["extent"], WHOLE))
+    flags = np.where(proto == TCP, filled(batch["tcp_flags"], 0), 0)
+    records["proto"], records["kind"], records["flags"] = proto, kinds, flags
+    records["has_ports"], records["sampled"] = src_port > 0, filled(batch["sampling"], 0) > 0
+    records["observer"] = observers(batch, stamps["sensor"], batch["sensor"].is_not_null().to_numpy())
+    texts = (filled(batch[name].str.len_bytes(), 0) for name in TEXTS if batch[name].count())
+    records["weight"] = FLOW_BYTES + 2 * sum(texts)
+
+    host, peer = (batch[f"{end}_hi", f"{end}_lo"].to_numpy() for end in ("host", "peer"))
+    sender, receiver = _hashed(*host.T, src_port), _hashed(*peer.T, port)
+    keys = _hashed(
+        np.minimum(sender, receiver), np.maximum(sender, receiver), proto, site_codes(batch["site"])
+    )
+    records["key"], records["side"] = keys, sender > receiver
+    if batch["file_code"].count():
+        files = records["file"] = filled(batch["file_code"], 0)
+        # Two sensors count a flow's bytes differently, but its parts may differ in nothing else.
+        sizes = np.where(kinds == WHOLE, 0, records["counts"][:, 0])
+        records["print"] = _hashed(keys, sender, records["start"] // 1000, sizes) * (files > 0)
+    if one_way.any():
+        records["role"] = roles(
+            Ends(host, peer, proto, src_port, port, flags, filled(batch["icmp_type"], -1))
+        )
+        records["time_server"] = sender * ((port == NTP) & (src_port == NTP))
+    return records
+
+
+def _hashed(first: np.ndarray, *columns: np.ndarray | int) -> np.ndarray:
+    """Never 0. Stored state depends on it."""
+    mixed = first.astype(np.uint64)
+    for column in (*columns, 0):
+        mixed *= np.uint64(0x9E3779B97F4A7C15)
+        mixed ^= mixed >> np.uint64(29)
+        mixed += np.asarray(column).astype(np.uint64)
+    mixed *= np.uint64(0xBF58476D1CE4E5B9)
+    return mixed | np.uint64(1)
