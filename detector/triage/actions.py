@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field
 
 from detector.config.detection import Expiry, SuppressionRule
 from detector.config.section import Section
-from detector.records.answers import narrowest_rule, peers_of
+from detector.records.answers import narrowest_rule
 from detector.records.commands import Command, Suppress, Undo, Verdict
 from detector.records.incident import Incident, Word, behaviour, incident_id, telling
 from detector.triage.items import Entry
@@ -20,7 +20,7 @@ from detector.triage.search import validated
 from detector.triage.sources import Source
 from detector.triage.store import Store
 from detector.triage.units import parse_time
-from detector.triage.wording import failure
+from detector.triage.wording import failure, named_peers
 from stream_features.errors import UserError
 
 LATEST_EXPIRY = datetime.max.replace(tzinfo=UTC)
@@ -72,7 +72,7 @@ def _check(request: VerdictRequest, incident: Incident) -> None:
         raise UserError("a roll-up has no one host whose habit this could be: suppress its reason instead")
     elif request.seen not in (None, fingerprint(incident)):
         raise Outdated("nothing was saved: the incident now tells of something else, so read it again")
-    elif request.scope == "every_host" and not all(map(peers_of, telling(incident.reasons))):
+    elif request.scope == "every_host" and not all(map(named_peers, telling(incident.reasons))):
         raise UserError(
             "scope: the incident does not name its peers, so every host would be excused with any"
         )

@@ -23,10 +23,16 @@ def next_steps(incident: Incident) -> list[str]:
     return list(dict.fromkeys(step for each in kinds for step in each.next_steps))
 
 
+def named_peers(reason: Reason) -> list[str]:
+    """Empty where they could be anyone."""
+    peers = peers_of(reason)
+    return [] if any(peer.endswith("/0") for peer in peers) else peers
+
+
 def peers_in_words(reasons: Sequence[Reason]) -> str:
     """Empty if none is known."""
-    named = dict.fromkeys(_short(peer) or "" for reason in reasons for peer in peers_of(reason))
-    unnamed = (service(reason) or kind(reason.kind).lower() for reason in reasons if not peers_of(reason))
+    named = dict.fromkeys(_short(peer) or "" for reason in reasons for peer in named_peers(reason))
+    unnamed = (service(reason) or kind(reason.kind).lower() for reason in reasons if not named_peers(reason))
     return ", ".join([*named, *dict.fromkeys(f"any peer for {what}" for what in unnamed if named)])
 
 
