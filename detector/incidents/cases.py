@@ -27,7 +27,7 @@ def is_recurrence(incident: Incident, reasons: Sequence[Reason]) -> bool:
     return behaviour(reasons[0]) in map(behaviour, incident.reasons)
 
 
-def begin_again(case: Case) -> Incident:
+def begin_again(case: Case, muted: bool) -> Incident:
     """The incident with a clean slate, and how it stood among its earlier openings."""
     old = case.incident
     past = Opening(
@@ -42,6 +42,8 @@ def begin_again(case: Case) -> Incident:
     )
     case.earlier_flows, case.told = old.flows, []
     earlier = [*old.earlier, past]
+    if muted:  # `revise` counts only the openings that the SOC hears of
+        old = replace(old, opening=old.opening + 1, verdict=None)
     return replace(old, score=0, samples=[], trail=[], earlier=[earlier[0], *earlier[1:][-_MOST_EARLIER:]])
 
 

@@ -93,7 +93,7 @@ class Ledger:
             return []
         self._set_waiting(host.key, [finding for finding in waiting if finding not in alike])
         if case := self._recurring(host.key, max(alike, key=lambda finding: finding.weight), clock):
-            return self._open(case, cases.begin_again(case), alike)
+            return self._open(case, cases.begin_again(case, muted=bool(rule)), alike)
         id_ = incident_id(latest.topic, latest.first_seen, latest.began or clock)
         opener = replace(latest, first_seen=min(finding.first_seen for finding in alike))
         case = cases.new_case(id_, opener, provisional, self._min_pts)
@@ -124,6 +124,8 @@ class Ledger:
             untold = {reason.kind for reason in news} - {told.split()[0] for told in case.told}
         case.told = [*case.told, *sorted(untold)]
         case.findings, incident = _composed(case, findings, incident or case.incident)
+        if incident.verdict == "expected":  # it may since have come to tell of more than that
+            incident = replace(incident, verdict=self._answers.verdict_on(incident))
         announce = bool(untold) and incident.status == "open"
         return [cases.revise(case, incident, announce)] if announce or incident != case.incident else []
 

@@ -63,9 +63,16 @@ def _answers(verdict: Verdict, incident: Incident) -> bool:
         return True
     # What has joined the incident since the analyst read it is not expected.
     return all(
-        any(behaviour(seen) == behaviour(reason) and _is_no_more(reason, seen) for seen in verdict.reasons)
+        any(_is_as_seen(reason, seen, expected_peers(verdict, seen)) for seen in verdict.reasons)
         for reason in telling(incident.reasons)
     )
+
+
+def _is_as_seen(reason: Reason, seen: Reason, peers: Sequence[str]) -> bool:
+    # A sweep's network grows while the analyst reads, so it need only still hold what was seen.
+    grown = any("/" in network and _peers_within(seen, peers_of(reason)) for network in peers)
+    same_peers = not peers or grown or _peers_within(reason, peers)
+    return behaviour(seen) == behaviour(reason) and _is_no_more(reason, seen) and same_peers
 
 
 def teaching(verdicts: Iterable[Verdict]) -> list[Verdict]:

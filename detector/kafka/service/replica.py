@@ -8,6 +8,7 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Self
 
+import msgspec
 from aiokafka import TopicPartition
 
 from detector.config.detection import DetectionSettings
@@ -17,10 +18,13 @@ from detector.kafka.client.reader import Cursor, RecordWaiter
 from detector.kafka.service.checkpoint import Manifest, ShardCheckpoint
 from detector.kafka.service.context import Context
 from detector.kafka.service.networks import Networks
+from detector.records.incident import Change
 from stream_features.errors import UserError
+from stream_features.kernel_cache import sources_digest
 
 _FETCH_BYTES = 2**20  # compressed, so some tens of thousands of flows
 _FLOWS_A_STEP = 20_000
+_WRITER = "written_by"  # stands among a snapshot's settings
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,9 @@ class Replica:
         self.position = position  # in the log: all before it is in the shard
         self.cursor = Cursor(TopicPartition(context.topics.routed, number), position)
         self.entries: deque[Entry] = deque()
+        # Other code wrote its snapshot, so the replay may have found what that code never published.
+        self.upgraded = False
+        self.doubtful: list[Change] = []
         self._joiner = Joiner()
         self._settings = detection.model_dump_json().encode()
         self._upcoming = networks.after(number, self.network, self._settings)
@@ -74,15 +81,17 @@ class Replica:
         """As it was at the checkpoint, and under the settings of that time, as only they lead there."""
         snapshot = await _read_snapshot(context, number, saved.snapshot)
         try:
-            detection = DetectionSettings.from_stored(snapshot.readline())
+            detection = DetectionSettings.from_stored(line := snapshot.readline())
         except ValueError:
             raise UserError(f"the snapshot of shard {number} is corrupt, or from a newer rhowatch") from None
         state = await context.compute(Shard.load, snapshot, detection, number)
         snapshot.close()
         replica = cls(context, networks, number, detection, state, saved.snapshot.position)
+        replica.upgraded = msgspec.json.decode(line).get(_WRITER) != sources_digest()
         while replica.position < saved.position:
             if replica.entries and replica.entries[0].next_position <= saved.position:
-                await replica.step(until=saved.position)
+                step = await replica.step(until=saved.position)
+                replica.doubtful += step.outcome.changes if replica.upgraded else []
             elif replica.cursor.position < saved.position:
                 await replica.fetch()
             else:
@@ -102,7 +111,9 @@ class Replica:
     async def snapshot(self) -> io.BytesIO:
         """A line with the settings, then the shard and its network."""
         file = io.BytesIO()
-        file.write(self._settings + b"\n")
+        file.write(
+            msgspec.json.encode(msgspec.json.decode(self._settings) | {_WRITER: sources_digest()}) + b"\n"
+        )
         await self._context.compute(self.shard.save, file, self.network)
         file.seek(0)
         return file

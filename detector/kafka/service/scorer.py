@@ -22,6 +22,7 @@ from detector.kafka.service.checkpoint import Checkpoints, Manifest, ShardCheckp
 from detector.kafka.service.context import Context, unless
 from detector.kafka.service.networks import Networks
 from detector.kafka.service.replica import Replica, Step
+from detector.records.incident import Change
 
 log = logging.getLogger(__name__)
 
@@ -73,8 +74,12 @@ class Scorer:
             else:
                 self._replica = await Replica.new(context, self._networks, number)
                 await self._replica.fetch()  # fails if the log no longer has its beginning
-        # The log after a snapshot is always scored under the snapshot's settings.
-        if self._replica is not restored:
+        if restored and restored.doubtful:  # to tell twice is better than never
+            self._pack_changes(outbox := self._writer.outbox(), restored.doubtful)
+            await self._commit(outbox)
+            restored.doubtful = []
+        # The log after a snapshot is always scored under the snapshot's settings and code.
+        if self._replica is not restored or self._replica.upgraded:
             await self._snapshot()
         self._report_lag()
         context.metrics.shard(number, self._replica.shard.counters())
@@ -112,19 +117,23 @@ class Scorer:
     def _pack(self, outbox: Outbox, step: Step) -> None:
         context, settings = self._context, self._context.settings
         alerts = context.output(settings.kafka.alerts_topic, self._number)
-        incidents = context.output(settings.kafka.incidents_topic, self._number)
         events = step.outcome.events
         if settings.feed.alerts == "flagged":
             events = events.filter("anomaly")
         if events.height:
             outbox.extend(alerts, to_json(events))
-        for change in step.outcome.changes:
+        self._pack_changes(outbox, step.outcome.changes)
+        if step.outcome.summary is not None:
+            self._networks.offer(outbox, self._number, step.epoch, step.outcome.summary)
+
+    def _pack_changes(self, outbox: Outbox, changes: list[Change]) -> None:
+        context, settings = self._context, self._context.settings
+        for change in changes:
             key = change.incident.id.encode()
             outbox.add(context.output(context.topics.changes), msgspec.json.encode(change), key)
             if change.announce:
+                incidents = context.output(settings.kafka.incidents_topic, self._number)
                 outbox.add(incidents, feed.encode(change.incident, settings.feed.format), key)
-        if step.outcome.summary is not None:
-            self._networks.offer(outbox, self._number, step.epoch, step.outcome.summary)
 
     async def _commit(self, outbox: Outbox) -> None:
         saved = ShardCheckpoint(

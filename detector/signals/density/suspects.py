@@ -21,7 +21,7 @@ _BYTES_A_PLACE = 32_000
 _BEHAVIOURS_A_HOST = 3
 # With more findings live, one is explained anew only when its severity may change, and once an epoch.
 _CROWD = 32
-_SCANNERS_A_DOUBLING = 8  # raised over all shards, until the next needs twice the evidence
+_SCANNERS_A_DOUBLING = 2.5  # raised over all shards, until the next needs twice the evidence
 _SCANNER_BAR_FADES = 0.5 ** (EPOCH / (DAY / 4))
 
 
@@ -29,7 +29,7 @@ class Suspects:
     def __init__(self, profile: Profile, learner: Learner, budget: int) -> None:
         detection, places = profile.detection, max(budget // _BYTES_A_PLACE, 16)
         hosts = max(budget // (row_bytes(EVIDENCE) + _BEHAVIOURS_A_HOST * row_bytes(BEHAVIOUR)), 4 * places)
-        step = min(detection.shards / _SCANNERS_A_DOUBLING, 2)
+        step = min(detection.shards / _SCANNERS_A_DOUBLING, 3)
         limits = np.array([(1 / detection.sensitivity, detection.window * SECOND, places, step)], LIMITS)
         self._table, behaviours = new_table(EVIDENCE, hosts), new_table(BEHAVIOUR, _BEHAVIOURS_A_HOST * hosts)
         self._evidence = Evidence(self._table, behaviours, np.zeros(1, TALLY), limits)

@@ -16,6 +16,7 @@ from polars.testing import assert_frame_equal
 from detector.engine import Engine, LogEntry, Network, Router, Shard
 from detector.engine.events import SCHEMA
 from detector.records.commands import Rebase, Suppress, Undo, Verdict
+from detector.records.incident import Asset
 from detector.signals.registry import SIGNALS
 from detector.study.simulator import in_end_order, simulate
 from stream_features.features import NAMES
@@ -28,6 +29,7 @@ from tests.support.engine import (
     addresses,
     backup,
     calm,
+    learned_state,
     loaded,
     made,
     merged,
@@ -238,3 +240,18 @@ assert watch.only().status == "closed"
 assert ready() == before, [f for f, _ in ready() - before]
 """
     subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parents[3], check=True)
+
+
+def test_the_engine_opens_no_file_not_even_the_asset_list(tmp_path):
+    def work():
+        engine = loaded(learned_state(), settings(assets=tmp_path / "nowhere.csv"))
+        engine.configure({f"{HOST}/32": Asset(name="payroll")})
+        engine.process(merged(calm(60, 75), sweep(61)))
+        return loaded(saved(engine), engine.detection).incidents()
+
+    work()  # loads the kernels
+    opened, watching = [], [True]
+    sys.addaudithook(lambda event, details: event == "open" and watching and opened.append(details[0]))
+    (incident,) = work()
+    watching.clear()
+    assert incident.asset.name == "payroll" and opened == []

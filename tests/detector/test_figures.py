@@ -1,0 +1,279 @@
+"""Every number in an incident, counted again from the flows. Only the flags are taken on trust."""
+
+import math
+import re
+from collections import Counter
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+import pytest
+
+from detector.config.detection import DetectionSettings
+from detector.engine import Engine
+from detector.records.times import to_micros
+from detector.signals.base import EPOCH
+from detector.signals.density import cohorts
+from detector.signals.density.learner import HabitLearner
+from detector.signals.density.levels import to_plain
+from detector.signals.density.wording import KINDS, leading_level, size_text
+from detector.signals.registry import SIGNALS
+from detector.study.simulator import HOME, demo_traffic
+from stream_features.flows import ANSWERED, REFUSED
+from stream_features.formats import ReadOptions, find_inputs, read_flows
+from stream_features.services import ALL_SERVICES, INSIDE, join_service, service_text
+from tests.support import density as slow
+from tests.support.needs import sample
+
+NUMBER = re.compile(r"(?<![\w./])\d+(?:,\d{3})*(?:\.\d+)?(?: [kMGT]?B)?(?![\w]|\.\d)")
+
+
+class Run(NamedTuple):
+    flows: pl.DataFrame  # with each one's event, and its distance and shape in each view
+    incidents: list
+    epochs: list  # the held hosts, the reference and the stage at the end of each
+    explained_in: dict  # the last epoch in which each window's habit was looked up
+    censuses: dict  # that each reference's cohorts came from
+
+
+def ctu13():
+    inputs = find_inputs([sample("data/ctu13-scenario6.binetflow.gz")], options := ReadOptions())
+    return (batch.flows for batch in read_flows(inputs, options)), ["147.32.0.0/16"]
+
+
+@pytest.fixture(scope="module", params=[lambda: (demo_traffic(), list(HOME)), ctu13], ids=["demo", "ctu13"])
+def run(request):
+    batches, home = request.param()
+    seen, epochs, explained_in, censuses = [], [], {}, {}
+    end_epoch, usual, cohort_ceilings = HabitLearner.end_epoch, HabitLearner.usual, cohorts.cohort_ceilings
+
+    def observe(flows, batch, events):
+        columns = {f"key_{name}": batch.records[name] for name in ("host", "service")}
+        columns |= {
+            name: batch.records[name] for name in ("clock", "home", "peer_home", "outcome", "log_carried")
+        }
+        flagged = events["anomaly"].to_numpy()
+        for view in (0, 1):
+            columns[f"past{view}"] = np.where(flagged, batch.past[:, view], 0)
+            columns[f"level{view}"] = np.full(len(flagged), -1)
+            for row in np.flatnonzero(flagged):
+                columns[f"level{view}"][row] = leading_level(batch.points[row, view], view == 0)
+        own = {name: values.copy() for name, values in columns.items()}
+        seen.append(flows.with_columns(*events.select("rho", "anomaly", "distance"), **own))
+
+    def note_epoch(learner, clock, *rest):
+        epochs.append(rest)
+        return end_epoch(learner, clock, *rest)
+
+    def note_explaining(learner, host, service):
+        explained_in[host, service] = len(epochs)
+        return usual(learner, host, service)
+
+    def note_census(census):
+        ceilings = cohort_ceilings(census)
+        censuses[ceilings.tobytes()] = census.copy()
+        return ceilings
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(HabitLearner, "end_epoch", note_epoch)
+        patch.setattr(HabitLearner, "usual", note_explaining)
+        patch.setattr("detector.signals.density.default.cohort_ceilings", note_census)
+        # The other signals count their own figures again, beside their own tests.
+        patch.setattr(
+            "detector.engine.shard.SIGNALS", [s for s in SIGNALS if s.name in ("density", "probes")]
+        )
+        engine = Engine(DetectionSettings(home=home, shards=1), observe=observe)
+        for flows in batches:
+            engine.process(flows)
+        incidents = engine.incidents()
+    epochs.append((None, engine._network.baseline.reference(engine._shards[0].density.profile), None))
+    flows = pl.concat(seen)
+    flows = flows.with_columns(epoch=(pl.col("clock") // EPOCH).rank("dense") - 1)
+    return Run(flows, incidents, epochs, explained_in, censuses)
+
+
+def of_hosts(run):
+    incidents = [incident for incident in run.incidents if incident.reasons[0].kind != "background_scan"]
+    assert len(incidents) >= 2 and all(incident.opening == 1 for incident in incidents)
+    for incident in incidents:
+        flows = run.flows.filter(host=incident.host).with_row_index("row")
+        during = pl.col("start").is_between(to_micros(incident.first_seen), to_micros(incident.last_seen))
+        yield incident, flows, flows.filter("anomaly", during), windows_of(flows)
+
+
+class Window(NamedTuple):
+    flows: int
+    peers: int
+    ports: int
+    levels: list
+
+
+def windows_of(flows):
+    """A function that gives the window of a view as it stood when one of a host's flows had arrived."""
+    starts, services, peers, carried, inside = (
+        flows[name].to_numpy() for name in ("start", "key_service", "peer", "log_carried", "peer_home")
+    )
+
+    @cache
+    def window(row, view):
+        own = starts[: row + 1] > starts[: row + 1].max() - (1, 10)[view] * slow.MINUTE
+        own = np.flatnonzero(own & (services[: row + 1] == services[row] if view else True))
+        reached, used = peers[own].tolist(), (services[own] % INSIDE).tolist()
+        sent = None if carried[row] < 0 else math.expm1(carried[row])
+        levels = slow.levels(starts[own], reached if view else used, reached, sent, not inside[row])
+        return Window(len(own), len(set(reached)), len(set(used)), levels)
+
+    return window
+
+
+def test_counts_scores_samples_and_trails(run):
+    for incident, flows, flagged, window in of_hosts(run):
+        assert incident.flows == flagged.height
+        assert (to_micros(incident.first_seen), to_micros(incident.last_seen)) == (
+            flagged["start"].min(),
+            flagged["start"].max(),
+        )
+        ends, flags = flows["start"].cum_max(), []
+        for flow in flagged.iter_rows(named=True):
+            probes = flow["home"] and flow["peer_home"] and flow["outcome"] >= REFUSED
+            probes = probes and any(
+                flow[f"past{view}"] > 0
+                and KINDS[flow[f"level{view}"]] == ("port_scan", "sweep")[view]
+                and (shown := window(flow["row"], view)).flows <= 3 * (shown.ports, shown.peers)[view]
+                for view in (0, 1)
+            )
+            flags.append((ends[flow["row"]], flow["distance"], probes))
+        sums = slow.evidence(flags)
+        assert incident.score == pytest.approx(max(sums), abs=0.011)
+        opened = next(number for number, total in enumerate(sums) if total >= 1)
+        assert to_micros(incident.opened_at) == flagged["start"][: opened + 1].max()
+
+        services = [service_text(service % INSIDE) for service in flagged["key_service"]]
+        for top, true in (
+            (incident.top_peers, Counter(flagged["peer"])),
+            (incident.top_ports, Counter(services)),
+        ):
+            for count in top:
+                slack = 0 if len(true) <= 8 else flagged.height / 8
+                assert true[count.name] - slack <= count.flows <= true[count.name]
+        for shown in incident.samples:
+            flow = flagged.row(by_predicate=pl.col("id") == shown.id, named=True)
+            names = ("peer", "port", "src_port", "bytes_sent", "bytes_received")
+            assert [getattr(shown, name) for name in names] == [flow[name] for name in names]
+        for point in incident.trail:
+            then = flagged.filter(start=to_micros(point.ts), rho=point.rho)["distance"]
+            assert (then - point.distance).abs().min() < 1e-3
+
+
+def slow_habit(run, flows, window, view, service):
+    """As it stood when the reason was last written, or None."""
+    host, habit, exists = flows["key_host"][0], slow.Habit(), False
+    for epoch, (held, reference, stage) in enumerate(run.epochs[: run.explained_in[host, service]]):
+        cohort = reference.similar(service, flows["home"][0])
+        for row in flows.filter(pl.col("key_service") == service if view else True, epoch=epoch)["row"]:
+            shown = window(row, view)
+            if exists := exists or shown.flows >= 3 or bool((shown.levels > cohort + 1e-6).any()):
+                habit.note(shown.levels)
+        habit.end_epoch(cohort, host in held, stage.learning, stage.provisional)
+        exists = habit.formed or any(peak is not None for peak in habit.waiting)
+    return habit.habit if habit.formed else None
+
+
+def slow_cohort(run, host, service, home):
+    census = run.censuses[run.epochs[run.explained_in[host, service]][1].cohorts.tobytes()]
+    census = census[census["home"] == home]
+    users, least = Counter(census["service"].tolist()), cohorts._least(service)
+    if users[service] >= 20 or service == ALL_SERVICES:
+        inside = service != ALL_SERVICES and bool(service & INSIDE)
+        return slow.cohort(census["habit"][census["service"] == service], least, inside), least
+    rare = [users[each] < 20 and each != ALL_SERVICES for each in census["service"].tolist()]
+    capped = service not in cohorts._BUILT_IN or bool(service & INSIDE)
+    of_rare = slow.cohort(census["habit"][rare], cohorts._least(0), capped, least)
+    return of_rare, least
+
+
+def test_reasons(run):
+    for incident, flows, flagged, window in of_hosts(run):
+        weights = []
+        for reason in incident.reasons:
+            view = int(reason.view == "service")
+            service = join_service(reason.proto, reason.port, reason.inside) if view else ALL_SERVICES
+            apart = [KINDS.index(kind) for kind in ("upload", "port_scan")]
+            level = pl.col(f"level{view}")
+            shape = (
+                level == KINDS.index(reason.kind)
+                if KINDS.index(reason.kind) in apart
+                else ~level.is_in(apart)
+            )
+            own = flagged.filter(
+                pl.col(f"past{view}") > 0, shape, pl.col("key_service") == service if view else True
+            )
+            assert (reason.flows, reason.bytes_sent, reason.bytes_received) == (
+                own.height,
+                own["bytes_sent"].sum(),
+                own["bytes_received"].sum(),
+            )
+            weights.append((own[f"past{view}"] * (1 + own[f"past{view}"] ** 2)).sum())
+            if reason.kind == "sweep":
+                answered = own.filter(outcome=ANSWERED)["peer"].unique(maintain_order=True)
+                assert reason.answered == answered[:5].to_list()
+            if reason.peer:
+                amounts = own["bytes_sent"] if reason.kind == "upload" else pl.Series([1] * own.height)
+                assert 2 * amounts.filter(own["peer"] == reason.peer).sum() > amounts.sum()
+
+            windows = [window(row, view) for row in own["row"]]
+            busiest, widest = max(windows, key=lambda w: w.flows), max(windows, key=lambda w: w.ports)
+            peaks, largest = (
+                np.max([w.levels for w in windows], axis=0),
+                own.row(own["bytes_sent"].arg_max(), named=True),
+            )
+            values = [
+                busiest.flows,
+                2 * peaks[1],
+                peaks[2],
+                max(w.peers for w in windows),
+                largest["bytes_sent"],
+            ]
+            assert [measure.value for measure in reason.measures] == pytest.approx(values, abs=0.011)
+            habit = slow_habit(run, flows, window, view, service)
+            usual = [None] * 5 if habit is None else to_plain(habit, largest["peer_home"])
+            usual = usual if habit is None else pytest.approx(usual, rel=2e-3, abs=0.011)
+            assert [measure.usual for measure in reason.measures] == usual
+            ceiling, least = slow_cohort(run, flows["key_host"][0], service, incident.home)
+            ceiling[2] = ceiling[2] if incident.home else 3
+            similar = to_plain(ceiling, largest["peer_home"])
+            assert [measure.similar for measure in reason.measures] == pytest.approx(
+                similar, rel=2e-3, abs=0.011
+            )
+            for axis in (0, 1, 3, 4):
+                assert reason.measures[axis].built_in == (ceiling[axis] <= least[axis])
+
+            limits = [[m.usual or 0, m.similar] for m in reason.measures]
+            said = {
+                "sweep": [values[3], *limits[3]],
+                "burst": [busiest.flows, busiest.peers, *limits[0]],
+                "port_scan": [widest.flows, widest.ports, *(float(f"{2**bits:.2g}") for bits in limits[1])],
+                "regular": [busiest.flows, *(100 * math.exp(-level) for level in (peaks[2], *limits[2]))],
+                "upload": [],
+            }[reason.kind]
+            allowed = {f"{number:,.0f}" for number in (*said, own.height, reason.window / 60)}
+            allowed |= set(map(size_text, (reason.bytes_sent, values[4], *limits[4])))
+            assert set() < set(NUMBER.findall(reason.text)) <= allowed, reason.text
+        shares = [weight / sum(weights) for weight in weights]
+        assert [reason.share for reason in incident.reasons] == pytest.approx(shares, abs=0.02)
+        assert incident.summary == f"{incident.host} {incident.reasons[0].text}"
+
+
+def test_the_roll_up(run):
+    (incident,) = [incident for incident in run.incidents if incident.reasons[0].kind == "background_scan"]
+    # The last whole epoch was scored against what had been counted two before it.
+    known = pl.col("epoch") <= run.flows["epoch"].max() - 3
+    probes = run.flows.filter(known, "peer_home", ~pl.col("home"), pl.col("outcome") >= REFUSED)
+    true = Counter(probes["host"])
+    assert incident.flows == probes.height and incident.host == true.most_common(1)[0][0]
+    assert all(true[count.name] / 2 < count.flows <= true[count.name] for count in incident.top_peers)
+    counts = [count.flows for count in incident.top_peers[:3]]
+    assert NUMBER.findall(incident.reasons[0].text) == [
+        f"{n:,}" for n in (counts[0], probes.height, *counts[1:])
+    ]
