@@ -115,7 +115,7 @@ class Router:
             first = end
         steps.append(Step(position.epoch, slice(first, flows.height)))
         position.clock = int(clocks[-1]) if len(clocks) else position.clock
-        shown, skipped = pl.DataFrame([flows[name] for name in SHOWN]), self._pairing.take_skipped()
+        shown, skipped = pl.DataFrame(list(map(flows.get_column, SHOWN))), self._pairing.take_skipped()
         return Routed(self._detection.shards, steps, shown, self._pack(paired), rejected, skipped, flows)
 
     def _pack(self, paired: Paired) -> np.ndarray:

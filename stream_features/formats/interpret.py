@@ -3,6 +3,7 @@
 import re
 import zlib
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 import polars as pl
@@ -343,7 +344,8 @@ def _to_frame(candidates: Candidates, kept: np.ndarray) -> pl.DataFrame:
     if "label" in cells:
         columns["label"] = _labels(cells)
     arrays = [
-        columns[name] if name in columns else pa.nulls(size, kind) for name, kind in _ARROW_TYPES.items()
+        columns[name] if name in columns else _nulls(kind, size.bit_length())[:size]
+        for name, kind in _ARROW_TYPES.items()
     ]
     return pl.DataFrame(_Exported(pa.RecordBatch.from_arrays(arrays, names=list(_ARROW_TYPES))))
 
@@ -356,6 +358,12 @@ _NUMBERS = {
     "icmp_type": np.uint8,
 }  # fmt: skip
 _NULL_AT_ZERO = ("outcome", "extent", "sampling")
+
+
+@cache
+def _nulls(kind: pa.DataType, bits: int) -> pa.Array:
+    """Shared by all batches, and of a type that polars takes without a copy."""
+    return pa.nulls(1 << bits, pa.string_view() if kind == pa.large_string() else kind)
 
 
 def _name(text: str) -> str | None:
