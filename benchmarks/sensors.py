@@ -1,0 +1,189 @@
+"""CTU-13 with attacks spliced in, as other sensors would log it: `python -m benchmarks.sensors [PART...]`."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from benchmarks.quality import CAMPUS
+from detector.engine import Engine
+from detector.study.evaluation.splice import Splicer
+from detector.study.simulator import LOUD_KINDS, in_end_order, overlay
+from stream_features.flows import SECOND
+from stream_features.formats import ReadOptions, find_inputs, read_flows
+from stream_features.formats.protocols import ACK, FIN, PSH, RST, SYN, TCP, UDP
+from tests.stream_features.formats.test_producers import backlog, free_port, running, wait_for
+from tests.support.needs import program, sample
+from tests.support.records import c, one_way, seen_twice, share_found
+
+_HEADERS = 40
+_PACKET = np.dtype(
+    [
+        *((name, "<u4") for name in ("second", "microsecond", "kept", "length")),
+        *(("macs", "V12"), ("ether_type", ">u2"), ("version", ">u2"), ("ip_length", ">u2"), ("id", "V5")),
+        *(("proto", "u1"), ("sum", "V2"), ("source", ">u4"), ("target", ">u4"), ("src_port", ">u2")),
+        *(("port", ">u2"), ("numbers", "V8"), ("offset", "u1"), ("flags", "u1"), ("rest", "V6")),
+    ]
+)
+
+
+def read(path: Path) -> Iterator[pl.DataFrame]:
+    return (batch.flows for batch in read_flows(find_inputs([path], ReadOptions()), ReadOptions()))
+
+
+def spliced() -> tuple[pl.DataFrame, set[str]]:
+    """The capture with two of each loud attack, and their hosts."""
+    batches = list(read(sample("data/ctu13-scenario6.binetflow.gz")))
+    planner = Splicer(batches, CAMPUS).planner
+    hostile = [planner.flows(attack, 1) for attack in next(planner.runs(1, LOUD_KINDS, 2))]
+    return pl.concat(overlay(batches, hostile)), {flows["host"][0] for flows in hostile}
+
+
+def detect(name: str, batches: Iterable[pl.DataFrame], flows: pl.DataFrame, victims: set[str]) -> None:
+    """Prints how many of the flows the engine gives back, and the home hosts that it raises."""
+    engine = Engine(CAMPUS)
+    events, raised, records = [], set(), 0
+    for batch in chain(batches, [None]):
+        result = engine.flush() if batch is None else engine.process(batch)
+        records += result.events.height + sum(result.skipped.values()) + result.rejected.height
+        events.append(result.events)
+        raised |= {change.incident.host for change in result.changes if change.incident.home}
+    found = pl.concat(events)
+    same = share_found(flows.with_columns(proto=0), found.with_columns(proto=0))  # events name protocols
+    print(
+        f"{name}: {records:,} records, {found.height:,} flows,"
+        f" {same:.2%} the same;"
+        f" {len(raised & victims)} of {len(victims)} attacks, and {sorted(raised - victims)}",
+        flush=True,
+    )
+
+
+def in_batches(flows: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    return flows.iter_slices(1 << 16)
+
+
+def pairing(flows: pl.DataFrame, victims: set[str]) -> None:
+    detect("two-way", in_batches(flows), flows, victims)
+    detect("two-way, as they end", in_end_order([flows]), flows, victims)
+    detect("one-way, in parts, twice", in_batches(seen_twice(one_way(flows, 300))), flows, victims)
+
+
+def intervals(flows: pl.DataFrame, victims: set[str]) -> None:
+    """As VPC logs without TCP flags. Without counts of packets, the stamps are taken at their word."""
+    for seconds, packets in ((60, True), (600, True), (600, False)):
+        length = seconds * SECOND
+        records = one_way(flows.with_columns(duration=0), reply_after=0).with_columns(
+            start=c("start") // length * length,
+            duration=pl.lit(length, pl.Int64),
+            tcp_flags=pl.lit(None, pl.UInt8),
+            packets_sent=pl.when(packets).then(1 + c("bytes_sent") // 300),
+        )
+        shuffled = records.sample(fraction=1, shuffle=True, seed=1).sort("start", maintain_order=True)
+        detect(f"intervals of {seconds} s, spread: {packets}", in_batches(shuffled), flows, victims)
+
+
+def exporters(flows: pl.DataFrame, victims: set[str]) -> None:
+    """TCP and UDP over IPv4, without the flows whose ports come again, which an exporter takes for one."""
+    ends = [pl.format("{}:{}", *pair) for pair in (("host", "src_port"), ("peer", "port"))]
+    once = pl.format(
+        "{} {} {}", "proto", pl.min_horizontal(ends), pl.max_horizontal(ends)
+    ).is_first_distinct()
+    usable = c("proto").is_in([TCP, UDP]) & ~c("host").str.contains(":") & (c("bytes_sent") > 0)
+    flows = flows.filter(usable & once & (c("port") > 0) & (c("src_port") > 0)).with_columns(
+        c("bytes_sent").clip(2 * _HEADERS, 2**31),
+        bytes_received=c("bytes_received").clip(2 * _HEADERS, 2**31) * (c("bytes_received") > 0),
+    )
+    detect("two-way, as they end", in_end_order([flows]), flows, victims)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        _write_packets(flows, folder / "made.pcap")
+        datagrams = _export(folder)
+        port, printed = free_port(), folder / "printed.json"
+        with running([program("nfcapd"), "-b", "127.0.0.1", "-p", str(port), "-w", folder], folder):
+            _deliver(datagrams, port)
+        with printed.open("wb") as file:
+            for part in sorted(folder.glob("nfcapd.2*")):
+                command = [program("nfdump"), "-r", part, "-o", "json"]
+                subprocess.run(command, stdout=file, env=os.environ | {"TZ": "UTC"}, check=True)
+        detect("softflowd and nfdump", read(printed), flows, victims)
+        printed.unlink()
+        listen = f"netflow://127.0.0.1:{port}?workers=1&blocking=true"
+        with running(
+            [program("goflow2"), "-listen", listen, "-addr", "", "-transport.file", printed], folder
+        ):
+            _deliver(datagrams, port)
+        detect("softflowd and goflow2", read(printed), flows, victims)
+
+
+def _write_packets(flows: pl.DataFrame, path: Path) -> None:
+    """A first and a last packet each way. Only headers are kept, so the last can stand for all the bytes."""
+    refused = c("bytes_received").is_between(1, 2 * _HEADERS) & (c("bytes_sent") <= 180)
+    talks, lasted = (c("bytes_received") > 0) & ~refused, c("duration").fill_null(0)
+    asks = dict(source="host_lo", target="peer_lo", src_port="src_port", port="port", proto="proto")
+    answers = asks | dict(source="peer_lo", target="host_lo", src_port="port", port="src_port")
+    answered, closing = flows.filter(c("bytes_received") > 0), pl.when(talks).then(ACK + PSH + FIN)
+    packets = pl.concat(
+        [
+            flows.select(**asks, time="start", size=_HEADERS, flags=SYN),
+            answered.select(**answers, time=c("start") + 2000, size=_HEADERS, flags=ACK + SYN * talks + RST * ~talks),
+            flows.select(**asks, time=c("start") + lasted + 3000, size=c("bytes_sent") - _HEADERS, flags=closing.otherwise(SYN)),
+            answered.select(
+                **answers, time=c("start") + lasted + 4000, size=c("bytes_received") - _HEADERS, flags=closing.otherwise(RST + ACK)
+            ),
+        ],
+        how="vertical_relaxed",
+    ).sort("time")  # fmt: skip
+    frames = np.zeros(packets.height, _PACKET)
+    for name in (*asks, "flags"):
+        frames[name] = packets[name].to_numpy()
+    frames["second"], frames["microsecond"] = np.divmod(packets["time"].to_numpy(), SECOND)
+    frames["kept"], frames["length"] = 14 + _HEADERS, 14 + packets["size"].to_numpy()
+    frames["ip_length"] = packets["size"].clip(upper_bound=65535).to_numpy()
+    frames["ether_type"], frames["version"], frames["offset"] = 0x0800, 0x4500, 0x50
+    path.write_bytes(np.array([0xA1B2C3D4, 0x40002, 0, 0, 65535, 1], "<u4").tobytes() + frames.tobytes())
+
+
+def _export(folder: Path) -> list[bytes]:
+    """By TCP, which loses nothing. From a file softflowd expires flows only at the end, as they time out."""
+    timeouts = [word for kind in ("tcp", "tcp.rst", "tcp.fin", "udp") for word in ("-t", f"{kind}=15")]
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        target = f"127.0.0.1:{server.getsockname()[1]}"
+        command = [program("softflowd"), "-d", "-a", "-r", "made.pcap", "-n", target, "-P", "tcp", "-v", "10"]
+        command += ["-A", "milli", "-m", "1000000", "-p", "pid", "-c", "none", *timeouts]
+        server.settimeout(60)
+        with (
+            subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL),
+            server.accept()[0] as connection,
+        ):
+            stream = connection.makefile("rb")
+            return [
+                head + stream.read(int.from_bytes(head[2:]) - 4) for head in iter(lambda: stream.read(4), b"")
+            ]
+
+
+def _deliver(datagrams: list[bytes], port: int) -> None:
+    wait_for(lambda: backlog(port) is not None)
+    with closing(socket.socket(socket.AF_INET, socket.SOCK_DGRAM)) as sender:
+        for first in range(0, len(datagrams), 60):
+            for datagram in datagrams[first : first + 60]:
+                sender.sendto(datagram, ("127.0.0.1", port))
+            wait_for(lambda: backlog(port) == 0)
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (pairing, intervals, exporters)}
+    flows, victims = spliced()
+    for name in sys.argv[1:] or parts:
+        parts[name](flows, victims)
+
+
+if __name__ == "__main__":
+    main()
