@@ -129,18 +129,17 @@ def _write_packets(flows: pl.DataFrame, path: Path) -> None:
     talks, lasted = (c("bytes_received") > 0) & ~refused, c("duration").fill_null(0)
     asks = dict(source="host_lo", target="peer_lo", src_port="src_port", port="port", proto="proto")
     answers = asks | dict(source="peer_lo", target="host_lo", src_port="port", port="src_port")
-    answered, closing = flows.filter(c("bytes_received") > 0), pl.when(talks).then(ACK + PSH + FIN)
-    packets = pl.concat(
-        [
-            flows.select(**asks, time="start", size=_HEADERS, flags=SYN),
-            answered.select(**answers, time=c("start") + 2000, size=_HEADERS, flags=ACK + SYN * talks + RST * ~talks),
-            flows.select(**asks, time=c("start") + lasted + 3000, size=c("bytes_sent") - _HEADERS, flags=closing.otherwise(SYN)),
-            answered.select(
-                **answers, time=c("start") + lasted + 4000, size=c("bytes_received") - _HEADERS, flags=closing.otherwise(RST + ACK)
-            ),
-        ],
-        how="vertical_relaxed",
-    ).sort("time")  # fmt: skip
+    answered, end = flows.filter(c("bytes_received") > 0), c("start") + lasted
+    opening = pl.when(talks).then(ACK + SYN).otherwise(ACK + RST)
+    last = pl.when(talks).then(ACK + PSH + FIN)
+    sent, received = c("bytes_sent") - _HEADERS, c("bytes_received") - _HEADERS
+    kinds = [
+        flows.select(**asks, time="start", size=_HEADERS, flags=SYN),
+        answered.select(**answers, time=c("start") + 2000, size=_HEADERS, flags=opening),
+        flows.select(**asks, time=end + 3000, size=sent, flags=last.otherwise(SYN)),
+        answered.select(**answers, time=end + 4000, size=received, flags=last.otherwise(ACK + RST)),
+    ]
+    packets = pl.concat(kinds, how="vertical_relaxed").sort("time")
     frames = np.zeros(packets.height, _PACKET)
     for name in (*asks, "flags"):
         frames[name] = packets[name].to_numpy()

@@ -56,6 +56,8 @@ def events_of(batch: Batch, lengths: Sequence[float], rule_ids: Sequence[str]) -
     flows, scores = batch.flows, batch.scores
     chosen = np.empty((len(NAMES), len(scores)), np.float32)
     _chosen_features(batch.features, scores, chosen)
+    if batch.has_interim:  # their features were never written
+        chosen[:, batch.records["interim"]] = 0
     numbers = dict(zip(NAMES, chosen, strict=True))
     numbers |= {name: scores[name].copy() for name in ("anomaly", *_UNKNOWN_WHILE_LEARNING)}
     numbers["endpoints"] = numbers["endpoints"].astype(np.int32)
