@@ -312,9 +312,9 @@ PARTS: dict[str, Callable[[Bench], Findings]] = {
 }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; else all")
+def main(parts: dict[str, Callable[[Bench], Findings]] = PARTS, about: str | None = __doc__) -> None:
+    parser = argparse.ArgumentParser(description=about)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}; else all")
     parser.add_argument(
         "--first-seed", type=int, default=0, help="0 to 9 and 100 to 109 were used for tuning"
     )
@@ -322,14 +322,14 @@ def main() -> None:
     parser.add_argument("--days", type=int, default=30, help="of the simulated month")
     parser.add_argument("--baselines", action=argparse.BooleanOptionalAction, default=True)
     given = parser.parse_args()
-    if unknown := [name for name in given.parts if name not in PARTS]:
+    if unknown := [name for name in given.parts if name not in parts]:
         parser.error(f"unknown part {unknown[0]}")
     bench = Bench(given.first_seed, given.seeds, given.baselines, given.days)
     missed = 0
-    for name in given.parts or PARTS:
-        print(f"## {PARTS[name].__doc__}\n")
+    for name in given.parts or parts:
+        print(f"## {parts[name].__doc__}\n")
         checks = []
-        for finding in PARTS[name](bench):
+        for finding in parts[name](bench):
             if isinstance(finding, Check):
                 checks.append(finding)
             else:

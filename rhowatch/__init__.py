@@ -8,18 +8,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from detector.records.hunt import HuntRow
     from detector.records.incident import Incident
     from detector.study.table.estimator import DensityDetector
     from rhowatch.frames import Detection, Detector, detect
     from stream_features.errors import UserError
 
-__all__ = ["DensityDetector", "Detection", "Detector", "Incident", "UserError", "detect"]
+__all__ = ["DensityDetector", "Detection", "Detector", "HuntRow", "Incident", "UserError", "detect"]
 
 # Imported on first use: each part pulls in libraries that the others do not need.
 _MODULES = {
     "DensityDetector": "detector.study.table.estimator",
     "Detection": "rhowatch.frames",
     "Detector": "rhowatch.frames",
+    "HuntRow": "detector.records.hunt",
     "Incident": "detector.records.incident",
     "UserError": "stream_features.errors",
     "detect": "rhowatch.frames",

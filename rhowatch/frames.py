@@ -1,7 +1,7 @@
 """Detection on DataFrames, with the same engine and the same results as `rhowatch detect`."""
 
 import struct
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,12 +13,14 @@ from detector.cores import cores
 from detector.engine import Engine
 from detector.files.outputs import PendingOutput
 from detector.files.scoring import Scored, Scoring
+from detector.records.hunt import HuntRow
 from detector.records.incident import Incident
 from detector.records.status import EngineStatus
 from stream_features.errors import UserError
 from stream_features.formats import read_frame
 
 _MAGIC = b"rhowatch detector, format 1\n"
+_LEADS = 100
 _ROWS = struct.Struct("<Q")
 
 
@@ -35,6 +37,7 @@ class Detection:
     skipped: dict[str, int]  # by reason
     notes: list[str]  # what was assumed, such as the time zone
     learning: bool  # if so, nothing could be scored yet, and no incidents does not mean no attack
+    hunt: list[HuntRow] = field(default_factory=list)  # from `detect` alone: the top of `Detector.hunt`
 
 
 class Detector:
@@ -75,6 +78,10 @@ class Detector:
         """All so far, as they stand now, worst first."""
         return self._scoring.incidents()
 
+    def hunt(self, limit: int | None = None) -> list[HuntRow]:
+        """The links to outside peers, those most like a controller's first."""
+        return list(self._scoring.engine.hunt(limit))
+
     def status(self) -> EngineStatus:
         """Learning progress, the review list and the counts."""
         return self._scoring.status()
@@ -106,4 +113,4 @@ def detect(frame: Any, config: str | Path | None = None, **settings: Any) -> Det
         rest = detector.flush()
         result = replace(result, events=pl.concat([result.events, rest.events]), learning=rest.learning)
     detector._scoring.account.require_flows()
-    return replace(result, incidents=detector.incidents())
+    return replace(result, incidents=detector.incidents(), hunt=detector.hunt(_LEADS))

@@ -103,6 +103,7 @@ def _print_run(done: "Run", outputs: "Outputs", stateful: bool = False) -> None:
     summary.print_review(out, done.status.baseline)
     summary.print_incidents(out, done.incidents, done.account, stateful)
     summary.print_unraised(out, done.status)
+    summary.print_leads(out, done.hunt)
     if done.written:
         out.line()
         out.line(f"Wrote {', '.join(map(str, done.written))}")

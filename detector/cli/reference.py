@@ -33,7 +33,7 @@ def show(
     """Show learning progress, the reference and the review list."""
     import msgspec
 
-    status = _baseline(state, brokers, config).status()
+    status = learned_at(state, brokers, config).status()
     if as_json:
         typer.echo(msgspec.json.encode(status))
     else:
@@ -49,7 +49,7 @@ def export(file: Path, state: State = None, brokers: Brokers = None, config: Con
 
     check_outputs({"the export": file}, filter(None, [config]), state)
     with PendingOutput(file) as draft:
-        draft.write(_baseline(state, brokers, config).export())
+        draft.write(learned_at(state, brokers, config).export())
         draft.publish()
     typer.echo(f"Wrote {file}", err=True)
 
@@ -63,7 +63,7 @@ def import_(
     yes: Yes = False,
 ) -> None:
     """Replace what was learned with an export, to start warm."""
-    baseline = _baseline(state, brokers, config)
+    baseline = learned_at(state, brokers, config)
     from detector.engine import describe_export
 
     exported = file.read_bytes()
@@ -78,24 +78,24 @@ def import_(
 @reference.command()
 def freeze(state: State = None, brokers: Brokers = None, config: Config = None) -> None:
     """Stop learning; scoring goes on."""
-    _send(_baseline(state, brokers, config), "freeze")
+    _send(learned_at(state, brokers, config), "freeze")
 
 
 @reference.command()
 def unfreeze(state: State = None, brokers: Brokers = None, config: Config = None) -> None:
     """Learn again."""
-    _send(_baseline(state, brokers, config), "unfreeze")
+    _send(learned_at(state, brokers, config), "unfreeze")
 
 
 @reference.command()
 def reset(state: State = None, brokers: Brokers = None, config: Config = None, yes: Yes = False) -> None:
     """Forget what was learned, and learn anew."""
-    baseline = _baseline(state, brokers, config)
+    baseline = learned_at(state, brokers, config)
     _confirm("Forget all that was learned? Nothing is scored until learning ends again.", yes)
     _send(baseline, "reset")
 
 
-def _baseline(
+def learned_at(
     state: Path | None, brokers: str | None, config: Path | None
 ) -> "FolderBaseline | KafkaBaseline":
     process.prepare()

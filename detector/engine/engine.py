@@ -1,6 +1,6 @@
 """The router, every shard and the network stage in one process."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby, islice
 from operator import itemgetter
@@ -11,15 +11,17 @@ import polars as pl
 from msgspec.structs import replace
 
 from detector.config.detection import DetectionSettings
-from detector.engine import export, formats, storage
+from detector.engine import export, formats, hunting, storage
 from detector.engine.network import Network, StoredNetwork
 from detector.engine.router import Routed, Router, Step
 from detector.engine.shard import Shard
 from detector.engine.storage import take
 from detector.records.commands import Command
+from detector.records.hunt import HuntRow
 from detector.records.incident import Asset, Change, Incident
 from detector.records.status import EngineStatus, total
 from detector.signals.batch import Batch
+from detector.signals.links.hunt import hunt
 from stream_features.errors import StateError
 from stream_features.rows import joined
 
@@ -108,7 +110,11 @@ class Engine:
 
     def incidents(self) -> list[Incident]:
         """Those that are live or could still reopen, as they stand now."""
-        return [incident for shard in self._shards for incident in shard.incidents(self._network)]
+        return hunting.incidents(self._shards, self._network)
+
+    def hunt(self, limit: int | None = None) -> Iterator[HuntRow]:
+        """Every link that has lasted, highest score first."""
+        return hunt([shard.for_hunt() for shard in self._shards], limit)
 
     def status(self) -> EngineStatus:
         counters = total(shard.counters() for shard in self._shards)

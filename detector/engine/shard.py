@@ -3,6 +3,7 @@
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from copy import copy, deepcopy
 from operator import itemgetter
 from typing import IO, Any, NamedTuple
 
@@ -27,6 +28,8 @@ from detector.signals.base import Context, Signal
 from detector.signals.batch import Batch
 from detector.signals.density.signal import Density
 from detector.signals.finding import Finding
+from detector.signals.links.hunt import ShardLinks
+from detector.signals.links.signal import Links
 from detector.signals.registry import SIGNALS
 from stream_features.errors import StateError
 from stream_features.packing import key_of_host
@@ -72,8 +75,9 @@ class Shard:
         self.signals = {
             signal.name: signal(detection, number, round(unit * signal.memory)) for signal in SIGNALS
         }
-        density = self.signals[Density.name]
-        assert isinstance(density, Density)
+        density, links = self.signals[Density.name], self.signals[Links.name]
+        assert isinstance(density, Density) and isinstance(links, Links)
+        self.links = links  # the hunt reads it
         self.density = density  # events are made of its work
         self._set_answers(Answers(detection.suppress, self._header.answers))
         self._ledger = Ledger(
@@ -220,8 +224,19 @@ class Shard:
         if self._owns(zlib.crc32(command.id.encode())):  # every shard hears of it, and one passes it on
             self._header.rebases.append(Rebasing(command.action, imported.network if imported else None))
 
-    def incidents(self, network: Network) -> list[Incident]:
-        return self._ledger.incidents(self._grown(network))
+    def incidents(self, network: Network, use: np.ndarray | None = None) -> list[Incident]:
+        """With the `use` of the networks that its sessions wait to hear of, also what those will raise."""
+        book, clock = self._ledger, self._header.clock
+        context = Context(network.known[Links.name], network.stage, self._header.sites, self.brief)
+        if use is not None and (foreseen := self.links.foreseen(use, clock, context)):
+            book = copy(book)
+            book.state = deepcopy(book.state)
+            for finding in foreseen:
+                book.take(_from(self.links, finding), clock, network.stage.provisional)
+        return book.incidents(self._grown(network))
+
+    def for_hunt(self) -> ShardLinks:
+        return self.links.for_hunt(self._header.sites, self._header.clock)
 
     def counters(self) -> Counters:
         counters = self.density.counters()

@@ -15,7 +15,8 @@ def warm_up() -> None:
     ports = np.where((seconds >= 3600) & (seconds < 3610), np.arange(len(seconds)), 443)
     hosts = [f"10.0.0.{1 + (row % 4 if port == 443 else 0)}" for row, port in enumerate(ports)]
     flows = {"start": ((1.8e9 + seconds) * SECOND).astype(np.int64), "host": hosts, "port": ports}
-    frame = pl.DataFrame(flows).with_columns(id=pl.lit(""), peer=pl.lit("10.0.0.9"))
+    peer = pl.when(port=443).then(pl.lit("192.0.2.9")).otherwise(pl.lit("10.0.0.9"))
+    frame = pl.DataFrame(flows).with_columns(id=pl.lit(""), peer=peer)
     engine = Engine(DetectionSettings(shards=1, memory_mb=32))
     engine.process(flow_batch(frame))
     engine.process(flow_batch(frame.tail(1).with_columns(one_way=True)))

@@ -1,13 +1,18 @@
 """Shows, exports and rebases what was learned in a state folder."""
 
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from detector.config import Settings
 from detector.files.state import StateFolder
 from detector.records.commands import Rebase
+from detector.records.hunt import HuntRow
 from detector.records.status import EngineStatus
 from stream_features.errors import UserError
+
+if TYPE_CHECKING:
+    from detector.engine import Engine
 
 
 class FolderBaseline:
@@ -19,8 +24,10 @@ class FolderBaseline:
         return self._folder.status() or self._refuse_empty()
 
     def export(self) -> bytes:
-        with self._folder.open(self._folder.detection() or self._refuse_empty(), lock=False) as session:
-            return session.engine.export()
+        return self._engine().export()
+
+    def hunt(self, limit: int | None) -> Iterator[HuntRow]:
+        return self._engine().hunt(limit)
 
     def send(self, command: Rebase) -> str:
         """Says when the command takes effect."""
@@ -30,6 +37,10 @@ class FolderBaseline:
         if any(waiting.id == command.id for waiting in self._folder.pending()):
             return "A run is using the state; the next run will apply this."
         return "Done."
+
+    def _engine(self) -> "Engine":
+        with self._folder.open(self._folder.detection() or self._refuse_empty(), lock=False) as session:
+            return session.engine
 
     def _refuse_empty(self) -> NoReturn:
         raise UserError(f"there is no state in {self._folder.path}; `rhowatch detect --state` makes one")

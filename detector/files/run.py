@@ -15,12 +15,14 @@ from detector.files.progress import Advance, Start, silent
 from detector.files.scoring import REJECTED, Account, Scored, Scoring
 from detector.files.seen import ALREADY_PROCESSED, Seen
 from detector.files.tables import JSON_SUFFIXES, check_suffix, open_table
+from detector.records.hunt import HuntRow
 from detector.records.incident import Incident
 from detector.records.status import EngineStatus
 from stream_features.formats import Decoded, Input, find_inputs, read_flows
 
 ReportWriter = Callable[[Path, "Run", str], None]  # the last is the title
 
+_LEADS = 5
 _SUFFIXES = {
     "events": (*JSON_SUFFIXES, ".parquet"),
     "incidents": JSON_SUFFIXES,
@@ -62,6 +64,7 @@ class Run:
     account: Account
     incidents: list[Incident]  # ranked
     status: EngineStatus
+    hunt: list[HuntRow]  # its top
     written: list[Path] = field(default_factory=list)
 
 
@@ -133,7 +136,7 @@ def run(
         for table in tables.values():
             table.finish()
 
-        done = Run(account, scoring.incidents(), scoring.status())
+        done = Run(account, scoring.incidents(), scoring.status(), list(scoring.engine.hunt(_LEADS)))
         quiet = account.unchanged_files and not account.rejected
         nothing_new = not account.events and (quiet or account.skipped[ALREADY_PROCESSED])
         if not nothing_new:

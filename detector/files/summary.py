@@ -10,11 +10,13 @@ from rich.table import Table
 from rich.text import Text
 
 from detector.files.scoring import Account
+from detector.records.hunt import HuntRow
 from detector.records.incident import Incident
 from detector.records.status import BaselineStatus, EngineStatus, SensorStatus
 from stream_features.formats import explain
 
 SHOWN = 20  # incidents; the outputs hold them all
+_NO_LEAD = -6  # a link that scores less is routine, common, or has hardly begun
 _COLOURS = {"low": "cyan", "medium": "yellow", "high": "red", "critical": "bold red"}
 
 
@@ -152,6 +154,18 @@ def print_unraised(out: Printer, status: EngineStatus) -> None:
         )
 
 
+def print_leads(out: Printer, top: list[HuntRow]) -> None:
+    if leads := [row for row in top if row.score > _NO_LEAD]:
+        out.line()
+        print_hunt(out, leads)
+
+
+def print_hunt(out: Printer, rows: list[HuntRow]) -> None:
+    if rows:
+        out.line("To hunt: the links most like a controller's, by score (0 raises an incident)", "bold")
+        out.rows([_hunt_row(n, row) for n, row in enumerate(rows, 1)], right=(0, 1))
+
+
 def print_reference(out: Printer, status: EngineStatus) -> None:
     baseline, counters = status.baseline, status.counters
     print_learning(out, baseline)
@@ -177,6 +191,12 @@ def _incident_row(rank: int, incident: Incident) -> list[Text]:
         _plain(_time(incident.opened_at)),
         _plain(f"{site}{incident.summary} ({incident.status}, score {incident.score:.1f})"),
     ]
+
+
+def _hunt_row(rank: int, row: HuntRow) -> list[Text]:
+    site = f"[{row.site}] " if row.site else ""
+    score = _plain(f"{row.score:+.1f}", "yellow" if row.score >= 0 else "")
+    return [_plain(f"{rank}."), score, _plain(f"{site}{row.host} {row.why}")]
 
 
 def _plain(text: str, style: str = "") -> Text:

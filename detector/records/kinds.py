@@ -14,9 +14,12 @@ TECHNIQUES = {
     "T1046": ("Network Service Discovery", "Discovery"),
     "T1048": ("Exfiltration Over Alternative Protocol", "Exfiltration"),
     "T1071": ("Application Layer Protocol", "Command and Control"),
+    "T1071.001": ("Application Layer Protocol: Web Protocols", "Command and Control"),
     "T1071.004": ("Application Layer Protocol: DNS", "Command and Control"),
+    "T1095": ("Non-Application Layer Protocol", "Command and Control"),
     "T1110": ("Brute Force", "Credential Access"),
     "T1498": ("Network Denial of Service", "Impact"),
+    "T1571": ("Non-Standard Port", "Command and Control"),
     "T1595": ("Active Scanning", "Reconnaissance"),
 }
 _LOGINS = (21, 22, 23, 110, 143, 445, 1433, 3306, 3389, 5432, 5900)
@@ -77,6 +80,14 @@ def techniques_for(reasons: Sequence[Reason], home: bool) -> list[Technique]:
 
 
 _WHICH_PROGRAM = "Find the program and the account behind the sample flows on the host."
+_WHOSE_PEER = "Find out who owns the peer, and which name the host looked up for it."
+_CONTROL_HINTS = (
+    Hint(("T1071.001",), ports=(80, 443, 8080, 8443)),
+    Hint(("T1071.004",), ports=(53,)),
+    Hint(("T1071", "T1571"), ports=range(1024, 65536)),
+    Hint(("T1071",), ports=range(1024)),
+    Hint(("T1095",)),
+)
 declare(
     Kind(
         "sweep",
@@ -118,6 +129,20 @@ declare(
         "Large upload",
         [Hint(("T1048",), home=True)],
         ["Find out who owns the peer, and whether data may go there.", _WHICH_PROGRAM],
+    ),
+    Kind(
+        "beacon",
+        "Repeated calls to a rare peer",
+        _CONTROL_HINTS,
+        [_WHOSE_PEER, _WHICH_PROGRAM, "Look in `rhowatch hunt` for other hosts that call the same peer."],
+        covered_by=("regular", "long_session"),
+    ),
+    Kind(
+        "long_session",
+        "Long session to a rare peer",
+        _CONTROL_HINTS,
+        [_WHOSE_PEER, "If the session is still open, list the host's sockets to find its program."],
+        covered_by=("beacon",),
     ),
     Kind("unusual", "Unusual traffic"),  # for an incident without reasons
     Kind(

@@ -241,6 +241,7 @@ def test_commands_reach_every_worker_in_the_order_of_the_log_and_survive_a_crash
     ours, theirs = unpack(asyncio.run(link.export(service.settings))), unpack(engine.export())
     assert ours.network == theirs.network
     assert ours.learned == theirs.learned
+    assert list(asyncio.run(link.hunt(service.settings))) == list(engine.hunt()) != []
 
 
 def test_an_import_of_many_messages_starts_a_new_service_warm(service, values, monkeypatch):

@@ -1,6 +1,7 @@
 """Reads what a running service has learned, by rebuilding each shard in turn. Writes nothing."""
 
 import asyncio
+from collections.abc import Iterator
 
 from detector.config import Settings
 from detector.engine.export import pack
@@ -10,6 +11,8 @@ from detector.kafka.service.context import Context
 from detector.kafka.service.networks import Networks
 from detector.kafka.service.replica import Replica
 from detector.metrics import Metrics
+from detector.records.hunt import HuntRow
+from detector.signals.links.hunt import hunt
 from stream_features.errors import UserError
 
 _ATTEMPTS = 5
@@ -17,15 +20,27 @@ _PATIENCE = 300  # seconds for one shard
 
 
 async def export_learned(settings: Settings, reader: Reader) -> bytes:
-    settings = settings.model_copy(deep=True)
-    context = Context(settings, reader, Metrics())
-    settings.detection.shards = len(reader.partitions(context.topics.routed))
-    learned, networks = [], []
-    for number in range(settings.detection.shards):
+    context, learned, networks = _context(settings, reader), [], []
+    detection = context.settings.detection
+    for number in range(detection.shards):
         replica = await _rebuild(context, number)
         learned.append(replica.shard.learned())
         networks.append(replica.network)
-    return pack(settings.detection, max(networks, key=lambda network: network.epoch), learned)
+    return pack(detection, max(networks, key=lambda network: network.epoch), learned)
+
+
+async def hunt_links(settings: Settings, reader: Reader, limit: int | None) -> Iterator[HuntRow]:
+    context = _context(settings, reader)
+    numbers = range(context.settings.detection.shards)
+    return hunt([(await _rebuild(context, number)).shard.for_hunt() for number in numbers], limit)
+
+
+def _context(settings: Settings, reader: Reader) -> Context:
+    """With as many shards as the service has."""
+    settings = settings.model_copy(deep=True)
+    context = Context(settings, reader, Metrics())
+    settings.detection.shards = len(reader.partitions(context.topics.routed))
+    return context
 
 
 async def _rebuild(context: Context, number: int) -> Replica:

@@ -2,8 +2,8 @@
 
 import asyncio
 import uuid
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
 from typing import TypeVar
 
 import msgspec
@@ -16,6 +16,7 @@ from detector.kafka.client.reader import Cursor, Latest, Reader, RecordWaiter
 from detector.kafka.client.topics import Topics
 from detector.kafka.client.writer import Outbox, Writer, open_producer
 from detector.records.commands import Command, Rebase
+from detector.records.hunt import HuntRow
 from detector.records.incident import Change, Incident
 from detector.records.status import EngineStatus
 from stream_features.errors import UserError
@@ -77,9 +78,21 @@ async def export(settings: Settings) -> bytes:
     """All that the service has learned by now, as `Engine.export` gives it."""
     from detector.kafka.tools.export import export_learned  # loads the engine
 
-    topics = Topics(settings.kafka)
-    async with _reach(settings, topics.checkpoints, topics.snapshots, topics.routed, topics.shares) as reader:
+    async with _reach_shards(settings) as reader:
         return await export_learned(settings, reader)
+
+
+async def hunt(settings: Settings, limit: int | None = None) -> Iterator[HuntRow]:
+    """As `Engine.hunt` gives it."""
+    from detector.kafka.tools.export import hunt_links
+
+    async with _reach_shards(settings) as reader:
+        return await hunt_links(settings, reader, limit)
+
+
+def _reach_shards(settings: Settings) -> AbstractAsyncContextManager[Reader]:
+    topics = Topics(settings.kafka)
+    return _reach(settings, topics.checkpoints, topics.snapshots, topics.routed, topics.shares)
 
 
 @asynccontextmanager

@@ -1,10 +1,12 @@
 """Shows, exports and rebases what a running service has learned."""
 
 import asyncio
+from collections.abc import Iterator
 
 from detector.config import Settings
 from detector.kafka.tools import link
 from detector.records.commands import Rebase
+from detector.records.hunt import HuntRow
 from detector.records.status import EngineStatus
 from stream_features.errors import UserError
 
@@ -21,6 +23,9 @@ class KafkaBaseline:
 
     def export(self) -> bytes:
         return asyncio.run(link.export(self._settings))
+
+    def hunt(self, limit: int | None) -> Iterator[HuntRow]:
+        return asyncio.run(link.hunt(self._settings, limit))
 
     def send(self, command: Rebase) -> str:
         asyncio.run(link.send(self._settings, command))

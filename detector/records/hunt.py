@@ -1,0 +1,23 @@
+"""A row of `rhowatch hunt`."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+
+class HuntRow(Struct, kw_only=True):
+    """One link from a home host to an outside peer."""
+
+    host: str
+    site: str | None = None
+    peer: str
+    peer_name: str | None = None
+    proto: str | None  # with the port, the commonest of late
+    port: int | None
+    first_seen: datetime
+    last_seen: datetime
+    flows: int
+    bytes_sent: int | None  # null where the sensor does not say
+    bytes_received: int | None
+    score: float  # in doublings of suspicion; 0 raises an incident at sensitivity 1
+    why: str

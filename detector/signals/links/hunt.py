@@ -1,0 +1,62 @@
+"""Every link that has lasted, ranked as if all shards had just been asked about its network."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from detector.records.hunt import HuntRow
+from detector.records.times import to_datetime
+from detector.signals.links.prevalence import note_use, summed
+from detector.signals.links.scoring import scored
+from detector.signals.links.wording import peer_of, sentence
+from stream_features.networks import address_text
+from stream_features.services import split_service
+
+
+class ShardLinks(NamedTuple):
+    """A copy of what the hunt needs from one shard."""
+
+    links: np.ndarray  # LINK, in their places
+    use: np.ndarray  # USE
+    sites: Mapping[int, str]
+    clock: int  # seconds
+
+
+def _total_use(shards: Sequence[ShardLinks]) -> np.ndarray:
+    """Of the networks that any link leads to."""
+    linked = np.concatenate([shard.links["network"] for shard in shards])
+    return summed([shard.use[np.isin(shard.use["network"], linked)] for shard in shards])
+
+
+def hunt(shards: Sequence[ShardLinks], limit: int | None = None) -> Iterator[HuntRow]:
+    """Highest score first."""
+    use, places, terms = _total_use(shards), [], []
+    for shard in shards:
+        rows = np.flatnonzero(shard.links["network"])
+        note_use(shard.links, rows, use)
+        places += [(shard, row) for row in rows.tolist()]
+        terms.append(scored(shard.links, rows))
+    every = np.concatenate(terms)
+    for index in np.argsort(-every["score"], kind="stable")[:limit]:
+        shard, row = places[int(index)]
+        yield _row(shard, row, every[index])
+
+
+def _row(shard: ShardLinks, row: int, terms: np.void) -> HuntRow:
+    link = shard.links[row]
+    proto, port = split_service(int(link["service"]))
+    return HuntRow(
+        host=address_text(link["host_hi"], link["host_lo"]),
+        site=shard.sites.get(int(link["site"])),
+        peer=peer_of(link),
+        proto=proto,
+        port=port,
+        first_seen=to_datetime(int(link["first"])),
+        last_seen=to_datetime(int(link["last"])),
+        flows=int(link["flows"]),
+        bytes_sent=int(link["sent"]) if link["knows_sent"] else None,
+        bytes_received=int(link["received"]) if link["knows_received"] else None,
+        score=round(float(terms["score"]), 2) + 0,
+        why=sentence(link, terms, shard.clock),
+    )

@@ -1,0 +1,217 @@
+"""Takes flows into the tables."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from detector.signals.finding import note_host
+from detector.signals.links.routine import NTP, is_unicast, is_well_formed, network_key
+from detector.signals.links.tables import (
+    CHART_HOURS,
+    COMMON,
+    DAY,
+    HOUR,
+    LEAST_HELD,
+    MINUTE,
+    Store,
+    has_lasted,
+)
+from stream_features.clock import TOLERANCE
+from stream_features.flows import REFUSED, SECOND
+from stream_features.kernels import inline, inner, kernel, mix
+from stream_features.prefetch import prefetch
+from stream_features.services import port_of
+from stream_features.table import allocate, expect, find, insert, room
+
+LONG = 25 * MINUTE  # a shorter flow is no session. Many exporters cut flows at half an hour.
+SIZE_FLOOR = 64.0  # bytes added to a size, so that a few more or less do not look like a change
+
+_EARNING_CALLS = 3  # a minute or more apart
+_ONE_CALL = 0.5  # seconds within which flows belong together
+_MEMORY = 64  # values over which a trend or a share is taken
+_SCAN = 256  # new contacts of one host in an epoch
+
+
+@kernel
+def record_flows(store: Store, flows: np.ndarray, rows: np.ndarray) -> int:
+    """Returns how many rows it took before a table was full, or up to a flow that is wanted as a sample."""
+    contacts, links, networks, hosts = store.contacts, store.links, store.networks, store.hosts
+    state = store.state[0]
+    for done in range(len(rows)):
+        if done + 12 < len(rows):
+            prefetch(flows, rows[done + 12])
+            far, near = flows[rows[done + 8]], flows[rows[done + 4]]
+            expect(contacts, mix(far.host, far.peer), mix(near.host, near.peer))
+        flow = flows[rows[done]]
+        if not flow.home:
+            continue
+        if min(room(contacts), room(links), room(networks), room(hosts)) == 0:
+            return done
+        # Flows inside count too: a server that has never gone out is still well known.
+        host, clock = hosts.rows[find(hosts, flow.host) or insert(hosts, flow.host)], flow.clock // SECOND
+        host.born, host.seen = host.born or clock + 1, clock
+        if flow.peer_home or not is_unicast(flow.peer_hi, flow.peer_lo):
+            continue
+        key = mix(flow.host, flow.peer)
+        contact_row = find(contacts, key) or insert(contacts, key)
+        contact = contacts.rows[contact_row]
+        if not contact.link and _earns_a_row(state, host, contact, flow):
+            contact.link = row = allocate(links)
+            links.rows[row].contact = contact_row
+            _promote(state, host, contact, links.rows[row], flow)
+            join_ring(links.rows, host, row)
+        lasts = contact.link > 0 and _take(state, host, contact, links.rows[contact.link], flow)
+
+        # A scan uses no network, and so vouches for none.
+        today = clock // DAY % 0xFFFF + 1
+        if contact.counted_day != today and (lasts or not (flow.outcome >= REFUSED or contact.bulk)):
+            contact.counted_day, key = today, network_key(flow.peer_hi, flow.peer_lo)
+            network = networks.rows[find(networks, key) or insert(networks, key)]
+            network.born = min(network.born, contact.born) if network.seen else contact.born
+            network.seen, bit = clock + 1, np.uint64(1) << (flow.host >> np.uint64(58))
+            network.users |= bit
+            network.callers |= bit * np.uint64(lasts)
+        if state.sampled:
+            return done + 1
+    return len(rows)
+
+
+@inner
+def _earns_a_row(state: Any, host: Any, contact: Any, flow: Any) -> bool:
+    """Unless it does, the contact counts the flow."""
+    contact.seen = flow.clock // SECOND
+    if not contact.calls:
+        contact.first, contact.called, contact.calls = flow.start, flow.start, 1
+        contact.born = contact.seen - min(max(flow.now - flow.start, 0), max(flow.duration, 0)) // SECOND
+        host.new_contacts = 1 + host.new_contacts * (host.counted == state.epoch)
+        contact.bulk = host.new_contacts > _SCAN and flow.service == host.service
+        host.peers = min(host.peers + (port_of(flow.service) != NTP and not contact.bulk), 1 << 30)
+        host.counted, host.service = state.epoch, flow.service
+    elif abs(flow.start - contact.called) >= MINUTE * SECOND and not flow.continued:
+        contact.called, contact.calls, contact.bulk = flow.start, contact.calls + 1, False
+    if contact.calls >= _EARNING_CALLS or _is_session(flow):
+        return True
+    contact.flows += not flow.continued
+    contact.sent += max(flow.sent, 0)
+    contact.received += max(flow.received, 0)
+    return False
+
+
+@inline
+def _is_session(flow: Any) -> bool:
+    return flow.duration >= LONG * SECOND and flow.outcome < REFUSED
+
+
+@inner
+def _promote(state: Any, host: Any, contact: Any, link: Any, flow: Any) -> None:
+    note_host(link, flow)
+    link.network, link.topic = network_key(flow.peer_hi, flow.peer_lo), contact.key
+    link.peer_hi, link.peer_lo = flow.peer_hi, flow.peer_lo
+    link.first, link.born, link.beats = contact.first, contact.born, contact.calls
+    link.flows, link.sent, link.received = contact.flows, contact.sent, contact.received
+    link.called = link.woke = flow.start
+    link.unseen_for = max(contact.born - state.remembers_from, 0) if state.epoch else 0
+    link.host_known_for = min(max(contact.born - host.born, 0), link.unseen_for)
+    link.hour = min(contact.first, flow.start) // (HOUR * SECOND)
+    link.hourly[link.hour % CHART_HOURS] = min(contact.flows, 0xFFFF)
+
+
+@inline
+def join_ring(links: np.ndarray, host: Any, row: int) -> None:
+    host.link = host.link or row
+    links[row].sibling = links[host.link].sibling
+    links[host.link].sibling = row
+
+
+@inner
+def _take(state: Any, host: Any, contact: Any, link: Any, flow: Any) -> bool:
+    """Returns whether the link has lasted. If so it becomes due for scoring, unless it rests."""
+    link.seen, link.host_peers, had_lasted = flow.clock // SECOND, host.peers, has_lasted(link)
+    if link.wants_sample or (link.held < LEAST_HELD <= flow.duration / SECOND and link.users <= COMMON):
+        link.wants_sample, state.sampled = False, contact.link
+    _add_up(link, flow)
+    if not (flow.continued and link.votes):
+        _note_call(link, flow)
+    if not has_lasted(link):
+        return False
+    contact.counted_day *= had_lasted  # its network has a new caller
+    if _is_session(flow) and not flow.interim:
+        link.due_at = link.seen
+    if not link.due and link.seen >= link.due_at:
+        link.due, link.next_due, state.first_due = True, state.first_due, contact.link
+    return True
+
+
+@inline
+def _add_up(link: Any, flow: Any) -> None:
+    end = flow.start + max(flow.duration, 0)
+    # No log is an hour late, and none tells of the future: then one of the two times is wrong.
+    if link.called > min(end + HOUR * SECOND, max(end, flow.now) + TOLERANCE):
+        link.called = link.woke = link.last = link.held_since = link.held_until = flow.start
+        link.hour = flow.start // (HOUR * SECOND)
+    else:
+        link.first = min(link.first, flow.start)
+    link.last = max(link.last, end)
+    link.sent += max(flow.sent, 0)
+    link.received += max(flow.received, 0)
+    link.knows_sent |= flow.sent >= 0
+    link.knows_received |= flow.received >= 0
+    if _is_session(flow):
+        if (
+            flow.start < link.held_since
+            or flow.start > link.held_until + 5 * MINUTE * SECOND
+            or not link.held
+        ):
+            link.held_since = flow.start
+        added = max(end - max(flow.start, link.held_until), 0)
+        link.held = max(link.held + added / SECOND, flow.duration / SECOND)
+        link.held_until = max(link.held_until, end)
+
+
+@inline
+def _note_call(link: Any, flow: Any) -> None:
+    link.flows += not flow.continued
+    link.votes = min(link.votes + (1 if flow.service == link.service else -1), 16)
+    if link.votes <= 0:
+        link.service, link.votes = flow.service, 1
+    _chart(link, flow.start // (HOUR * SECOND))
+    gap = (flow.start - link.called) / SECOND
+    link.called = max(link.called, flow.start)
+    link.beats += min(max(gap, 0), MINUTE) / MINUTE
+    if abs(gap) < _ONE_CALL and link.sent_sizes.count:
+        link.company += 1 / min(link.sent_sizes.count, _MEMORY)
+        return
+    _observe(link.sent_sizes, max(flow.sent, 0) + SIZE_FLOOR)
+    _observe(link.received_sizes, max(flow.received, 0) + SIZE_FLOOR)
+    weight = 1 / min(link.sent_sizes.count, _MEMORY)
+    link.company += (1 - link.company) * weight
+    link.unanswered += ((flow.outcome >= REFUSED) - link.unanswered) * weight
+    link.well_formed += (is_well_formed(flow) - link.well_formed) * weight
+    if gap >= _ONE_CALL:
+        _observe(link.gaps, gap)
+    if gap >= MINUTE:
+        _observe(link.wakes, (flow.start - link.woke) / SECOND)
+        link.woke = flow.start
+
+
+@inner
+def _observe(trend: Any, amount: float) -> None:
+    """No single value counts as more than fourfold, so a night's sleep or one large reply changes little."""
+    value = math.log2(amount)
+    if trend.count:
+        miss = min(abs(value - trend.last), abs(value - trend.before_last), 2.0)
+        trend.scatter += (miss - trend.scatter) / min(trend.count, _MEMORY)
+        trend.level += min(max(value - trend.level, -2.0), 2.0) / min(trend.count + 1, _MEMORY)
+    else:
+        trend.level = trend.last = value
+    trend.count, trend.before_last, trend.last = min(trend.count + 1, 2.0**20), trend.last, value
+
+
+@inline
+def _chart(link: Any, hour: int) -> None:
+    for passed in range(max(link.hour, hour - CHART_HOURS), hour):
+        link.hourly[(passed + 1) % CHART_HOURS] = 0
+    link.hour = max(link.hour, hour)
+    if link.hour - hour < CHART_HOURS:
+        link.hourly[hour % CHART_HOURS] = min(link.hourly[hour % CHART_HOURS] + 1, 0xFFFF)

@@ -1,0 +1,178 @@
+"""How much a link looks like a controller's, in doublings of suspicion. At 0 it raises an incident.
+
+Controllers stand out by lasting, not by being regular: updaters are more regular than malware with jitter.
+So the score counts a link's calls, or its hours held open, and each other term says how many more or
+fewer of them it takes. docs/links.md gives the reasons for the numbers.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from detector.signals.links.routine import NTP, is_everyday, is_private, is_public_resolver
+from detector.signals.links.tables import COMMON, DAY, HOUR, LASTING, LEAST_HELD, MINUTE, has_lasted
+from stream_features.flows import SECOND
+from stream_features.kernels import inline, inner, kernel, record
+from stream_features.services import port_of
+
+CROWD = 8  # like links, beyond which more change nothing
+_FAMILY = 8  # the most addresses that one controller is taken to rotate over
+
+_BEATS, _HELD = 128, 8 * HOUR  # what it takes when no other term applies
+_MOST_LASTING = 3.0  # so that time alone cannot outweigh every doubt
+_LEAST_CALLING = 40 * MINUTE
+_FEWEST_CALLS = 12
+_LEAST_WATCH = 15 * MINUTE
+_STEADY, _ERRATIC = 0.55, 0.95  # scatter: 50% jitter gives 0.3, and independent arrivals 0.95
+_GATEWAY = 500.0, 1500.0  # new peers an hour, over which one more ceases to be news
+_TRANSFER = 10_000  # bytes a second, above which a session is a stream or a tunnel rather than a shell
+_COMPARED = 512  # of a host's links
+_ROUTINE = -10.0
+
+TERMS = record(
+    score="f4",
+    lasting="f4",
+    shape="f4",
+    novelty="f4",
+    crowd="f4",
+    like_links="f4",
+    family="i4",  # addresses that it seems to rotate over, its own included
+    is_session="?",
+)
+
+
+def scored(links: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The TERMS of links[rows], each as a beacon or as a session, whichever scores more."""
+    terms = np.zeros(len(rows) + 1, TERMS)
+    if len(rows):
+        _weigh_all(links, rows)
+        _score_all(links, rows, terms)
+    return terms[:-1]
+
+
+@kernel
+def _weigh_all(links: np.ndarray, rows: np.ndarray) -> None:
+    """Works out the terms that a link has by itself."""
+    for row in rows:
+        link = links[row]
+        # Its rhythm is that of its calls, or of its bursts of calls if those are steadier.
+        bursts = link.wakes.count >= LASTING and link.wakes.scatter < min(link.gaps.scatter, _STEADY)
+        rhythm = link.wakes if bursts else link.gaps
+        link.pace = rhythm.level
+        link.unevenness = max(_ramp(rhythm.scatter, _STEADY, _ERRATIC), _ramp(link.company, 2.5, 4.0))
+
+        # Uneven times and sizes are a person's or a busy program's. Neither keeps calling a dead peer.
+        sizes = _ramp(max(link.sent_sizes.scatter, link.received_sizes.scatter), _STEADY, _ERRATIC)
+        dead = _ramp(link.unanswered, 0.25, 0.75) * _ramp(link.beats, 16.0, 64.0)
+        link.erratic = -1.5 * (link.unevenness + sizes) * (1 - dead)
+
+        # Other users vouch for a network. Those that keep calling it may be infected too, above all if
+        # nobody used it for most of the time before this link began.
+        unseen_for = min(link.unseen_for, 14 * DAY)
+        new_network = unseen_for >= _LEAST_WATCH and 2 * (link.born - link.network_born) < unseen_for
+        fellows = max(link.callers - 1.0, 0.0) * (0.85 if new_network else 0.5)
+        link.prevalence = -2 * math.log2(max(link.users - fellows, 1.0))
+
+        link.novelty, link.everyday = _novelty(link, new_network), is_everyday(link.service)
+        link.routine = _is_routine(link)
+        suspect = link.users <= COMMON and not link.routine
+        link.weight = suspect * link.beats * 2.0 ** (link.erratic + link.prevalence + link.novelty)
+
+
+@inline
+def _novelty(link: Any, new_network: bool) -> float:
+    """A link is new if it would have been seen several times, had it been there."""
+    if link.unseen_for < _LEAST_WATCH or (link.unseen_for < 8 * 2.0**link.pace and not link.held):
+        return 0.0
+    known = float(link.host_known_for)
+    novelty = 2.4 + 0.9 * _ramp(known, float(HOUR), float(DAY)) if known >= 10 * MINUTE else 1.8
+    novelty *= 1 - _ramp(link.host_peers / (1 + (known + link.seen - link.born) / HOUR), *_GATEWAY)
+    # A short watch says little of a link that has by now lasted far longer. The fading halts its score.
+    fading = math.log2(max((link.last - link.first) / SECOND / max(3 * link.unseen_for, 2 * HOUR), 1.0))
+    return max((novelty if new_network else novelty / 2) - fading, 0.0)
+
+
+@inline
+def _is_routine(link: Any) -> bool:
+    if link.well_formed >= 0.8 and port_of(link.service) == NTP:
+        return link.last - link.first >= 12 * SECOND * (link.flows - 8)
+    if link.well_formed >= 0.8 and (link.gaps.scatter > _STEADY or link.company > 1.5):
+        return True  # lookups come when programs need them
+    if link.unanswered > 0.99 and is_private(link.peer_hi, link.peer_lo):
+        return True  # a laptop that looks for its printer at home
+    return is_public_resolver(link.peer_hi, link.peer_lo)
+
+
+@kernel
+def _score_all(links: np.ndarray, rows: np.ndarray, terms: np.ndarray) -> None:
+    """Sets each link beside its host's others. The last of `terms` is spare."""
+    for index in range(len(rows)):
+        link, beacon, session = links[rows[index]], terms[index], terms[-1]
+        beacon.novelty = session.novelty = link.novelty
+        pooled, first, family, rivals, rare_links = float(link.beats), link.first, 1, 0.0, 0
+        other_row = link.sibling
+        for _ in range(_COMPARED if link.weight and has_lasted(link) else 0):
+            if other_row == rows[index] or (rivals >= CROWD and (rare_links >= 2 * CROWD or not link.held)):
+                break
+            other = links[other_row]
+            other_row = other.sibling
+            if not (other.users and has_lasted(other)):
+                continue
+            # A service that moves to another address is not new, and one that rotates is still one.
+            if other.held and other.weight and other.service == link.service and other.born < link.born:
+                session.novelty = min(session.novelty, other.novelty)
+            if _alike(link, other):
+                beacon.novelty = min(beacon.novelty, other.novelty * (other.users <= COMMON))
+                if other.users <= link.users and link.seen - other.seen < DAY:
+                    family, pooled, first = family + 1, pooled + other.beats, min(first, other.first)
+                    continue
+            if other.weight and other.everyday == link.everyday:
+                rivals += min(other.weight / link.weight, 1.0)
+                rare_links += other.users <= 2 and link.seen - other.seen < DAY
+        if family > _FAMILY:
+            rivals, family, pooled, first = rivals + family - 1, 1, link.beats, link.first
+
+        span = max(link.called - first, SECOND) / SECOND
+        beacon.lasting = math.log2(min(pooled, max(span / MINUTE, link.beats)) / _BEATS)
+        beacon.shape, beacon.family = link.erratic, family
+        beacon.crowd, beacon.like_links = -math.log2(1 + min(rivals, CROWD) ** 2) / 2, rivals
+        _total(link, beacon, min(span / _LEAST_CALLING, pooled / _FEWEST_CALLS))
+        if not link.held:
+            continue
+        session.is_session, session.family, session.lasting = True, 1, math.log2(link.held / _HELD)
+        session.shape = -2 * _ramp(
+            math.log2(1 + (link.sent + link.received) / link.held / _TRANSFER), 1.0, 3.0
+        )
+        # A session has no rhythm to compare, so all else that its host does makes it less remarkable.
+        busy = min(math.log2(1 + link.host_peers / 8) / 2, 2.0)
+        session.crowd, session.like_links = -min(math.log2(1.0 + rare_links) + busy, 5.0), rare_links
+        _total(link, session, link.held / LEAST_HELD)
+        if session.score > beacon.score:
+            terms[index] = session
+
+
+@inner
+def _total(link: Any, terms: Any, ripeness: float) -> None:
+    score = min(terms.lasting, _MOST_LASTING) + terms.shape + terms.novelty + terms.crowd
+    score += link.prevalence + (not link.everyday)
+    if ripeness < 1:
+        score = min(score, 2 * math.log2(ripeness))
+    if link.users > COMMON:
+        score = min(score, link.prevalence)
+    terms.score = score + _ROUTINE * link.routine
+
+
+@inline
+def _alike(link: Any, other: Any) -> bool:
+    return (
+        link.service == other.service
+        and abs(link.sent_sizes.level - other.sent_sizes.level) < 0.2
+        and abs(link.received_sizes.level - other.received_sizes.level) < 0.3
+        and abs(link.pace - other.pace) < 1.3
+    )
+
+
+@inline
+def _ramp(value: float, low: float, high: float) -> float:
+    return min(max((value - low) / (high - low), 0.0), 1.0)

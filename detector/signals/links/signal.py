@@ -1,0 +1,219 @@
+"""The signal that raises `beacon` and `long_session`."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from detector.config.detection import DetectionSettings
+from detector.records.incident import Chart, Count, Reason
+from detector.records.times import to_datetime
+from detector.signals.base import Context, Signal, Stage, Stored
+from detector.signals.batch import Batch
+from detector.signals.finding import Finding, sample_of
+from detector.signals.links import forgetting
+from detector.signals.links.hunt import ShardLinks
+from detector.signals.links.prevalence import USE, note_use, own_use, summed, take_due
+from detector.signals.links.recording import record_flows
+from detector.signals.links.samples import Samples
+from detector.signals.links.scoring import scored
+from detector.signals.links.tables import CHART_HOURS, DAY, FLAT_LINK, HOUR, new_store
+from detector.signals.links.wording import peer_of, sentence
+from stream_features.flows import SECOND
+from stream_features.rows import Rows, read_all
+from stream_features.services import service_text, split_service
+from stream_features.table import size, used_rows
+
+_KEY = np.dtype(np.uint64)
+_MOST_WEIGHT = 16.0  # calling home is never critical by itself
+# Doublings short of an incident, from which a link keeps a sample flow, counts as weak evidence if it is
+# new, and keeps open an incident that it has raised.
+_SAMPLED, _WEAK, _KEPT = -3.0, -1.5, -1.0
+_WEAK_WEIGHT = 0.5  # of an incident, at most
+
+
+class Exchange(Struct, frozen=True, omit_defaults=True):
+    """One epoch's questions about networks, and its answers to earlier ones."""
+
+    asked: Rows = Rows()  # keys
+    use: Rows = Rows()  # USE
+
+
+_SILENCE = Exchange()
+
+
+class Links(Signal):
+    name = "links"
+    memory = 0.2
+    Summary = Known = Exchange
+
+    def __init__(self, detection: DetectionSettings, shard: int, budget: int) -> None:
+        super().__init__(detection, shard, budget)
+        self._samples = Samples(detection.shards)
+        self._store = new_store(budget - self._samples.slots.nbytes)
+        self._state = self._store.state[0]
+
+    def stored(self) -> Stored:
+        parts = self._store._asdict()
+        parts["links"] = parts["links"]._replace(rows=parts["links"].rows.view(FLAT_LINK))
+        return {**parts, "samples": self._samples.slots}
+
+    def update(self, batch: Batch, rows: np.ndarray, context: Context) -> Iterable[tuple[int, Finding]]:
+        store, state = self._store, self._state
+        while len(rows):
+            done = record_flows(store, batch.records, rows)
+            if state["sampled"]:
+                sample = sample_of(batch.flows.row(int(rows[done - 1]), named=True))
+                self._samples.put(int(store.links.rows[state["sampled"]]["topic"]), sample)
+                state["sampled"] = 0
+            elif done < len(rows):
+                forgetting.make_room(store, int(batch.records["clock"][rows[done]]) // SECOND)
+            rows = rows[done:]
+        return ()
+
+    def end_epoch(self, clock: int, held: np.ndarray, context: Context) -> tuple[Any, Iterable[Finding]]:
+        store, state, known, seconds = self._store, self._state, context.known, clock // SECOND
+        if not state["epoch"]:
+            state["remembers_from"] = seconds
+        state["epoch"] += 1
+        if seconds // DAY != state["swept_day"]:
+            forgetting.expire(store, seconds)
+        asked, use, findings = Rows(), Rows(), []
+        if (
+            known.asked
+            and size(store.networks)
+            and len(own := own_use(store.networks, known.asked.read(_KEY)))
+        ):
+            use = Rows.of(own)
+        if state["first_due"]:
+            ready, asks = np.empty(size(store.links), np.int64), np.empty(size(store.links), _KEY)
+            readied, asking = take_due(store, known.use.read(USE), seconds, ready, asks)
+            if asking:
+                asked = Rows.of(np.unique(asks[:asking]))
+            if readied:
+                findings = list(self._judge(store.links.rows, ready[:readied], seconds, held, context))
+        return Exchange(asked, use) if asked or use else None, findings
+
+    @classmethod
+    def merge(
+        cls,
+        known: Exchange,
+        summaries: Sequence[Exchange],
+        clock: int,
+        stage: Stage,
+        detection: DetectionSettings,
+    ) -> Exchange:
+        if not summaries:
+            return _SILENCE
+        asked, use = (
+            [part.asked for part in summaries if part.asked],
+            [part.use for part in summaries if part.use],
+        )
+        return Exchange(
+            Rows.of(np.unique(read_all(asked, _KEY))) if asked else Rows(),
+            Rows.of(summed([read_all(use, USE)])) if use else Rows(),
+        )
+
+    def _judge(
+        self, links: np.ndarray, rows: np.ndarray, clock: int, held: np.ndarray, context: Context
+    ) -> Iterator[Finding]:
+        """Strongest first."""
+        terms, sensitivity = scored(links, rows), self.detection.sensitivity
+        margins = terms["score"] + np.log2(sensitivity)
+        if not len(near := np.flatnonzero(margins >= _SAMPLED)):
+            return
+        links["wants_sample"][rows[near]] = True
+        near, explained = near[margins[near] >= _WEAK], set()
+        for index in near[np.argsort(-margins[near], kind="stable")]:
+            link, margin = links[rows[index]], float(margins[index])
+            if margin >= 0 or (link["raised"] and margin >= _KEPT):
+                link["raised"], weight = True, 2 ** max(margin, 0)
+                explained.add(link["host"])
+            elif terms[index]["novelty"] and link["host"] not in explained and link["host"] not in held:
+                weight = min(2**margin, _WEAK_WEIGHT)  # it would only clutter an incident that is open anyway
+            else:
+                continue
+            yield self._finding(link, terms[index], min(weight / sensitivity, _MOST_WEIGHT), clock, context)
+
+    def _finding(self, link: np.void, terms: np.void, weight: float, clock: int, context: Context) -> Finding:
+        peer, service, flows = peer_of(link), int(link["service"]), int(link["flows"])
+        proto, port = split_service(service)
+        reason = Reason(
+            kind="long_session" if terms["is_session"] else "beacon",
+            text=sentence(link, terms, clock),
+            view="link",
+            window=max(int(link["last"] - link["first"]) // SECOND, 1),
+            proto=proto,
+            port=port,
+            share=1,
+            major=bool(link["raised"]),
+            chart=_held_chart(link) if terms["is_session"] else _calls_chart(link),
+            peer=peer,
+            flows=flows,
+            bytes_sent=int(link["sent"]) if link["knows_sent"] else None,
+            bytes_received=int(link["received"]) if link["knows_received"] else None,
+        )
+        return Finding(
+            host=context.host(link),
+            topic=int(link["topic"]),
+            began=max(int(link["born"]), 1) * SECOND,
+            weight=weight,
+            until=(clock + DAY) * SECOND,  # so that a night's sleep does not make it news again
+            reasons=[reason],
+            first_seen=int(link["first"]),
+            last_seen=int(link["last"]),
+            flows=flows,
+            peers=[Count(name=peer, flows=flows)],
+            ports=[Count(name=name, flows=flows) for name in [service_text(service)] if name],
+            samples=self._samples.of(int(link["topic"])),
+        )
+
+    def for_hunt(self, sites: dict[int, str], clock: int) -> ShardLinks:
+        links, networks = used_rows(self._store.links), used_rows(self._store.networks)
+        return ShardLinks(
+            links.view(np.uint8).copy().view(links.dtype),
+            self.use(networks["key"].copy()),
+            sites,
+            clock // SECOND,
+        )
+
+    def unjudged_networks(self) -> np.ndarray:
+        """Those of the sessions that are yet to be scored. A log's longest sessions are its last lines."""
+        return used_rows(self._store.links)["network"][self._unjudged()]
+
+    def use(self, networks: np.ndarray) -> np.ndarray:
+        return own_use(self._store.networks, networks)
+
+    def foreseen(self, use: np.ndarray, clock: int, context: Context) -> list[Finding]:
+        """What those sessions will raise once `use` has come round. It changes nothing."""
+        if not len(rows := self._unjudged()):
+            return []
+        links = self.for_hunt({}, clock).links
+        note_use(links, rows, use)
+        findings = self._judge(links, rows, clock // SECOND, np.zeros(0, _KEY), context)
+        return [finding for finding in findings if finding.reasons[0].major]
+
+    def _unjudged(self) -> np.ndarray:
+        links = used_rows(self._store.links)
+        return np.flatnonzero(links["due"] & (links["held"] > 0) & (links["network"] != 0))
+
+
+def _calls_chart(link: np.void) -> Chart:
+    last = int(link["hour"])
+    first = min(max(int(link["first"]) // (HOUR * SECOND) - 1, last - CHART_HOURS + 1), last)
+    values = link["hourly"][np.arange(first, last + 1) % CHART_HOURS].astype(float).tolist()
+    start = to_datetime(first * HOUR * SECOND)
+    return Chart(title="Flows to the peer, each hour", unit="flows", start=start, step=HOUR, values=values)
+
+
+def _held_chart(link: np.void) -> Chart:
+    """Of the latest unbroken run of sessions."""
+    since, until = link["held_since"] / SECOND, link["held_until"] / SECOND
+    last = int(until // HOUR)
+    hours = np.arange(max(int(since // HOUR) - 1, last - CHART_HOURS + 1), last + 1) * HOUR
+    minutes = np.maximum(np.minimum(hours + HOUR, until) - np.maximum(hours, since), 0) // 60
+    start = to_datetime(int(hours[0]) * SECOND)
+    return Chart(
+        title="Time held open, each hour", unit="minutes", start=start, step=HOUR, values=minutes.tolist()
+    )

@@ -1,0 +1,59 @@
+"""A link and its score in plain words."""
+
+import numpy as np
+
+from detector.signals.links.scoring import CROWD
+from detector.signals.links.tables import DAY, HOUR, MINUTE
+from stream_features.flows import SECOND
+from stream_features.networks import address_text
+from stream_features.services import service_text
+
+
+def peer_of(link: np.void) -> str:
+    return address_text(link["peer_hi"], link["peer_lo"])
+
+
+def sentence(link: np.void, terms: np.void, clock: int) -> str:
+    """Says what a host did, without naming it, and what speaks for and against the link."""
+    service = service_text(int(link["service"]))
+    peer = peer_of(link) + (f" on {service}" if service else "")
+    if terms["is_session"]:
+        did = f"has held a session open to {peer} for {_span(link['held'])}"
+    else:
+        length = _span((link["called"] - link["first"]) / SECOND)
+        if link["unevenness"] > 0.5 or not link["gaps"]["count"]:
+            did = f"has called {peer} {link['flows']:,} times in {length}, at uneven intervals"
+        else:
+            did = f"has called {peer} about every {_span(2 ** link['pace'])} for {length}"
+        did += ", mostly with no answer" * bool(link["unanswered"] > 0.5)
+    return "; ".join([did, *_remarks(link, terms, clock)])
+
+
+def _remarks(link: np.void, terms: np.void, clock: int) -> list[str]:
+    if link["routine"]:
+        return ["that is routine traffic"]
+    others, age = int(link["users"]) - 1, clock - int(link["born"])
+    use = f"{_counted(others, 'other host')} {'use' if others > 1 else 'uses'} that network"
+    if terms["novelty"]:
+        use += ", and it is new today" if age < DAY else f", and it was new {_span(age)} ago"
+    remarks = [use]
+    if terms["family"] > 1:
+        remarks.append(f"the host calls {_counted(terms['family'] - 1, 'other peer')} in the same way")
+    if terms["shape"] <= -1 and terms["is_session"]:
+        remarks.append("it carries much data")
+    elif terms["shape"] <= -1 and link["unevenness"] <= 0.5:
+        remarks.append("its sizes vary")
+    if (like := terms["like_links"]) >= 1.5:
+        remarks.append(f"the host has {'many' if like >= CROWD else f'about {like:.0f}'} more such links")
+    return remarks
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{f'{number:,}' if number > 0 else 'no'} {noun}{'s' * int(number > 1)}"
+
+
+def _span(seconds: float) -> str:
+    for unit, size in (("days", DAY), ("h", HOUR), ("min", MINUTE)):
+        if seconds >= 1.95 * size:
+            return f"{seconds / size:,.0f} {unit}"
+    return f"{seconds:.0f} s" if seconds >= 2 else f"{seconds:.1f} s"

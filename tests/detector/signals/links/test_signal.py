@@ -1,0 +1,148 @@
+from functools import cache
+
+import polars as pl
+import pytest
+
+from benchmarks.controllers import CONTROLLERS, HARMLESS, HOUR, Caller, own_peers
+from detector.engine import Engine
+from detector.records.commands import Suppress, Verdict
+from stream_features.flows import SECOND
+from tests.support.engine import at, loaded, merged, saved, settings
+from tests.support.links import DESKS, as_logged, calls, named, office
+
+HOST, PEER = DESKS[0], own_peers(0)[0]
+CALLERS = {name: caller for name, caller in (CONTROLLERS | HARMLESS).items() if name != "every hour"}
+SHELL = CONTROLLERS["a shell on tcp/4444 for 10 h"]._replace(duration=4 * HOUR)
+
+
+def watched(flows, **changes):
+    engine = Engine(settings(**changes))
+    engine.process(flows)
+    return engine
+
+
+@cache
+def zoo():
+    """Every program begins in hour 6, each on desks of its own where it is a controller."""
+    free, laid = [f"10.1.0.{number}" for number in range(1, 60)], []
+    known = calls(Caller(3600, hosts=len(free)), 50, 0, 6, free)
+    for number, (name, caller) in enumerate(CALLERS.items()):
+        hosts = [free.pop() for _ in range(caller.hosts)] if name in CONTROLLERS else DESKS[number - 18 :]
+        laid.append(calls(caller, number, 6, 1 if caller.every < 5 else 11, hosts))
+    return watched(as_logged(office(17), known, *laid))
+
+
+@pytest.mark.parametrize(("number", "name"), list(enumerate(CALLERS)))
+def test_controllers_are_named_and_harmless_programs_are_not(number, name):
+    reasons = [reason for (_, peer), reason in named(zoo().incidents()).items() if peer in own_peers(number)]
+    if name in HARMLESS:
+        assert not reasons
+    else:
+        assert len(reasons) == CALLERS[name].hosts * CALLERS[name].addresses
+        assert {reason.kind for reason in reasons} == {"long_session" if "shell" in name else "beacon"}
+
+
+def test_the_hunt_ranks_every_raised_link_above_all_others():
+    raised, rows = named(zoo().incidents()), list(zoo().hunt())
+    assert {(row.host, row.peer) for row in rows[: len(raised)]} == raised.keys()
+    assert [row.score for row in rows] == sorted((row.score for row in rows), reverse=True)
+    assert list(zoo().hunt(3)) == rows[:3] and len(rows) > len(raised)
+
+
+def test_a_new_beacon_is_explained_within_an_hour():
+    beacon = calls(Caller(33, 0.1), 0, 2, 0.95)
+    (incident,) = watched(merged(office(3), beacon)).incidents()
+    (reason,) = incident.reasons
+    assert incident.summary.startswith(f"{HOST} has called {PEER} on tcp/443 about every 33 s for 5")
+    assert incident.summary.endswith(" min; no other host uses that network, and it is new today")
+    assert at(2 * 60 + 38) < incident.opened_at < at(2 * 60 + 50)
+    assert (reason.chart.start, reason.chart.values) == (at(60), [0, reason.flows])
+    assert [technique.id for technique in incident.techniques] == ["T1071.001"]
+    assert incident.samples and {sample.id for sample in incident.samples} <= set(beacon["id"])
+
+
+@pytest.mark.parametrize(("sensitivity", "hours"), [(1, 2.3), (2, 1.15)])
+def test_a_beacon_from_before_learning_takes_hours(sensitivity, hours):
+    flows = merged(office(3), calls(Caller(33), 0, 0, 3))
+    (incident,) = watched(flows, sensitivity=sensitivity).incidents()
+    assert at(60 * hours - 12) < incident.opened_at < at(60 * hours + 12)
+    assert "new" not in incident.summary
+
+
+def test_a_network_that_others_use_is_not_suspect_in_whichever_shard_they_are():
+    visits = calls(Caller(1e9, hosts=8), 0, 0.1, 1, DESKS[1:])
+    engine = watched(merged(office(5), visits, calls(Caller(), 0, 2, 3)))
+    assert not engine.incidents()
+    (row,) = (row for row in engine.hunt() if row.peer == PEER)
+    assert "; 8 other hosts use that network" in row.why
+
+
+def test_a_poller_that_moves_to_another_address_is_not_new():
+    before, after = calls(Caller(600), 0, 0, 6), calls(Caller(600), 1, 6, 6, [HOST])
+    assert not watched(merged(office(12), before, after)).incidents()
+    assert watched(merged(office(12), after)).incidents()
+
+
+def test_a_session_in_the_last_line_is_raised_as_it_would_be_later():
+    flows = as_logged(office(7), calls(SHELL, 0, 2, 4))
+    cut = flows["peer"].index_of(PEER) + 1
+    engine = watched(flows[:cut])
+    state = saved(engine)
+    (early,) = engine.incidents()
+    assert early.summary.startswith(f"{HOST} has held a session open to {PEER} on tcp/4444 for 4 h; ")
+    assert sum(early.reasons[0].chart.values) == 240 and early.samples[0].peer == PEER
+    assert saved(engine) == state
+    (told,) = (change.incident for change in engine.process(flows[cut:]).changes if change.announce)
+    assert (told.id, told.summary) == (early.id, early.summary)
+
+
+def test_a_session_that_is_logged_in_parts_is_one_session():
+    parts = calls(SHELL._replace(every=1800, jitter=0, duration=1800), 0, 2, 4)
+    (reason,) = named(watched(as_logged(office(7), parts)).incidents()).values()
+    assert reason.kind == "long_session" and " for 4 h; " in reason.text
+
+
+@pytest.mark.parametrize("hours", [0.5, 720, -720])
+def test_one_wrong_time_does_not_stop_a_link(hours):
+    beacon = calls(Caller(), 0, 2, 1)
+    flows = merged(office(3), beacon)
+    wrong = pl.col("start") + (pl.col("id") == beacon["id"][8]).cast(pl.Int64) * round(hours * HOUR * SECOND)
+    (incident,) = watched(flows.with_columns(wrong)).incidents()
+    assert incident.first_seen == at(120) and incident.last_seen <= at(180)
+
+
+@pytest.mark.parametrize(
+    ("answer", "left"),
+    [("this host", {1}), ("every host", set()), ("rule", set()), ("rule for regular", {1})],
+)
+def test_one_answer_silences_a_poller_for_good(answer, left):
+    pollers = calls(Caller(), 0, 2, 30), calls(Caller(), 0, 4, 4, DESKS[1:])
+    flows = merged(office(32), *pollers)
+    cut = flows["start"].search_sorted(pollers[0]["start"][70])
+    engine = watched(flows[:cut])
+    (incident,) = engine.incidents()
+    verdict = {"id": "a", "verdict": "expected", "incident": incident.id, "host": HOST}
+    engine.apply(
+        {
+            "this host": Verdict(**verdict, reasons=incident.reasons),
+            "every host": Verdict(**verdict, reasons=incident.reasons, scope="every_host"),
+            "rule": Suppress(id="a", peer=PEER),
+            "rule for regular": Suppress(id="a", host=HOST, reason="regular"),
+        }[answer]
+    )
+    raised = {c.incident.host for c in engine.process(flows[cut:]).changes if c.incident.status == "open"}
+    assert raised == {DESKS[number] for number in left}
+
+
+def test_cuts_restarts_and_shards_change_nothing():
+    laid = [calls(caller, n, 1, 4) for n, caller in enumerate([Caller(), Caller(addresses=3), SHELL])]
+    flows = as_logged(office(6), *laid)
+    whole = Engine(settings())
+    changes, again, engine = whole.process(flows).changes, [], Engine(settings())
+    for part in flows.iter_slices(157):
+        again += engine.process(part).changes
+        engine = loaded(saved(engine))
+    assert len(named(whole.incidents())) == 5
+    assert again == changes and list(engine.hunt()) == list(whole.hunt())
+    alone = {(row.host, row.peer): row for row in watched(flows, shards=1).hunt(5)}
+    assert alone == {(row.host, row.peer): row for row in whole.hunt(5)}
