@@ -56,8 +56,12 @@ class SuppressRequest(Note, SuppressionRule):
 
 
 def fingerprint(incident: Incident) -> str:
-    """Changes when the incident tells of another behaviour."""
-    return incident_id(*sorted(repr(behaviour(reason)) for reason in telling(incident.reasons)))
+    """Changes when the incident tells of another behaviour or peer. A sweep's network may go on growing."""
+    told = (
+        (behaviour(reason), [peer for peer in named_peers(reason) if "/" not in peer])
+        for reason in telling(incident.reasons)
+    )
+    return incident_id(*sorted(map(repr, told)))
 
 
 def _check(request: VerdictRequest, incident: Incident) -> None:

@@ -1,10 +1,14 @@
 """Answers given in Chromium, and what a real engine makes of them."""
 
+import subprocess
+import sys
+
 import pytest
 from playwright.sync_api import expect
 
 from detector.files.state import StateFolder
 from detector.records.incident import Chart
+from detector.triage.actions import fingerprint
 from tests.detector.triage.examples import MARKUP, NOON, incident, new_state, reason
 from tests.support.broker import wait_until
 from tests.support.engine import HOST, LEARNED, STORE, calm, made, merged, settings, spread
@@ -78,6 +82,26 @@ def test_a_dialog_does_not_answer_what_came_after_it_was_opened(state, opened, p
         page.keyboard.press("Escape")
         expect(page.locator("#acknowledged [name=opening]")).to_have_value(str(changed.opening))
     assert state.commands() == []
+
+
+def test_a_new_peer_outdates_a_dialog_and_a_growing_network_does_not():
+    def seen(*peers):
+        return fingerprint(incident(reasons=[reason(peer_ranges=list(peers))]))
+
+    assert seen("192.0.2.7") != seen("192.0.2.7", "192.0.2.8")
+    assert seen("10.7.0.0/24") == seen("10.7.0.0/22")
+
+
+def test_the_console_knows_every_signals_kinds():
+    """Or it would refuse the very rule that it offers for them."""
+    script = """
+import detector.console.server
+from detector.records.kinds import KINDS
+known = set(KINDS)
+import detector.signals.registry
+print(*set(KINDS) - known, end="")
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == ""
 
 
 def test_a_kind_that_the_console_has_never_heard_of_is_shown_and_answered(state, opened, page):
