@@ -39,7 +39,6 @@ class Input:
     date_order: str | None = None
     start: int | None = None  # None if its first lines hold no flow; 0 if its oldest rows come last
     newest_first: bool = False
-    first_flow: tuple = ()
     finished: bool = False  # it gave flows, and was read to its end without a fault
 
     @property
@@ -187,7 +186,6 @@ def _look_into(found: Input, named: bool, options: ReadOptions) -> Survey:
                 from stream_features.formats.packets import first_packet_time
 
                 found.start = first_packet_time(*capture.args)
-                found.first_flow = (found.start,)
                 return Survey()
             if stream.fault and not head:
                 raise Unreadable(stream.fault)
@@ -203,7 +201,6 @@ def _look_into(found: Input, named: bool, options: ReadOptions) -> Survey:
     if survey.first_flows is not None:
         found.newest_first = survey.newest_first
         found.start = 0 if found.newest_first else survey.start
-        found.first_flow = survey.first_flows["start", "host", "peer", "src_port", "bytes_sent"].row(0)
     return replace(survey, first_flows=None)  # thousands of surveys are kept
 
 

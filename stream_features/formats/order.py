@@ -12,7 +12,7 @@ from itertools import count
 import numpy as np
 import polars as pl
 
-from stream_features.flows import SCHEMA, SECOND
+from stream_features.flows import INTERIM, SCHEMA, SECOND, filled
 from stream_features.formats.decoded import Decoded, join
 from stream_features.formats.inputs import Input
 from stream_features.formats.limits import LATEST
@@ -26,6 +26,7 @@ BATCH_ROWS = 1 << 16
 _RUN_ROWS = 1 << 10
 _REACH = 4  # neighbours on each side
 _ROWS_A_FILE = 1 << 40
+_NEVER = 2 * LATEST  # after the end of any flow
 
 Sift = Callable[[Iterator[Decoded]], Iterator[Decoded]]  # takes some flows out of one input's batches
 Position = tuple[int, int]  # a time, and a place that is unique to one row of one file
@@ -47,10 +48,10 @@ def oldest_first(batches: Iterable[Decoded], spool: Spool, sift: Sift) -> Iterat
 
 
 class Merge:
-    """`inputs` are in the order of their `start`. With `copies_wait`, no file is read beside its copy."""
+    """`inputs` are in the order of their `start`."""
 
-    def __init__(self, inputs: Sequence[Input], spool: Spool, copies_wait: bool) -> None:
-        self._inputs, self._spool, self._copies_wait = inputs, spool, copies_wait
+    def __init__(self, inputs: Sequence[Input], spool: Spool) -> None:
+        self._inputs, self._spool = inputs, spool
         self._open: set[_File] = set()
         self._queue: list[tuple[Position, int, _File | _Run]] = []
         self._tiebreak = count()
@@ -78,7 +79,7 @@ class Merge:
                 self._add(lowest.advance())
             else:
                 self._advance(self._next_to_read(lowest))
-        yield from self._release((2 * LATEST, 0))
+        yield from self._release((_NEVER + 1, 0))
 
     def _enqueue(self, source: "_File | _Run") -> None:
         heapq.heappush(self._queue, (source.position, next(self._tiebreak), source))
@@ -89,8 +90,6 @@ class Merge:
         if before := wanted.before:
             # Whether the two overlap shows only when the earlier one has been read far enough.
             limit = wanted.start + min(ROTATION_OVERLAP, wanted.start - before.start)
-            if self._copies_wait and wanted.source.first_flow == before.source.first_flow:
-                limit = LATEST
             if before.time <= limit:
                 if not before.finished:
                     return before
@@ -134,7 +133,7 @@ class Merge:
 
 class _File:
     def __init__(self, source: Input, rank: int, batches: Iterator[Decoded], before: "_File | None") -> None:
-        self.source, self.rank, self.batches = source, rank, batches
+        self.rank, self.batches = rank, batches
         self.before = before  # the same sensor's previous file, until it is known whether they overlap
         self.start = self.time = source.start or 0
         self.finished = False
@@ -151,8 +150,8 @@ class _File:
         """The rows whose times are known with this batch, which is None at the file's end."""
         self.finished = batch is None
         rows = self._untimed.vstack(_indexed(batch)) if batch else self._untimed
-        beyond = np.full(_REACH * self.finished, LATEST)
-        starts = np.concatenate([self._behind, rows["start"].to_numpy(), beyond])
+        beyond = np.full(_REACH * self.finished, _NEVER)
+        starts = np.concatenate([self._behind, _when(rows), beyond])
         medians = pl.Series(starts).rolling_median(2 * _REACH + 1).to_numpy()[2 * _REACH :]
         times = np.maximum.accumulate(np.append(self.time, medians.astype(np.int64)))
         known = len(medians)
@@ -184,6 +183,14 @@ class _Run:
 
 
 _NO_ROWS = pl.DataFrame(schema={**SCHEMA, "_index": pl.Int64, "_time": pl.Int64, "_place": pl.Int64})
+
+
+def _when(rows: pl.DataFrame) -> np.ndarray:
+    """A log of running totals has the same old starts again and again, so those go by how far they reach."""
+    starts = rows["start"].to_numpy()
+    if not rows["extent"].count():
+        return starts
+    return starts + filled(rows["duration"], 0) * (filled(rows["extent"], 0) == INTERIM)
 
 
 def _indexed(batch: Decoded) -> pl.DataFrame:

@@ -39,7 +39,7 @@ def read_flows(inputs: Iterable[Input], options: ReadOptions, sift: Sift | None 
     timed = [each for each in inputs if each.start is not None]
     merged = timed if len(timed) > 1 else []
     with closing(Spool()) as spool:
-        merge = Merge(merged, spool, copies_wait=sift is not None)
+        merge = Merge(merged, spool)
         run = _Run(options, spool, sift or iter, merge.open_files)
         run.several_files = len(timed) > 1
         if merged:

@@ -48,8 +48,13 @@ AZURE = Format(
 
 
 def _gcp(candidates: Candidates) -> None:
+    cells = candidates.cells
     # The logs of firewall rules and of NAT name a connection in the same way.
-    candidates.skip(~candidates.cells.has("start") & ~candidates.cells.has("reporter"), "not_a_flow")
+    candidates.skip(~cells.has("start") & ~cells.has("vantage"), "not_a_flow")
+    # Both ends may report both directions, so the vantage is the address of the end that reported.
+    by_source = cells.words("vantage", lambda reporter: reporter.startswith("src"))
+    host, peer, vantage = (cells.spans[cells.slots[field]] for field in ("host", "peer", "vantage"))
+    vantage[:] = np.where(by_source, host, peer) * cells.has("vantage")
     candidates.payload_sent = candidates.bytes_sent.copy()
 
 
@@ -67,7 +72,7 @@ GCP = Format(
             src_port="connection.src_port",
             bytes_sent="bytes_sent",
             packets_sent="packets_sent",
-            reporter="reporter",
+            vantage="reporter",
         ).items()
     },
     marks=("jsonPayload.connection",),

@@ -7,7 +7,7 @@ import pytest
 
 from stream_features.flows import LAST_PART, PART, UNANSWERED
 from stream_features.formats import streams
-from tests.support.reading import decode, read_text, utc
+from tests.support.reading import decode, joined, read_text, utc
 
 START = utc("2026-03-02 09:15:00")
 ENDS = "start", "host", "src_port", "peer", "port", "proto"
@@ -109,6 +109,19 @@ def test_gcps_flows_are_one_way_and_its_firewall_logs_are_none():
     )
     assert decoded.flows[*ENDS, "payload_sent", "one_way"].rows() == [(*WEB, 1842, True)]
     assert decoded.skipped == {"not_a_flow": 1}
+
+
+def test_a_gcp_flow_that_both_ends_report_counts_once():
+    def record(way, reporter, size):
+        ends = ("src_ip", "src_port", "dest_ip", "dest_port")
+        connection = dict(zip(ends[way:] + ends[:way], WEB[1:5], strict=True), protocol=6)
+        times = {"start_time": START + size, "end_time": START + 10**6}
+        return {"jsonPayload": {"connection": connection, "reporter": reporter, "bytes_sent": size} | times}
+
+    decoded = decode(
+        record(0, "SRC", 90), record(2, "DEST", 800), record(0, "DEST", 91), record(2, "SRC", 801)
+    )
+    assert joined(decoded).flows["host", "bytes_sent", "bytes_received"].rows() == [("10.0.4.7", 90, 800)]
 
 
 SPLUNK = dict(

@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stream_features.errors import UserError
-from stream_features.flows import ANSWERED, LAST_PART, PART, REFUSED, SECOND, UNANSWERED
+from stream_features.flows import ANSWERED, INTERIM, LAST_PART, PART, REFUSED, SECOND, UNANSWERED
 from stream_features.formats.catalog.firewalls import FORTIGATE, PALO_ALTO_COLUMNS
 from stream_features.formats.scan_pairs import scan_pairs
 from stream_features.formats.spans import PADDING, split_lines
-from tests.support.reading import decode, read_text, utc
+from tests.support.reading import decode, joined, read_text, utc
 
 START = utc("2026-03-02 09:15:00")
 ENDS = "host", "src_port", "peer", "port", "proto"
@@ -94,6 +94,22 @@ def test_palo_altos_own_export_is_read_too(tmp_path):
     header = PALO_ALTO_COLUMNS + ",Reason,A,B,C,D,E,F,G"
     decoded = read_text(tmp_path, "\n".join([header, palo_alto()]), timezone="Europe/Prague")
     assert decoded.flows["start", *ENDS].rows() == [(START - 3600 * SECOND, *WEB)]
+
+
+def test_reports_on_a_session_that_goes_on_are_running_totals(tmp_path):
+    lines = fortigate(0, "0000000015", "start"), fortigate(120, "0000000020", "accept"), palo_alto("start")
+    flows = both_ways(tmp_path, *lines, fortigate(130, action="accept")).flows
+    assert flows["start", "extent"].rows() == [*[(START, INTERIM)] * 3, (START, None)]
+
+
+def test_elastics_fortigate_records_are_stamped_at_their_end():
+    def record(code, kind):
+        event = {"code": code, "start": "2026-03-02T09:17:00Z", "duration": 120 * 10**9}
+        ends = {"source": {"ip": "10.0.4.7"}, "destination": {"ip": "203.0.113.9"}}
+        return ends | {"event": event} | ({"fortinet": {"firewall": {"type": kind}}} if kind else {})
+
+    decoded = decode(record("0000000020", "traffic"), record("0316013056", "utm"), record("00020", None))
+    assert decoded.flows["start", "extent"].rows() == [(START, INTERIM), (START + 120 * SECOND, None)]
 
 
 def test_a_firewalls_other_logs_are_no_flows(tmp_path):
@@ -189,6 +205,9 @@ def test_an_asas_updates_are_parts_and_its_deletion_has_the_totals():
     assert decoded.flows["extent"].to_list() == [PART, PART, PART, None, None]
     assert decoded.flows["duration", "outcome", "one_way"].row(-1) == (20_005_000, UNANSWERED, None)
     assert decoded.skipped == {"not_a_flow": 2}
+    assert joined(decode(*(nfdump_event(*each) for each in events[:4]))).flows["bytes_sent"].to_list() == [
+        1842
+    ]
 
 
 def test_other_firewalls_events_are_one_way():

@@ -1,6 +1,5 @@
 """Several files, and files that run backwards, as one stream in the order of time."""
 
-import gzip
 import os
 import threading
 from pathlib import Path, PurePath
@@ -13,12 +12,23 @@ from hypothesis import strategies as st
 
 from detector.files.seen import ALREADY_PROCESSED, Seen
 from stream_features.flows import SECOND
-from stream_features.formats import Decoded, Input, ReadOptions, find_inputs, flow_batch, order, streams
+from stream_features.formats import (
+    Decoded,
+    Input,
+    ReadOptions,
+    find_inputs,
+    flow_batch,
+    order,
+    read_flows,
+    streams,
+)
 from stream_features.formats.decoded import join
 from stream_features.formats.folders import sensors_of
 from stream_features.formats.limits import LATEST
 from stream_features.formats.spool import Spool
-from tests.support.reading import read_paths
+from tests.stream_features.formats.invariants import FLOWS
+from tests.support.reading import joined, read_paths
+from tests.support.sensors import zeek_json, zeek_tsv
 
 START = 1_773_500_000
 ROWS = flow_batch(pl.DataFrame({"start": np.zeros(64, np.int64), "host": "10.0.0.1", "peer": "10.0.0.2"}))
@@ -69,7 +79,7 @@ def test_the_merge_equals_a_sort_wherever_batches_are_cut_and_whatever_is_spille
     with pytest.MonkeyPatch.context() as patch:
         for name, value in zip(("MOST_OPEN", "POOL_ROWS", "BATCH_ROWS"), limits, strict=True):
             patch.setattr(order, name, value)
-        merge = order.Merge(inputs, Spool(), copies_wait=False)
+        merge = order.Merge(inputs, Spool())
         merged = join(list(merge.batches(read)))
     assert merged.flows["id"].to_list() == slow_merge(files)
     assert merged.skipped == {"header": sum(-(-len(starts) // cut) for starts in files)}
@@ -169,11 +179,23 @@ def test_merged_files_that_grow_give_only_their_new_flows(tmp_path):
     assert with_state(marks, tmp_path) == ([], 0)
 
 
-def test_a_copy_in_the_same_run_is_recognised(tmp_path):
-    write(tmp_path / "conn.log", range(9000))
-    (tmp_path / "conn.log.gz").write_bytes(gzip.compress(table(range(6000))))
-    seconds, old = with_state({}, tmp_path)
-    assert sorted(set(seconds)) == list(range(9000)) and old >= 5120
+@pytest.mark.parametrize("kept", [False, True])
+def test_zeeks_twin_logs_give_each_flow_once(tmp_path, kept):
+    flows = pl.concat([FLOWS.head(1)] * 9000).with_columns(pl.col("start") + pl.int_range(9000) * 400_000)
+    (tmp_path / "conn.log").write_bytes(zeek_tsv(flows))
+    for number, part in enumerate(flows.iter_slices(2250)):
+        (tmp_path / f"json_streaming_conn.{4 - number}.log").write_bytes(zeek_json(part))
+    inputs = find_inputs([tmp_path], ReadOptions())
+    batches = Seen({}.get).read(inputs, ReadOptions(), False) if kept else read_flows(inputs, ReadOptions())
+    assert joined(join(list(batches))).flows["start"].equals(flows["start"])
+
+
+def test_running_totals_are_merged_by_how_far_they_reach(tmp_path):
+    write(tmp_path / "a.csv", range(5, 1000, 10))
+    totals = "".join(f"{START},10.0.0.2,10.9.9.9,{lasted},interim\n" for lasted in range(100, 1000, 100))
+    (tmp_path / "b.csv").write_text("ts,host,peer,duration,extent\n" + totals)
+    flows = read_paths(tmp_path).flows
+    assert flows["extent"].count() == 9 and (flows["start"] + flows["duration"].fill_null(0)).is_sorted()
 
 
 def test_a_later_export_gives_only_the_rows_on_top(tmp_path):
