@@ -205,9 +205,8 @@ def test_an_asas_updates_are_parts_and_its_deletion_has_the_totals():
     assert decoded.flows["extent"].to_list() == [PART, PART, PART, None, None]
     assert decoded.flows["duration", "outcome", "one_way"].row(-1) == (20_005_000, UNANSWERED, None)
     assert decoded.skipped == {"not_a_flow": 2}
-    assert joined(decode(*(nfdump_event(*each) for each in events[:4]))).flows["bytes_sent"].to_list() == [
-        1842
-    ]
+    session = decode(*(nfdump_event(*each) for each in events[:4]))
+    assert joined(session).flows["bytes_sent"].to_list() == [1842]
 
 
 def test_other_firewalls_events_are_one_way():
