@@ -189,14 +189,12 @@ def splices(bench: Bench) -> Findings:
         ("forge-office", forge, offices, "slow_beacon", 8 * HOUR),
         ("forge-office", forge, offices, "long_session", 13 * HOUR),
     ):
-        clean = splicer.clean
-        rita = Rita(batches, clean.hosts.filter("home")["host"])
-        threshold = rita.threshold(len(clean.falsely_accused(home=True)), clean.innocent["host"])
+        rita = Rita.beside(batches, splicer.clean)
         ours, theirs = [], []
         for seed in range(bench.first_seed, bench.first_seed + bench.seeds):
             attacks = _with_time_to_run(next(splicer.planner.runs(seed, [kind], 20)), batches, within)
             ours += [delay for delay in splicer.attempt(attacks, seed)["delay"]]
-            theirs += [rita.delay(splicer.planner.flows(one, seed), threshold, within) for one in attacks]
+            theirs += [rita.delay(splicer.planner.flows(one, seed), within) for one in attacks]
         found = [
             [delay for delay in delays if delay is not None and delay <= within] for delays in (ours, theirs)
         ]

@@ -1,11 +1,21 @@
 """Keeps the tables within their memory, and to a month."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from detector.signals.links.recording import join_ring
 from detector.signals.links.tables import DAY, MINUTE, MONTH, Store
 from stream_features.kernels import kernel
 from stream_features.table import Table, find, release, remove, size, used_rows
+
+
+class _Idle(NamedTuple):
+    """For how many seconds a row of each table may go unused."""
+
+    contacts: int = MONTH
+    networks: int = MONTH
+    hosts: int = MONTH
 
 
 def expire(store: Store, clock: int) -> None:
@@ -17,7 +27,7 @@ def expire(store: Store, clock: int) -> None:
         networks["callers"] &= networks["earlier_users"]
     state["swept_day"] = day
     if clock > MONTH:
-        _sweep(store, clock, MONTH, 0.0)
+        _sweep(store, clock, _Idle(), 0.0)
 
 
 def make_room(store: Store, clock: int) -> None:
@@ -25,16 +35,17 @@ def make_room(store: Store, clock: int) -> None:
 
     Only other links push a link out, and then the slightest goes.
     """
-    idle, worth = MONTH, 0.0
-    _sweep(store, clock, idle, worth)
-    while _is_tight(store.links):
-        worth = max(2 * worth, 1.0)
-        _sweep(store, clock, idle, worth)
-    while idle >= 0 and any(map(_is_tight, (store.contacts, store.networks, store.hosts))):
-        idle = idle // 3 if idle > MINUTE else -1
-        _sweep(store, clock, idle, worth)
-        # A link that was forgotten must not come back as a new one.
-        store.state["remembers_from"] = max(store.state["remembers_from"][0], clock - idle)
+    idle, worth = dict.fromkeys(_Idle._fields, MONTH), 0.0
+    while True:
+        _sweep(store, clock, _Idle(**idle), worth)
+        if _is_tight(store.links):
+            worth = max(2 * worth, 1.0)
+        elif tight := [name for name in idle if idle[name] >= 0 and _is_tight(getattr(store, name))]:
+            idle |= {name: idle[name] // 3 if idle[name] > MINUTE else -1 for name in tight}
+        else:
+            break
+    # A link that was forgotten must not come back as a new one.
+    store.state["remembers_from"] = max(store.state["remembers_from"][0], clock - idle["contacts"])
 
 
 def _is_tight(table: Table) -> bool:
@@ -42,7 +53,7 @@ def _is_tight(table: Table) -> bool:
 
 
 @kernel
-def _sweep(store: Store, clock: int, idle: int, worth: float) -> None:
+def _sweep(store: Store, clock: int, idle: _Idle, worth: float) -> None:
     """Drops links of less than `worth`, and whatever else is `idle` and belongs to no link."""
     state, links = store.state[0], store.links.rows
     state.first_due = 0
@@ -63,16 +74,16 @@ def _sweep(store: Store, clock: int, idle: int, worth: float) -> None:
             link.next_due, state.first_due = state.first_due, row
     for row in range(1, store.contacts.meta[0].used):
         contact = store.contacts.rows[row]
-        if contact.key and not contact.link and (contact.bulk or clock - contact.seen > idle):
+        if contact.key and not contact.link and (contact.bulk or clock - contact.seen > idle.contacts):
             remove(store.contacts, row)
     for row in range(1, store.networks.meta[0].used):
         network = store.networks.rows[row]
-        # Its `seen` moves once a day, so one that is called must not be taken for unused sooner.
-        if network.key and clock - network.seen > (
-            2 * DAY + idle if network.callers and idle >= 0 else idle - 1
-        ):
+        # Its `seen` moves only once a day, and one that is shared or called is worth that wait.
+        users = network.users | network.earlier_users
+        grace = 2 * DAY if idle.networks >= 0 and (network.callers or users & (users - np.uint64(1))) else -1
+        if network.key and clock - network.seen > idle.networks + grace:
             remove(store.networks, row)
     for row in range(1, store.hosts.meta[0].used):
         host = store.hosts.rows[row]
-        if host.key and not host.link and clock - host.seen > idle:
+        if host.key and not host.link and clock - host.seen > idle.hosts:
             remove(store.hosts, row)

@@ -12,12 +12,10 @@ from stream_features.services import port_of
 
 NTP, DNS, DNS_OVER_TLS = 123, 53, 853
 
-_EVERYDAY_PORTS = (
-    *(80, 443),
-    *(25, 110, 143, 465, 587, 993, 995),  # mail
-    *(5222, 5223, 5228, 5269, 8883),  # chat, and the push services of phones, browsers and devices
-    *(22, 500, 1194, 4500, 5060, 5061, 51820),  # SSH, VPNs and telephones
-)
+# Services that are meant to stay connected: IMAP, chat and push, VPNs, and telephones.
+_STANDING_PORTS = (143, 993, 5222, 5223, 5228, 5269, 8883, 500, 1194, 4500, 51820, 5060, 5061)
+# With the web, other mail and SSH.
+_EVERYDAY_PORTS = (*_STANDING_PORTS, 80, 443, 25, 110, 465, 587, 995, 22)
 # An NTP packet: its payload, that with a signature, and as sensors count it who include headers.
 _NTP_SIZES = (48, 62, 68, 76, 90)
 _NTP_BURST = 8  # packets
@@ -37,11 +35,12 @@ _RESOLVER_BITS = np.array([network_bits(address)[:2] for address in _RESOLVERS.s
 @inline
 def is_everyday(service: int) -> bool:
     """Also true of flows without a port, which say nothing either way."""
-    port = port_of(service)
-    found = port < 0
-    for everyday in _EVERYDAY_PORTS:
-        found |= port == everyday
-    return found
+    return port_of(service) < 0 or port_of(service) in _EVERYDAY_PORTS
+
+
+@inline
+def is_standing(service: int) -> bool:
+    return port_of(service) in _STANDING_PORTS
 
 
 @inline

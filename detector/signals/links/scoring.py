@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from detector.signals.links.routine import NTP, is_everyday, is_private, is_public_resolver
+from detector.signals.links.routine import NTP, is_everyday, is_private, is_public_resolver, is_standing
 from detector.signals.links.tables import COMMON, DAY, HOUR, LASTING, LEAST_HELD, MINUTE, has_lasted
 from stream_features.flows import SECOND
 from stream_features.kernels import inline, inner, kernel, record
@@ -25,7 +25,7 @@ _LEAST_CALLING = 40 * MINUTE
 _FEWEST_CALLS = 12
 _LEAST_WATCH = 15 * MINUTE
 _STEADY, _ERRATIC = 0.55, 0.95  # scatter: 50% jitter gives 0.3, and independent arrivals 0.95
-_GATEWAY = 500.0, 1500.0  # new peers an hour, over which one more ceases to be news
+_GATEWAY = 500.0, 1500.0  # new peers an hour, over which a host is taken to stand for many machines
 _TRANSFER = 10_000  # bytes a second, above which a session is a stream or a tunnel rather than a shell
 _COMPARED = 512  # of a host's links
 _ROUTINE = -10.0
@@ -34,6 +34,7 @@ TERMS = record(
     score="f4",
     lasting="f4",
     shape="f4",
+    port="f4",  # beside what the link has by itself
     novelty="f4",
     crowd="f4",
     like_links="f4",
@@ -74,6 +75,8 @@ def _weigh_all(links: np.ndarray, rows: np.ndarray) -> None:
         fellows = max(link.callers - 1.0, 0.0) * (0.85 if new_network else 0.5)
         link.prevalence = -2 * math.log2(max(link.users - fellows, 1.0))
 
+        hours = 1 + (link.host_known_for + link.seen - link.born) / HOUR
+        link.gateway = _ramp(link.host_peers / hours, *_GATEWAY)
         link.novelty, link.everyday = _novelty(link, new_network), is_everyday(link.service)
         link.routine = _is_routine(link)
         suspect = link.users <= COMMON and not link.routine
@@ -87,7 +90,7 @@ def _novelty(link: Any, new_network: bool) -> float:
         return 0.0
     known = float(link.host_known_for)
     novelty = 2.4 + 0.9 * _ramp(known, float(HOUR), float(DAY)) if known >= 10 * MINUTE else 1.8
-    novelty *= 1 - _ramp(link.host_peers / (1 + (known + link.seen - link.born) / HOUR), *_GATEWAY)
+    novelty *= 1 - link.gateway
     # A short watch says little of a link that has by now lasted far longer. The fading halts its score.
     fading = math.log2(max((link.last - link.first) / SECOND / max(3 * link.unseen_for, 2 * HOUR), 1.0))
     return max((novelty if new_network else novelty / 2) - fading, 0.0)
@@ -147,6 +150,7 @@ def _score_all(links: np.ndarray, rows: np.ndarray, terms: np.ndarray) -> None:
         # A session has no rhythm to compare, so all else that its host does makes it less remarkable.
         busy = min(math.log2(1 + link.host_peers / 8) / 2, 2.0)
         session.crowd, session.like_links = -min(math.log2(1.0 + rare_links) + busy, 5.0), rare_links
+        session.port = -1.0 * is_standing(link.service)
         _total(link, session, link.held / LEAST_HELD)
         if session.score > beacon.score:
             terms[index] = session
@@ -154,8 +158,8 @@ def _score_all(links: np.ndarray, rows: np.ndarray, terms: np.ndarray) -> None:
 
 @inner
 def _total(link: Any, terms: Any, ripeness: float) -> None:
-    score = min(terms.lasting, _MOST_LASTING) + terms.shape + terms.novelty + terms.crowd
-    score += link.prevalence + (not link.everyday)
+    score = min(terms.lasting, _MOST_LASTING) + terms.shape + terms.port + terms.novelty + terms.crowd
+    score += link.prevalence + (not link.everyday) - link.gateway
     if ripeness < 1:
         score = min(score, 2 * math.log2(ripeness))
     if link.users > COMMON:

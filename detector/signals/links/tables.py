@@ -81,6 +81,7 @@ LINK = record(
     erratic="f4",
     prevalence="f4",
     novelty="f4",
+    gateway="f4",
     weight="f4",  # for comparing the host's other links with it
     everyday="?",
     routine="?",

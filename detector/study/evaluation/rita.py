@@ -6,13 +6,16 @@ threat feeds, and so does better than this where there are such logs.
 """
 
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 import polars as pl
 
 from detector.study.evaluation.alarms import HOST
+from detector.study.evaluation.run import Run
 from stream_features.flows import SECOND
 
+RITA = "RITA's scoring"
 HOUR, DAY = 3600, 86400
 _FEWEST_TIMES = 4
 _STROBE = DAY  # flows in a day
@@ -61,9 +64,16 @@ class Rita:
     """Scores a capture's flows from home hosts to others, over the day before any moment."""
 
     def __init__(self, batches: Sequence[pl.DataFrame], home: pl.Series) -> None:
-        self._home = home.implode()
+        self._home, self.threshold = home.implode(), 0.0
         self._flows = self._outgoing(pl.concat(batches, rechunk=False))
         self._begin, self._end = self._flows.select(pl.min("time"), end=pl.max("time") + 1).row(0)
+
+    @classmethod
+    def beside(cls, batches: Sequence[pl.DataFrame], ours: Run) -> Self:
+        """Set to accuse as many home hosts falsely as our run over the same flows did."""
+        rita = cls(batches, ours.hosts.filter("home")["host"])
+        rita.allow(len(ours.falsely_accused(home=True)), ours.innocent["host"])
+        return rita
 
     def peaks(self) -> pl.DataFrame:
         """Each pair's highest score, looking once a day and at the capture's end. Highest first."""
@@ -71,14 +81,14 @@ class Rita:
         scores = pl.concat(self._scores(self._flows, self._flows.clear(), end) for end in ends)
         return scores.group_by("host", "peer").agg(pl.max("score")).sort("score", "host", descending=True)
 
-    def threshold(self, false_alarms: int, innocent: pl.Series) -> float:
-        """The lowest that no more than so many innocent hosts pass."""
+    def allow(self, false_alarms: int, innocent: pl.Series) -> None:
+        """Takes the lowest threshold that no more than so many innocent hosts pass."""
         peaks = self.peaks().filter(
             pl.col("host").is_in(innocent.implode()), pl.col("host").is_first_distinct()
         )
-        return float(peaks["score"][false_alarms]) if false_alarms < peaks.height else 0.0
+        self.threshold = float(peaks["score"][false_alarms]) if false_alarms < peaks.height else 0.0
 
-    def delay(self, attack: pl.DataFrame, threshold: float, within: float) -> float | None:
+    def delay(self, attack: pl.DataFrame, within: float) -> float | None:
         """Seconds until a pair of these added flows passes. It looks every hour, and when time is up."""
         flows = self._outgoing(attack)
         if flows.is_empty() or self._flows.is_empty():
@@ -86,7 +96,7 @@ class Rita:
         start = flows["time"][0]
         last = min(start + round(within), self._end)
         for end in [*range(start + HOUR, last, HOUR), last]:
-            if (self._scores(flows, self._flows, end)["score"] > threshold).any():
+            if (self._scores(flows, self._flows, end)["score"] > self.threshold).any():
                 return end - start
         return None
 

@@ -8,6 +8,7 @@ import polars as pl
 from detector.config.detection import DetectionSettings
 from detector.study.evaluation.alarms import GRACE, HOST
 from detector.study.evaluation.planner import Planner
+from detector.study.evaluation.rita import RITA, Rita
 from detector.study.evaluation.rivals import OURS, Rivals
 from detector.study.evaluation.run import NO_FLOW, Run, score
 from detector.study.simulator import STANDARD_KINDS, Attack, in_end_order, overlay
@@ -66,6 +67,7 @@ class Splicer:
         self.clean = score(ordered, detection, keep=keep, points=baselines)
         self.planner: Planner = like.planner if like else Planner(batches, self.clean, recordings or {})
         self._rivals = Rivals(self.clean, ordered, detection, keep) if baselines else None
+        self._rita = Rita.beside(batches, self.clean) if baselines else None
         self._clean_alarms = self._rival_alarms(self._rivals.clean) if self._rivals else {}
 
     def trials(self, seed: int, kinds: Sequence[str] = STANDARD_KINDS, each: int = 2) -> pl.DataFrame:
@@ -96,6 +98,8 @@ class Splicer:
                 opened = raised.filter(during)["opened"]
                 new = len(opened) > 0 and self._clean_alarms[detector].filter(during).is_empty()
                 rows.append((*what, *detector, (opened[0] - start) / SECOND if new else None))
+            if self._rita:
+                rows.append((*what, RITA, "", self._rita.delay(flows, (end + GRACE - start) / SECOND)))
         return pl.DataFrame(rows, TRIALS, orient="row")
 
     def _ordered(self, hostile: Sequence[pl.DataFrame]) -> list[pl.DataFrame]:

@@ -6,7 +6,7 @@ import pytest
 from benchmarks.controllers import CONTROLLERS, HARMLESS, HOUR, Caller, own_peers
 from detector.engine import Engine
 from detector.records.commands import Suppress, Verdict
-from stream_features.flows import SECOND
+from stream_features.flows import INTERIM, SECOND
 from tests.support.engine import at, loaded, merged, saved, settings
 from tests.support.links import DESKS, as_logged, calls, named, office
 
@@ -100,6 +100,21 @@ def test_a_session_that_is_logged_in_parts_is_one_session():
     parts = calls(SHELL._replace(every=1800, jitter=0, duration=1800), 0, 2, 4)
     (reason,) = named(watched(as_logged(office(7), parts)).incidents()).values()
     assert reason.kind == "long_session" and " for 4 h; " in reason.text
+
+
+def test_running_totals_raise_a_session_while_it_is_still_open():
+    minutes = pl.DataFrame({"minute": range(10, 241, 10)})
+    totals = calls(SHELL, 0, 2, 4).join(minutes, how="cross")
+    totals = totals.with_columns(
+        duration=pl.col("minute") * 60 * SECOND,
+        bytes_sent=pl.col("minute") * 1000,
+        src_port=pl.lit(50_000, pl.UInt16),
+        extent=pl.lit(INTERIM, pl.UInt8),
+    )
+    engine = watched(as_logged(office(7), totals.drop("minute")))
+    (incident,), (row,) = engine.incidents(), engine.hunt(1)
+    assert incident.reasons[0].kind == "long_session" and incident.opened_at < at(5 * 60)
+    assert (row.flows, row.bytes_sent) == (1, 240_000)
 
 
 @pytest.mark.parametrize("hours", [0.5, 720, -720])

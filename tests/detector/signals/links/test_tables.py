@@ -127,6 +127,14 @@ def test_a_plain_scan_leaves_the_memory_of_single_flows():
     assert [(row.peer, row.flows) for row in memory.hunt()] == [(PEER, 3)]
 
 
+def test_a_flood_of_spoofed_hosts_leaves_the_memory_of_single_flows():
+    memory, spoofed = Memory(), ["10" + address[2:] for address in addresses(500, 20_000)]
+    memory.take([0])
+    memory.take([HOUR] * len(spoofed), spoofed, "10.0.0.9")
+    memory.take([HOUR, 2 * HOUR])
+    assert [(row.peer, row.flows) for row in memory.hunt()] == [(PEER, 3)]
+
+
 def test_a_month_of_more_links_than_fit_keeps_the_strongest_within_the_budget():
     memory = Memory()
     for day in range(30):

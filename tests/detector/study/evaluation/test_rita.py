@@ -25,7 +25,10 @@ def test_a_threshold_lets_so_many_hosts_pass_and_finds_what_outscores_them():
     rita, desks = Rita([flows], pl.Series(DESKS)), pl.Series(DESKS)
     assert rita.peaks()["peer"][:2].to_list() == [own_peers(0)[0], own_peers(1)[0]]
     # Six hours are worth 0.5, and a peer that is new 0.15 more.
-    assert rita.threshold(1, desks) == pytest.approx(0.65)
+    rita.allow(1, desks)
+    assert rita.threshold == pytest.approx(0.65)
     attack = calls(session._replace(duration=12 * HOUR), 2, 4, 12)
-    assert rita.delay(attack, rita.threshold(1, desks) + 0.01, 12 * HOUR) == 7 * HOUR
-    assert rita.delay(attack, rita.threshold(0, desks), 6 * HOUR) is None
+    rita.threshold += 0.01
+    assert rita.delay(attack, 12 * HOUR) == 7 * HOUR
+    rita.allow(0, desks)
+    assert rita.delay(attack, 10 * HOUR) is None

@@ -6,6 +6,7 @@ import pytest
 
 from detector.config.detection import DetectionSettings
 from detector.study.evaluation.baselines import MODELS
+from detector.study.evaluation.rita import RITA
 from detector.study.evaluation.rivals import OURS, PAPER, WITH_CEILINGS, Rivals
 from detector.study.evaluation.run import score
 from detector.study.evaluation.splice import Splicer, at_best_tunings, recall
@@ -68,7 +69,7 @@ def test_every_baseline_finds_a_blatant_attack(splicer):
     blatant = replace(SWEEP, host=SECOND, size=5, pace=5)
     found = recall(splicer.attempt([blatant], seed=0))
     detectors = [OURS, PAPER, *MODELS, *(name + WITH_CEILINGS for name in MODELS)]
-    assert dict(found.select("detector", "found").rows()) == dict.fromkeys(detectors, 1)
+    assert dict(found.select("detector", "found").rows()) == dict.fromkeys(detectors, 1) | {RITA: 0}
 
 
 def test_no_baseline_accuses_more_hosts_than_we_do(splicer):
