@@ -15,7 +15,8 @@ _HOME_V6, _OUTSIDE_V6 = np.uint64(0xFD00_0010 << 32), np.uint64(0x2001_0DB8 << 3
 
 def twin_bits(address: np.ndarray, ipv6: np.ndarray) -> np.ndarray:
     """uint64[n, 2] of each IPv4 address, or of its twin in fd00:10::/48 or 2001:db8::/32."""
-    prefix = np.where(address >> 24 == 10, _HOME_V6, _OUTSIDE_V6)
+    network = (address >> 8 & 0xFFFF).astype(np.uint64) << np.uint64(16)  # each outside /24 becomes a /48
+    prefix = np.where(address >> 24 == 10, _HOME_V6, _OUTSIDE_V6 | network)
     low = np.where(ipv6, address, address | IPV4_MAPPED).astype(np.uint64)
     return np.column_stack([prefix * ipv6, low])
 

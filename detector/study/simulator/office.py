@@ -14,7 +14,10 @@ MOST_HOSTS = 20_000
 _SERVERS, _PRINTERS, _WORKSTATIONS, _LAPTOPS, _LEASES = (
     int(IPv4Address(first)) for first in ("10.0.0.0", "10.0.8.0", "10.0.16.0", "10.0.64.0", "10.0.128.0")
 )
-_INTERNET, _INTERNET_SIZE = int(IPv4Address("198.18.0.0")), 1 << 17  # set aside for benchmarks
+_INTERNET, _INTERNET_SIZE = (
+    int(IPv4Address("198.18.0.0")),
+    1 << 16,
+)  # 198.18.0.0/15 is set aside for benchmarks
 _RARE, RARE_NETWORKS = int(IPv4Address("198.19.0.0")), 128
 
 

@@ -7,7 +7,7 @@ from math import ceil
 import numpy as np
 import polars as pl
 
-from detector.study.simulator import people, servers
+from detector.study.simulator import lookalikes, people, servers
 from detector.study.simulator.attacks import Attack
 from detector.study.simulator.batch import to_batch, twin_bits
 from detector.study.simulator.columns import HOUR, FlowColumns, join, microseconds
@@ -87,8 +87,9 @@ def _office_flows(office: Office, begin: int, end: int, ahead: int) -> Iterator[
 
 def _begun_in(hour: Hour) -> FlowColumns:
     asked = join(flows for activity in people.ACTIVITIES for flows in activity(hour))
-    if not len(hour.office.servers):
-        return asked
-    own = (flows for activity in servers.ACTIVITIES for flows in activity(hour))
-    everything = join([asked, *servers.knock_on(hour, asked), *own])
+    parts = [asked]
+    if len(hour.office.servers):
+        parts += servers.knock_on(hour, asked)
+        parts += (flows for activity in servers.ACTIVITIES for flows in activity(hour))
+    everything = join([*parts, *(flows for activity in lookalikes.ACTIVITIES for flows in activity(hour))])
     return everything.where(everything.host != everything.peer)  # a sensor does not see those

@@ -67,6 +67,16 @@ def test_backups_run_nightly_and_leave_the_site_weekly(week):
     assert leaving["bytes_sent"].sum() > 2e10
 
 
+def test_harmless_traffic_also_polls_rare_peers_holds_sessions_and_syncs_in_chunks(week):
+    rare = week.filter(pl.col("peer").str.starts_with("198.19."))
+    links = rare.group_by("host", "peer").agg(pl.len(), pl.max("duration"))
+    assert links["len"].max() > 200
+    assert rare.group_by("peer").agg(pl.col("host").n_unique())["host"].max() < 3
+    assert week.filter(pl.col("duration") > 6 * 3600e6)["host"].n_unique() > 25
+    chunks = week.filter(pl.col("bytes_sent").is_between(3e6, 5e6), port=443)
+    assert chunks.group_by("host", "peer", TIME.dt.truncate("1h")).len()["len"].max() > 50
+
+
 def test_benign_bytes_have_a_heavy_tail(week):
     sent = week.filter(pl.col("host").str.starts_with("10.0.16."), port=443)["bytes_sent"]
     assert sent.median() < 5e3
