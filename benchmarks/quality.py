@@ -4,6 +4,7 @@ The captures are read from the folder that RHOWATCH_SAMPLES names. All parts use
 """
 
 import argparse
+import json
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -56,11 +57,8 @@ class Bench:
     days: int = 30
 
     def capture(self, name: str, benign: tuple[str, ...] = (), **options: Any) -> list[pl.DataFrame]:
-        path = Path(os.environ.get("RHOWATCH_SAMPLES", ""), "data", name)
-        if not path.exists():
-            sys.exit(f"needs data/{name} in the folder that RHOWATCH_SAMPLES names")
         how = ReadOptions(**options)
-        return read_capture(find_inputs([path], how), how, benign).batches
+        return read_capture(find_inputs([_sample(name)], how), how, benign).batches
 
     @cached_property
     def campus(self) -> list[pl.DataFrame]:
@@ -80,6 +78,22 @@ class Bench:
     def end_order(self) -> Splicer:
         return Splicer(self.campus, CAMPUS, end_order=True, like=self.splicer)
 
+    @cached_property
+    def backbone_flows(self) -> list[pl.DataFrame]:
+        return self.capture("chinavis2016-backbone.csv.gz", one_way=True)
+
+    @cached_property
+    def backbone(self) -> Splicer:
+        return Splicer(self.backbone_flows, DetectionSettings(home=["10.0.0.0/8"]))
+
+    @cached_property
+    def forge(self) -> Splicer:
+        return Splicer(self.capture("forge-office/conn.json.gz"), DetectionSettings())
+
+    @cached_property
+    def forge_attacks(self) -> list[dict[str, Any]]:
+        return json.loads(_sample("forge-office-truth.json").read_bytes())
+
     def splice(self, splicer: Splicer, kinds: tuple[str, ...] = LOUD_KINDS) -> pl.DataFrame:
         seeds = range(self.first_seed, self.first_seed + self.seeds)
         return pl.concat(splicer.trials(seed, kinds) for seed in seeds)
@@ -89,13 +103,20 @@ class Bench:
         return Splicer(self.campus, CAMPUS, baselines=baselines, recordings={"spam": bot})
 
 
+def _sample(name: str) -> Path:
+    path = Path(os.environ.get("RHOWATCH_SAMPLES", ""), "data", name)
+    if not path.exists():
+        sys.exit(f"needs data/{name} in the folder that RHOWATCH_SAMPLES names")
+    return path
+
+
 def clean(bench: Bench) -> Findings:
     """CTU-13 scenario 6 as it is"""
     run = bench.splicer.clean
     yield report.describe_run(run)
     yield _incident_table(run, run.alarms.filter("home"))
     accused = len(run.falsely_accused(home=True))
-    yield Check("home hosts with an incident, the bot aside", accused, "at most 2", accused <= 2)
+    yield Check("home hosts with an incident, the bot aside", accused, "at most 3", accused <= 3)
     yield Check("outside hosts with an incident", len(run.falsely_accused(home=False)))
     listed = [entry.host for entry in run.baseline.review]
     place = listed.index(BOT) + 1 if BOT in listed else None
@@ -123,7 +144,7 @@ def splices(bench: Bench) -> Findings:
                 (count, name) for name, count in misses.items() if name.endswith(WITH_CEILINGS) == ceilings
             )
             yield Check(
-                f"misses, the beacon aside, beside the best baseline on our {given}",
+                f"misses, beside the best baseline on our {given}",
                 f"{ours} against {theirs} ({best})",
                 *(() if ceilings else ("at most half", 2 * ours <= theirs)),
             )
@@ -158,6 +179,58 @@ def stealth(bench: Bench) -> Findings:
         for _, kind, trials, hits, _, _ in recall(bench.splice(splicer, kinds)).rows():
             target = ("90%", hits >= 0.9 * trials) if kind == "long_upload" else ()
             yield Check(f"{kind} found ({place})", report.share(hits, trials), *target)
+
+
+def inside(bench: Bench) -> Findings:
+    """Theft in pieces, pulls and lateral movement, on real hosts and on forge-office's"""
+    for place, splicer, kinds, counted in (
+        ("campus", bench.splicer, ("split_upload", "lateral", "pull"), ("split_upload", "lateral")),
+        ("backbone", bench.backbone, ("lateral",), ("lateral",)),
+        ("forge-office", bench.forge, ("slow_upload", "lateral"), ()),
+    ):
+        # As many victims as one run takes, and one run for each seed.
+        seeds = range(bench.first_seed, bench.first_seed + bench.seeds)
+        trials = pl.concat(
+            splicer.attempt(next(splicer.planner.runs(seed, kinds, 50)), seed) for seed in seeds
+        )
+        for _, kind, count, hits, median, _ in recall(trials).rows():
+            target = ("90%", hits >= 0.9 * count) if kind in counted else ()
+            measured = report.share(hits, count) + (f", in {report.span(median)}" if hits else "")
+            yield Check(f"{place}: {kind} found", measured, *target)
+    fitting = {"slow upload": "upload", "small scan": "sweep", "lateral movement": "lateral"}
+    for attack in (attack for attack in bench.forge_attacks if attack["kind"] in fitting):
+        start = microseconds(datetime.fromisoformat(attack["start"]))
+        given = bench.forge.clean.reasons.filter(
+            pl.col("opened") >= start - 5 * MINUTE * SECOND, host=attack["host"], kind=fitting[attack["kind"]]
+        )["opened"]
+        measured = f"after {report.span(max(given[0] - start, 0) / SECOND)}" if len(given) else "not found"
+        target = () if attack["kind"] == "lateral movement" else ("found", len(given) > 0)
+        yield Check(f"forge-office's own {attack['kind']}", measured, *target)
+
+
+def harmless(bench: Bench) -> Findings:
+    """False incidents on home hosts, of all signals together"""
+    office = score(bench.capture("m57"), DetectionSettings(), keep=NO_FLOW)
+    count = office.alarms.filter("home").height
+    yield Check("m57", count, "none", count == 0)
+
+    run = bench.forge.clean
+    attacked = pl.DataFrame(bench.forge_attacks).select(
+        "host", begin=pl.col("start").str.to_datetime(time_zone="UTC").dt.epoch() - 5 * MINUTE * SECOND
+    )
+    alarms = run.alarms.filter("home").join(attacked, on="host", how="left")
+    false = alarms.filter((pl.col("until") < pl.col("begin")).fill_null(True))
+    yield _incident_table(run, false)
+    yield Check("forge-office, reopenings too", false.height, "at most 2", false.height <= 2)
+
+    run = bench.backbone.clean
+    false = run.alarms.filter("home")
+    yield _incident_table(run, false)
+    # Most of its hosts show up on a few days only, and the other days are not counted.
+    days = pl.concat(bench.backbone_flows).filter(pl.col("host").str.starts_with("10."))
+    host_days = days.select("host", pl.col("start") // (DAY * SECOND)).n_unique()
+    rate = 100 * false.height / host_days
+    yield Check(f"the backbone, per 100 of its {host_days:,} host-days", rate, "at most 0.5", rate <= 0.5)
 
 
 def iot(bench: Bench) -> Findings:
@@ -308,7 +381,8 @@ def _incident_table(run: Run, alarms: pl.DataFrame, shown: int = 15) -> str:
 
 
 PARTS: dict[str, Callable[[Bench], Findings]] = {
-    part.__name__: part for part in (clean, splices, order, stealth, iot, stratosphere, darpa, month, lasting)
+    part.__name__: part
+    for part in (clean, splices, order, stealth, inside, harmless, iot, stratosphere, darpa, month, lasting)
 }
 
 

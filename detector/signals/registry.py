@@ -2,11 +2,15 @@
 
 from detector.signals.base import Signal
 from detector.signals.density.signal import Density
+from detector.signals.lateral import Lateral
 from detector.signals.links.signal import Links
 from detector.signals.probes import Probes
+from detector.signals.volume import Volume
 
 SIGNALS: list[type[Signal]] = [
     Density,
     Probes,
     Links,
+    Volume,
+    Lateral,
 ]

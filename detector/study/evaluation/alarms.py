@@ -4,13 +4,12 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from detector.records.incident import Incident
+from detector.records.incident import Incident, telling
 from detector.study.simulator.columns import MINUTE, microseconds
 from stream_features.flows import SECOND
 
 GRACE = 10 * MINUTE * SECOND  # an alarm this soon after an attack's last flow still counts
 _QUIET = 45 * MINUTE * SECOND  # about as long as an incident takes to close
-_MINOR = 0.05  # of an incident's evidence
 
 SCHEMA = pl.Schema({"host": pl.String, "home": pl.Boolean, "opened": pl.Int64, "until": pl.Int64})
 _REASONS = pl.Schema([*SCHEMA.items(), ("kind", pl.String), ("peer", pl.String), ("port", pl.UInt16)])
@@ -32,9 +31,9 @@ class Openings:
             opened = microseconds(incident.reopened_at or incident.opened_at)
             until = max(opened, microseconds(incident.last_seen))
             for reason in incident.reasons:
-                if reason.port is None and reason.share < _MINOR:
+                if reason.port is None and reason not in telling(incident.reasons):
                     continue  # so vague and slight a reason would fit an attack by chance
-                what = reason.kind, getattr(reason, "peer", None), reason.port
+                what = reason.kind, reason.peer, reason.port
                 earlier = self._reasons.get((opening, what))
                 given = earlier[len(who)] if earlier else until
                 self._reasons[opening, what] = (*who, given, until, *what)

@@ -31,7 +31,7 @@ def splicer():
 
 
 def test_an_incident_that_the_capture_had_anyway_is_no_find(splicer):
-    early = replace(SWEEP, kind="quiet_intruder", start=SWEEP.start - timedelta(minutes=1))
+    early = replace(SWEEP, size=0.003, start=SWEEP.start - timedelta(minutes=1))
     trials = splicer.attempt([early, replace(SWEEP, host=SECOND)], seed=0).filter(detector=OURS)
     assert FIRST in splicer.clean.falsely_accused(home=True)
     assert trials["delay"][0] is None
@@ -56,7 +56,8 @@ def test_quiet_attacks_go_to_real_workstations_and_servers_and_to_networks_of_th
     for lateral, pull, controller in planner.runs(0, ["lateral", "pull", "controller"], 5):
         entered = set(planner.flows(lateral, 0)["peer"])
         assert len(entered) == 4
-        assert entered <= set(capture["host"]) - set(capture.filter(host=lateral.host)["peer"])
+        strangers = set(capture["host"]) - set(capture.filter(host=lateral.host)["peer"])
+        assert ":" in lateral.host or entered <= strangers  # too few hosts have IPv6
         assert ":" in pull.host or capture.filter(peer=pull.peers[0])["host"].n_unique() > HOSTS / 2
         calls = planner.flows(controller, 0)
         assert calls["start"].diff().equals(real["start"].diff().head(calls.height))

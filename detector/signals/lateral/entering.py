@@ -1,0 +1,209 @@
+"""Remembers who has used which peer in which way, and weighs each first time."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from detector.signals.sums.habits import is_crowded
+from detector.signals.sums.rows import EPOCHS_AN_HOUR, WARM_UP, YOUTH, add, new_sum
+from detector.signals.sums.votes import voters
+from stream_features.flows import REFUSED, UNANSWERED
+from stream_features.formats.protocols import UDP
+from stream_features.kernels import inline, inner, kernel, mix
+from stream_features.services import port_of, proto_of
+from stream_features.table import Table, find, insert, keyed, room
+
+# The ways of using a peer, as bits. The last two are never weighed: they tell what the peer is.
+SMB, RPC, RDP, WINRM, SSH, VNC, TELNET, DIRECTORY, DEVICE = (1 << bit for bit in range(9))
+_PORTS = {
+    SMB: (139, 445),
+    RPC: (135,),
+    RDP: (3389,),
+    WINRM: (5985, 5986),
+    SSH: (22,),
+    VNC: (5900,),
+    TELNET: (23,),
+    DIRECTORY: (53, 88, 389),
+    DEVICE: (515, 554, 631, 9100),  # printers and cameras
+}
+_WAYS = np.zeros(9102, np.uint16)  # by port; the last stands for all others
+for _way, _ports in _PORTS.items():
+    _WAYS[list(_ports)] = _way
+_LOGINS = RDP | WINRM | SSH | VNC | TELNET
+
+ENTERED, TRIED = range(2)  # the subjects of a host's two sums
+LEAST_HOUR, LEAST_DAY = 3.5, 11.5  # peers
+_FEW = 3  # clients; a peer with fewer is no server
+_SSH_WORTH = 0.4  # it is an everyday tool for many who are not administrators
+_FURTHER_WAY = 0.25  # into a peer that the host has only just entered
+_LEAST_WORTH = 0.1
+_WIDE = 16  # peers entered; such a host goes everywhere, and its visit makes no peer a server
+# Where a quarter of the hosts enter such peers, as desks that share folders do, the limits are higher.
+_ROAMING, _FEWEST_ROAMERS, _MESHED = 2, 5, 4  # peers, hosts, and times the limits
+_EVERY_HOST, _ROAMERS = np.uint64(1), np.uint64(2)  # keys to vote for
+_SWEEPING = 256  # peers tried in an hour; from there on they are not remembered
+_HANDSHAKE = 400  # bytes
+_NARROW = 8  # peers of any kind
+_SETTLED = 2 * EPOCHS_AN_HOUR
+
+HOST = keyed(
+    born="i4",  # times are the signal's age, in epochs
+    seen="i4",
+    peers="u8",  # a bit for each hash
+    ways="u2",  # in which it has ever entered a peer
+    period="i4",  # in which it has voted, from 1
+    entered="f4",  # the worth of its first flows in that period
+)
+LINK = keyed(seen="i4", first="i4", period="i4", entered="u2", tried="u2", voted="u2")
+
+
+class Store(NamedTuple):
+    hosts: Table
+    links: Table
+    sums: Table
+    state: np.ndarray
+    ballot: np.ndarray
+
+
+@kernel
+def note_flows(store: Store, counts: np.ndarray, flows: np.ndarray, rows: np.ndarray) -> tuple[int, int, int]:
+    """Stops after a flow with urgent news.
+
+    Returns how many rows it took, the sum with news or 0, and for a device's first login its peer's clients.
+    """
+    state, hosts = store.state[0], store.hosts
+    for taken in range(len(rows)):
+        flow = flows[rows[taken]]
+        if not flow.home:
+            continue
+        place = find(hosts, flow.host)
+        if not place:
+            state.crowded |= is_crowded(hosts)
+            if not room(hosts):
+                continue
+            place = insert(hosts, flow.host)
+            hosts.rows[place].born = state.age
+        host = hosts.rows[place]
+        host.seen = state.age
+        if host.period <= state.period and _vote(store, _EVERY_HOST):
+            host.period, host.entered = state.period + 1, 0
+        host.peers |= np.uint64(1) << (flow.peer & np.uint64(63))
+        way = _way_of(flow) if flow.peer_home else 0
+        if way:
+            news, clients = _note_link(store, counts, host, flow, way)
+            if news or clients:
+                return taken + 1, news, clients
+    return len(rows), 0, 0
+
+
+@kernel
+def weigh_in_hindsight(sums: np.ndarray, counts: np.ndarray) -> None:
+    """At first every peer looked rare. Scales each sum by how rare its latest peers have turned out."""
+    for place in range(len(sums)):
+        row, peers, rarity = sums[place], 0, 0.0
+        for slot in range(len(row.peer_epoch)):
+            if row.peer_epoch[slot]:
+                peer = mix(mix(row.peer_hi[slot], row.peer_lo[slot]), row.site)
+                rarity += _rarity(voters(counts, peer + np.uint64(_way_at(row.peer_service[slot]))))
+                peers += 1
+        row.hourly[0] *= rarity / max(peers, 1)
+
+
+@inline
+def _rarity(clients: int) -> float:
+    return min(1.0, (_FEW / (clients + 1)) ** 2)
+
+
+@inline
+def _way_at(service: int) -> Any:
+    return np.int64(_WAYS[min(port_of(service), len(_WAYS) - 1)])
+
+
+@inline
+def _way_of(flow: Any) -> int:
+    way = _way_at(flow.service)
+    is_to_itself = flow.host_lo == flow.peer_lo and flow.host_hi == flow.peer_hi
+    return 0 if is_to_itself or (proto_of(flow.service) == UDP and way < DIRECTORY) else way
+
+
+@inner
+def _note_link(store: Store, counts: np.ndarray, host: Any, flow: Any, way: int) -> Any:
+    state, links = store.state[0], store.links
+    is_empty = flow.received == 0 and flow.sent <= _HANDSHAKE and not flow.continued
+    failed = flow.outcome in (REFUSED, UNANSWERED) or is_empty
+    key, subject = mix(flow.host, flow.peer), TRIED if failed else ENTERED
+    place = find(links, key)
+    if not place:
+        state.crowded |= is_crowded(links)
+        if room(links) <= failed * (len(links.rows) // 8) or (failed and _is_sweeping(store, flow, way)):
+            return 0, 0
+        place = insert(links, key)
+        links.rows[place].first = -EPOCHS_AN_HOUR
+    link, peer = links.rows[place], mix(flow.peer, flow.site)
+    link.seen = state.age
+    if link.period != state.period:
+        link.period, link.voted = state.period, 0
+    if not (failed or link.voted & way) and host.entered < _WIDE and _vote(store, peer + np.uint64(way)):
+        link.voted |= way
+    if way >= DIRECTORY or (link.entered | link.tried * failed) & way:
+        return 0, 0
+
+    clients = voters(counts, peer + np.uint64(way))
+    is_further = state.age - link.first < EPOCHS_AN_HOUR and (link.tried if failed else link.entered) != 0
+    worth = _rarity(clients)
+    worth *= _FURTHER_WAY if is_further else _SSH_WORTH if way == SSH else 1
+    link.first, hub = state.age, 0
+    if failed:
+        link.tried |= way
+    else:
+        if way & _LOGINS and not host.ways & _LOGINS and _is_device(counts, host, flow, state.age):
+            hub = max(voters(counts, peer + np.uint64(DIRECTORY)), voters(counts, peer + np.uint64(SMB)))
+            hub *= hub >= max(_FEW, 4 * clients)  # a terminal server is there to be logged in to
+        link.entered |= way
+        host.ways |= way
+        before = host.entered
+        host.entered += worth * (state.age >= WARM_UP)  # at first no peer is known for a server
+        if before < _ROAMING <= host.entered:
+            _vote(store, _ROAMERS)
+
+    key = mix(flow.host, subject)
+    own = find(store.sums, key)
+    state.crowded |= is_crowded(store.sums)
+    if worth < _LEAST_WORTH or not (own or room(store.sums)):
+        return 0, hub
+    own = own or new_sum(store.sums, key, np.int64(subject), flow)
+    row = store.sums.rows[own]
+    is_meshed = voters(counts, _ROAMERS) >= max(_FEWEST_ROAMERS, voters(counts, _EVERY_HOST) // 4)
+    leeway = _MESHED if is_meshed and not failed else 1
+    # In the first days every link is new, so a day's count says nothing.
+    row.least_hour, row.least_day = leeway * LEAST_HOUR, leeway * LEAST_DAY if state.age >= YOUTH else np.inf
+    # Failed attempts always wait, as they may be the start of a loud sweep.
+    return own * add(row, state, flow, worth, np.int64(not is_further), False, 0.0 if failed else np.inf), hub
+
+
+@inline
+def _vote(store: Store, key: np.uint64) -> bool:
+    """Returns whether there was room."""
+    state = store.state[0]
+    if state.votes == len(store.ballot):
+        return False
+    store.ballot[state.votes] = key
+    state.votes += 1
+    return True
+
+
+@inline
+def _is_sweeping(store: Store, flow: Any, way: int) -> bool:
+    tried = store.sums.rows[find(store.sums, mix(flow.host, TRIED))]
+    return way >= DIRECTORY or (tried.hour > _SWEEPING and store.state[0].age - tried.epoch < EPOCHS_AN_HOUR)
+
+
+@inline
+def _is_device(counts: np.ndarray, host: Any, flow: Any, age: int) -> bool:
+    """Others print to it or watch it, or it has been there for hours with a handful of peers."""
+    peers = np.int64(0)
+    for bit in range(64):
+        peers += np.int64(host.peers >> np.uint64(bit) & np.uint64(1))
+    own_address = mix(mix(flow.host_hi, flow.host_lo), flow.site)
+    is_narrow = 1 < peers <= _NARROW and age - host.born >= _SETTLED
+    return bool(is_narrow) or voters(counts, own_address + np.uint64(DEVICE)) > 0

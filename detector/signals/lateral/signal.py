@@ -1,0 +1,178 @@
+"""The `lateral` reason, and `sweep` for a few attempts that fail."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from detector.config.detection import DetectionSettings
+from detector.records.incident import Count, Reason
+from detector.records.kinds import TECHNIQUES, Hint, Kind, declare
+from detector.signals.base import Context, Stored
+from detector.signals.batch import Batch
+from detector.signals.finding import Finding, sample_of
+from detector.signals.lateral.entering import (
+    ENTERED,
+    HOST,
+    LINK,
+    Store,
+    note_flows,
+    weigh_in_hindsight,
+)
+from detector.signals.sums import habits
+from detector.signals.sums.reading import Reading, listed
+from detector.signals.sums.rows import EPOCHS_AN_HOUR, WARM_UP
+from detector.signals.sums.signal import LASTS, Summing
+from detector.signals.sums.votes import COUNT, KEY, Ballot, Votes
+from stream_features.rows import Rows
+from stream_features.services import service_text
+from stream_features.table import new_table, row_bytes, used_rows
+
+_A_DAY = 24 * EPOCHS_AN_HOUR
+_REMEMBERED = 35 * _A_DAY  # so that a monthly job finds its links
+_MOST_VOTES = 4096  # in one epoch; a link that finds no room votes with its next flow
+
+TECHNIQUES.update(
+    {
+        "T1021.003": ("Remote Services: Distributed Component Object Model", "Lateral Movement"),
+        "T1021.005": ("Remote Services: VNC", "Lateral Movement"),
+        "T1021.006": ("Remote Services: Windows Remote Management", "Lateral Movement"),
+    }
+)
+declare(
+    Kind(
+        "lateral",
+        "Lateral movement",
+        [
+            Hint(("T1021.001",), ports=(3389,)),
+            Hint(("T1021.002",), ports=(139, 445)),
+            Hint(("T1021.003",), ports=(135,)),
+            Hint(("T1021.004",), ports=(22,)),
+            Hint(("T1021.005",), ports=(5900,)),
+            Hint(("T1021.006",), ports=(5985, 5986)),
+            Hint(("T1021",)),
+        ],
+        [
+            "Read the peers' own logs for the account that logged in.",
+            "Check whether the host is an administrator's, and whether the peers have incidents too.",
+        ],
+        covered_by=("sweep", "port_scan"),
+    )
+)
+
+
+class Lateral(Summing):
+    """It misses moves along links that exist, to servers that many use that way, and on other ports."""
+
+    name = "lateral"
+    memory = 0.04
+    kinds = ("lateral", "sweep")
+    weakest = 0.1
+
+    def __init__(self, detection: DetectionSettings, shard: int, budget: int) -> None:
+        votes = min(_MOST_VOTES, budget // 10 // KEY.itemsize)
+        budget -= votes * KEY.itemsize
+        super().__init__(detection, shard, budget // 2)
+        hosts, links = (
+            new_table(row, budget * part // 6 // row_bytes(row)) for row, part in ((HOST, 1), (LINK, 2))
+        )
+        self._store = Store(hosts, links, self._sums, self._state, np.zeros(votes, KEY))
+        self._votes = self._state["votes"]
+
+    def stored(self) -> Stored:
+        store = self._store
+        return {**super().stored(), "hosts": store.hosts, "links": store.links, "ballot": store.ballot}
+
+    def update(self, batch: Batch, rows: np.ndarray, context: Context) -> Iterable[tuple[int, Finding]]:
+        counts = context.known.counts.read(COUNT)
+        while len(rows):
+            taken, place, clients = note_flows(self._store, counts, batch.records, rows)
+            if place:
+                yield from self._tell_now(place, batch, int(rows[taken - 1]), context)
+            if clients and self._age[0] >= WARM_UP:
+                yield int(rows[taken - 1]), _login_by_device(batch, int(rows[taken - 1]), clients, context)
+            rows = rows[taken:]
+
+    def end_epoch(self, clock: int, held: np.ndarray, context: Context) -> tuple[Any, Iterable[Finding]]:
+        _, findings = super().end_epoch(clock, held, context)
+        if self._age[0] % _A_DAY == 0:
+            for table in (self._store.hosts, self._store.links):
+                habits.drop(table, self._age[0] - used_rows(table)["seen"] > _REMEMBERED)
+        if not self._votes[0]:
+            return None, findings
+        ballot = Ballot(Rows.of(self._store.ballot[: self._votes[0]]))
+        self._store.ballot[: self._votes[0]] = self._votes[0] = 0
+        return ballot, findings
+
+    def _end_warm_up(self, sums: np.ndarray, votes: Votes) -> None:
+        weigh_in_hindsight(sums, votes.counts.read(COUNT))
+        super()._end_warm_up(sums, votes)
+        for name in ("recent", "recent_flows", "hourly", "hourly_flows", "peer_epoch"):
+            sums[name] = 0  # those flows were first only because all were
+
+    def _make_room(self) -> None:
+        super()._make_room()
+        hosts, links = self._store.hosts, self._store.links
+        if habits.is_crowded(hosts):
+            rows = used_rows(hosts)
+            habits.drop_least(hosts, 2 * rows["seen"] - rows["born"])  # spoofed sources are seen only once
+        if habits.is_crowded(links):
+            rows = used_rows(links)
+            habits.drop_least(links, rows["seen"] + _REMEMBERED * ((rows["entered"] | rows["voted"]) > 0))
+
+    def _reason(self, reading: Reading) -> Reason:
+        judged, day, names = reading.judged, reading.day, [peer.name for peer in reading.peers]
+        entered = reading.row.subject == ENTERED
+        did = "connected for the first time to" if entered else "tried in vain to connect to"
+        if judged.flows <= 1:
+            text = f"{did} {names[0]}{reading.on_services()}, which few hosts use that way"
+        else:
+            text = (
+                f"{did} {judged.flows:,} hosts{reading.on_services()} {reading.during(judged)} "
+                f"({listed(names[: judged.flows], judged.flows)}), which few hosts use that way"
+            )
+        if day.flows > judged.flows:
+            text += f", and to {day.flows:,} {reading.during(day)}"
+        if entered and not judged.usual:
+            text += "; it does not usually do so"
+        elif entered and judged.amount >= 2 * judged.usual:
+            text += (
+                f"; that is {judged.amount / judged.usual:,.0f} times what it usually does in {judged.name}"
+            )
+        chart = reading.chart("New peers each hour", "peers", reading.row.hourly_flows, 0)
+        peer = names[0] if day.flows <= 1 else None
+        return reading.reason("lateral" if entered else "sweep", text, chart, peer, day.flows)
+
+
+def _login_by_device(batch: Batch, index: int, clients: int, context: Context) -> Finding:
+    """The one first flow that is enough by itself."""
+    flow, sample = batch.records[index], sample_of(batch.flows.row(index, named=True))
+    service = service_text(int(flow["service"]))
+    reason = Reason(
+        kind="lateral",
+        text=(
+            f"logged in to {sample.peer} on {service}, a server of {clients:,} hosts; "
+            "it behaves like a printer or another device, and has never logged in anywhere"
+        ),
+        view="link",
+        window=1.0,
+        peer=sample.peer,
+        proto=sample.proto,
+        port=sample.port,
+        inside=True,
+        share=1.0,
+        flows=1,
+    )
+    return Finding(
+        host=context.host(flow),
+        topic=int(flow["peer"]),
+        weight=2.0,
+        until=int(flow["clock"]) + LASTS,
+        reasons=[reason],
+        first_seen=int(flow["now"]),
+        last_seen=int(flow["now"]),
+        flows=1,
+        peers=[Count(name=sample.peer, flows=1)],
+        ports=[Count(name=service, flows=1)],
+        samples=[sample],
+    )

@@ -1,0 +1,148 @@
+import numpy as np
+import polars as pl
+import pytest
+
+from detector.config.detection import SuppressionRule
+from detector.engine import Engine
+from tests.support.engine import HOST, OTHER, Watch, addresses, calm, made, merged, saved, settings, sweep
+
+HOUR, DAY = 60, 24 * 60
+DESKS, SERVERS = addresses("10.0", range(24)), addresses("10.1", range(6))
+DIRECTORY, PRINTER = SERVERS[0], "10.2.0.1"
+
+
+def entering(minute, minutes, peers, host=HOST, port=445, received=80_000):
+    times = np.linspace(minute, minute + minutes, len(peers))
+    return made(f"enter{minute}{host}:{port}", times, host, peers, port, 40_000 if received else 60, received)
+
+
+def strangers(count, first=0):
+    return addresses("10.3", range(first, first + count))
+
+
+def logons(minute, hosts=DESKS):
+    return merged(*(entering(minute + place / 2, 1, SERVERS, host) for place, host in enumerate(hosts)))
+
+
+def found(*flows, hours=4):
+    """The reasons by host, in an office whose desks all use its servers."""
+    engine = Engine(settings())
+    engine.process(merged(calm(0, hours * HOUR, each_minute=2 / hours), logons(5), *flows))
+    return {incident.host: incident.reasons for incident in engine.incidents()}
+
+
+@pytest.mark.parametrize(
+    ("port", "technique"), [(445, "T1021.002"), (3389, "T1021.001"), (5985, "T1021.006")]
+)
+def test_first_flows_to_four_workstations_in_an_hour_are_raised_at_the_fourth(port, technique):
+    watch = Watch()
+    watch.run(140, entering(72, 59, DESKS[5:9], port=port))
+    incident = watch.only("open")
+    assert incident.summary.startswith(
+        f"{HOST} connected for the first time to 4 hosts on tcp/{port} in 59 min"
+    )
+    assert sorted(incident.reasons[0].peer_ranges) == DESKS[5:9]
+    assert [hint.id for hint in incident.techniques] == [technique]
+
+
+def test_54_hosts_over_three_hours_are_counted_to_the_end():
+    (reason,) = found(entering(70, 3 * HOUR, strangers(54)), hours=5)[HOST]
+    assert (reason.kind, reason.flows, sum(reason.chart.values)) == ("lateral", 54, 54)
+    assert "and to 54 in 3 h" in reason.text
+    assert reason.peer_ranges == ["10.3.0.0/26"]
+
+
+@pytest.mark.parametrize(
+    "flows",
+    [
+        pytest.param([entering(70, 50, strangers(3))], id="three peers"),
+        pytest.param([entering(70, 50, strangers(2) * 20)], id="the same two again"),
+        pytest.param([entering(70, 50, strangers(9), port=443)], id="another port"),
+        pytest.param([entering(70, 50, strangers(9)).with_columns(proto=pl.lit(17, pl.UInt8))], id="udp"),
+        pytest.param([entering(70, 0, [DIRECTORY], port=3389)], id="a desk's one remote desktop"),
+        pytest.param([logons(100, ["10.0.9.9"])], id="a new laptop"),
+        pytest.param([entering(0, 4 * HOUR, strangers(24), port=3389)], id="an administrator"),
+        pytest.param([entering(minute, 9, strangers(80)) for minute in (10, 130)], id="an inventory"),
+    ],
+)
+def test_what_stays_quiet(flows):
+    assert found(*flows) == {}
+
+
+def test_an_inventory_makes_no_workstation_a_server():
+    rounds = [entering(70 + n, 20, strangers(60), f"10.1.0.{n + 1}") for n in range(4)]
+    assert HOST in found(*rounds, entering(130, 50, strangers(4, first=50)))
+
+
+def test_desks_that_all_share_folders_are_given_more_room():
+    sharing = [
+        entering(60 + 7 * n, 6 * HOUR, strangers(9, 9 * n), host) for n, host in enumerate(DESKS[2:14])
+    ]
+    busy, wild = entering(5 * HOUR, 50, strangers(6, 200)), entering(5 * HOUR, 50, strangers(20, 300), OTHER)
+    assert list(found(*sharing, busy, wild, hours=7)) == [OTHER]
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        pytest.param(made("job", [20], OTHER, PRINTER, 9100, 600_000, 200), id="it is printed to"),
+        pytest.param(made("clock", [5, 6], PRINTER, SERVERS[:2], 123, 76, 76), id="it has few peers"),
+    ],
+)
+def test_a_printer_that_logs_in_to_a_common_server_is_raised_at_once(before):
+    reasons = found(before, entering(3 * HOUR, 0, [DIRECTORY], PRINTER, 3389))[PRINTER]
+    assert reasons[0].text.startswith(f"logged in to {DIRECTORY} on tcp/3389, a server of 24 hosts")
+    assert found(before, entering(3 * HOUR, 0, [DIRECTORY], PRINTER, 445)) == {}
+
+
+def test_one_first_flow_counts_beside_another_weak_finding():
+    upload = made("up", np.linspace(70, 75, 50), HOST, "198.51.100.7", 443, 4 * 10**6, 5000)
+    assert found(upload) == {}
+    reasons = found(upload, entering(200, 0, strangers(1), port=3389))[HOST]
+    assert [reason.kind for reason in reasons] == ["upload", "lateral"]
+
+
+def test_a_small_scan_is_a_sweep_and_a_loud_one_is_left_to_the_density_rule():
+    small = [entering(70, 1, strangers(3), port=port, received=0) for port in (445, 135, 22, 3389)]
+    reasons = found(*small, sweep(70, OTHER))
+    assert reasons[HOST][0].text.startswith("tried in vain to connect to 3 hosts")
+    assert "sum" not in {reason.view for reason in reasons[OTHER]}
+
+
+def test_a_scanner_muted_for_its_sweep_does_not_return_as_lateral():
+    watch = Watch(suppress=[SuppressionRule(host=HOST, port=445, reason="sweep")])
+    watch.run(200, entering(70, 100, strangers(40)))
+    assert watch.only().status == "suppressed"
+
+
+def test_a_slow_intruder_is_found_over_a_day_once_days_are_known():
+    assert found(entering(2 * DAY + 60, 14 * HOUR, strangers(14)), hours=64)[HOST][0].window == 86400
+
+
+def test_results_and_state_are_the_same_across_cuts_and_restarts():
+    flows = merged(
+        calm(60, 4 * HOUR), logons(62), entering(70, 150, strangers(54)), sweep(90, OTHER, count=9)
+    )
+    whole, cut = Watch(), Watch()
+    whole.changes = whole.engine.process(flows).changes
+    for part in flows.iter_slices(1201):
+        cut.changes += cut.engine.process(part).changes
+        cut.restart()
+    assert {HOST, OTHER} <= {incident.host for incident in whole.incidents()}
+    assert cut.changes == whole.changes
+    assert saved(cut.engine) == saved(whole.engine)
+
+
+def test_a_worm_that_overfills_the_tables_pushes_out_no_used_link_and_hides_no_intruder():
+    worm = [sweep(70, host, count=250, minutes=30) for host in addresses("10.4", range(200))]
+    engine = Engine(settings(shards=1, memory_mb=32))
+    before = entering(45, 9, strangers(3)), entering(80, 50, strangers(4), OTHER)
+    engine.process(merged(calm(0, 5 * HOUR, each_minute=0.5), *worm, *before))
+    engine.process(merged(calm(5 * HOUR, 6 * HOUR), entering(5 * HOUR, 9, strangers(3) * 2)))
+    stored = engine._shards[0].signals["lateral"].stored()
+    assert len(stored["links"].rows) < 200 * 250
+    rows = stored["sums"].rows
+    (own,) = rows[(rows["key"] != 0) & (rows["host_lo"] == 0xFFFF_0A00_0001)]
+    assert own["hourly_flows"].sum() == 3
+    (intruder,) = rows[(rows["key"] != 0) & (rows["host_lo"] == 0xFFFF_0A00_0002)]
+    assert intruder["told"] > 1
