@@ -54,6 +54,7 @@ class Header(Struct):
     answers: list[Suppress | Verdict] = []
     rebases: list[Rebasing] = []  # to pass on in the next summary
     command_ids: list[str] = []
+    inherited_bytes: int = 0  # that a migrated state's density tables had, while they still need them
     sites: dict[int, str] = {}  # by their codes
 
 
@@ -72,9 +73,9 @@ class Shard:
             / detection.shards
             / (ledger.MEMORY + sum(s.memory for s in SIGNALS))
         )
-        self.signals = {
-            signal.name: signal(detection, number, round(unit * signal.memory)) for signal in SIGNALS
-        }
+        budgets = {signal: round(unit * signal.memory) for signal in SIGNALS}
+        budgets[Density] = max(budgets[Density], self._header.inherited_bytes)
+        self.signals = {signal.name: signal(detection, number, budget) for signal, budget in budgets.items()}
         density, links = self.signals[Density.name], self.signals[Links.name]
         assert isinstance(density, Density) and isinstance(links, Links)
         self.links = links  # the hunt reads it
@@ -263,9 +264,15 @@ class Shard:
         header = take(sections, "header", Header)
         if header.number != number:
             raise StateError(f"the state is corrupt: shard {header.number} stands where {number} belongs")
-        shard = cls(detection, number, header, take(sections, "cases", Cases))
-        storage.fill(shard._arrays(), sections)
-        return shard
+        cases = take(sections, "cases", Cases)
+        try:
+            return cls(detection, number, replace(header, inherited_bytes=0), cases)._filled(sections)
+        except storage.TooLarge:
+            return cls(detection, number, header, cases)._filled(sections)
+
+    def _filled(self, sections: dict[str, Any]) -> "Shard":
+        storage.fill(self._arrays(), sections)
+        return self
 
     def save(self, file: IO[bytes], network: Network) -> None:
         """For a shard that runs apart from the others."""
