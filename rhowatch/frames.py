@@ -113,4 +113,5 @@ def detect(frame: Any, config: str | Path | None = None, **settings: Any) -> Det
         rest = detector.flush()
         result = replace(result, events=pl.concat([result.events, rest.events]), learning=rest.learning)
     detector._scoring.account.require_flows()
-    return replace(result, incidents=detector.incidents(), hunt=detector.hunt(_LEADS))
+    notes = [*result.notes, *detector._scoring.engine.doubts()]
+    return replace(result, incidents=detector.incidents(), hunt=detector.hunt(_LEADS), notes=notes)

@@ -65,6 +65,9 @@ class Packer:
     def __init__(self, home: Sequence[str]) -> None:
         self._home = np.array([network_bits(text) for text in home or PRIVATE], np.uint64)
         self._trust_marks = not home
+        self._unmet = list(home) or [
+            ""
+        ]  # the networks given, or the default, while no flow has had an end there
 
     def pack(self, flows: pl.DataFrame, clocks: np.ndarray, nows: np.ndarray) -> np.ndarray:
         packed = np.zeros(flows.height, FLOW)
@@ -74,7 +77,17 @@ class Packer:
         packed["site"] = site_codes(flows["site"])
         absent = np.full(flows.height, -1, np.int64)
         _complete(packed, _Optional(*(self._filled(flows[name], absent) for name in _OPTIONAL)), self._home)
+        self._unmet = [network for network in self._unmet if not _meets(network, packed)]
         return packed
+
+    def doubts(self) -> list[str]:
+        """A mistaken home turns every host into an outsider, whom most signals pass over."""
+        return [
+            f"no flow has a host or peer in the home network {network}; check --home"
+            if network
+            else "no flow has a private address, so no host counts as yours; name your networks with --home"
+            for network in self._unmet
+        ]
 
     def _filled(self, column: pl.Series, absent: np.ndarray) -> np.ndarray:
         if column.null_count() == len(column) or (column.dtype == pl.Boolean and not self._trust_marks):
@@ -82,6 +95,13 @@ class Packer:
         return np.array(
             (column.cast(pl.Int64).fill_null(-1) if column.null_count() else column).to_numpy(), np.int64
         )
+
+
+def _meets(network: str, flows: np.ndarray) -> bool:
+    if not network:
+        return bool(flows["home"].any() or flows["peer_home"].any())
+    bits = np.array(network_bits(network), np.uint64)
+    return any(contains(bits, flows[f"{end}_hi"], flows[f"{end}_lo"]).any() for end in ("host", "peer"))
 
 
 def site_codes(sites: pl.Series) -> np.ndarray | int:
@@ -102,9 +122,9 @@ def key_of_host(address: str, site: str | None) -> int:
 
 
 @inline
-def contains(network: np.ndarray, hi: int, lo: int) -> bool:
+def contains(network: np.ndarray, hi: Any, lo: Any) -> Any:
     """`network` is what `network_bits` gives."""
-    return (hi & network[2]) == network[0] and (lo & network[3]) == network[1]
+    return ((hi & network[2]) == network[0]) & ((lo & network[3]) == network[1])
 
 
 @inline

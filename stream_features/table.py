@@ -5,6 +5,8 @@ blank and stands for "none". Every row begins like a LINK, so the hashing is com
 A row's `key` is 0 while it is free. A table whose rows begin with another field is only a pool.
 """
 
+import mmap
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +14,7 @@ import numpy as np
 from stream_features.kernels import inline, inner, kernel, pasted, record
 from stream_features.prefetch import prefetch
 
+_HUGE = 4 << 20  # bytes; the first half keeps small pages, so that a table with few rows stays small
 LINK = record(key="u8", chain="i4")
 META = record(used="i8", free="i8", count="i8", mask="i8")
 
@@ -31,11 +34,21 @@ def keyed(**fields: object) -> np.dtype:
 def new_table(dtype: np.dtype, capacity: int) -> Table:
     assert dtype.fields and dtype.fields["chain"] == LINK.fields["chain"]  # type: ignore[index]
     capacity = max(capacity, 1)  # Numba takes a lone link for another type of array
-    rows = np.zeros(capacity + 1, dtype)
-    buckets = np.zeros(1 << capacity.bit_length() if "key" in dtype.fields else 1, np.int32)
+    rows = blank(capacity + 1, dtype)
+    buckets = blank(1 << capacity.bit_length() if "key" in dtype.fields else 1, np.dtype(np.int32))
     table = Table(rows, np.ndarray(len(rows), LINK, rows, strides=rows.strides), buckets, np.zeros(1, META))
     table.meta["used"] = 1
     return table
+
+
+def blank(length: int, dtype: np.dtype) -> np.ndarray:
+    """Zeros, straight from the system. Once one is freed, malloc would take the next from its heap, touch
+    all of it and never give it back."""
+    memory = mmap.mmap(-1, length * dtype.itemsize, access=mmap.ACCESS_COPY)
+    if len(memory) >= _HUGE and hasattr(mmap, "MADV_HUGEPAGE"):
+        with suppress(OSError):  # as NumPy does: lookups jump about, and would miss the TLB
+            memory.madvise(mmap.MADV_HUGEPAGE, _HUGE // 2)
+    return np.frombuffer(memory, dtype)
 
 
 def row_bytes(dtype: np.dtype) -> int:

@@ -2,10 +2,8 @@
 
 import asyncio
 import contextlib
-import ctypes
 import logging
 import os
-import platform
 import socket
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -26,7 +24,6 @@ from stream_features.errors import UserError
 
 DATABASE = "rhowatch-console.sqlite"
 LARGEST_BODY = 64 * 1024
-M_MMAP_THRESHOLD = -3  # of glibc's malloc.h
 STATUS_CODES = {NotFound: 404, Outdated: 409, NotSent: 503}
 
 log = logging.getLogger(__name__)
@@ -84,18 +81,7 @@ def _refusal(request: web.Request, code: int, message: str) -> web.Response:
     return response
 
 
-def _keep_large_blocks_off_the_heap() -> None:
-    """An answer to a state folder loads its engine, whose tables are large and mostly untouched.
-
-    Once glibc has freed such a block, it takes the next ones from a thread's heap, fills them with
-    zeros and never gives them back. A threshold that has been set stays where it is.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 128 * 1024)
-
-
 def serve(settings: Settings, state: Path | None) -> None:
-    _keep_large_blocks_off_the_heap()
     app = build_app(settings, state)
     address, port = settings.console.bind, settings.console.port
     host, family = (f"[{address}]", socket.AF_INET6) if address.version == 6 else (address, socket.AF_INET)

@@ -62,6 +62,9 @@ class Engine:
         """The flows that wait for more of their records."""
         return self._router.waiting
 
+    def doubts(self) -> list[str]:
+        return self._router.doubts()
+
     def be_brief(self) -> None:
         """From now on an open incident is explained anew only once an epoch. Its final state is the same."""
         for shard in self._shards:

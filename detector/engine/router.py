@@ -132,6 +132,10 @@ class Router:
                     packed[way][again] = np.maximum(totals - np.maximum(told[way], 0), np.minimum(totals, 0))
         return packed
 
+    def doubts(self) -> list[str]:
+        """About the settings, from the flows since it was made or restored."""
+        return self._packer.doubts()
+
     def sensors(self) -> list[SensorStatus]:
         return _statuses(self._sensors)
 

@@ -136,6 +136,7 @@ def run(
         for table in tables.values():
             table.finish()
 
+        account.notes += scoring.engine.doubts() if account.events else []
         done = Run(account, scoring.incidents(), scoring.status(), list(scoring.engine.hunt(_LEADS)))
         quiet = account.unchanged_files and not account.rejected
         nothing_new = not account.events and (quiet or account.skipped[ALREADY_PROCESSED])

@@ -106,7 +106,7 @@ def print_learning(out: Printer, baseline: BaselineStatus) -> None:
             f"Learning: {math.floor(100 * baseline.progress)}%{left}{' (frozen)' * baseline.frozen}", "bold"
         )
         return
-    facts = [f"reference {baseline.version}", f"MinPts {baseline.min_pts}"]
+    facts = [f"version {baseline.version} of the reference", f"MinPts {baseline.min_pts}"]
     if baseline.epsilon is not None:
         facts.append(f"epsilon {baseline.epsilon:.3g}")
     if baseline.frozen:

@@ -42,9 +42,15 @@ def begin_again(case: Case, muted: bool) -> Incident:
     )
     case.earlier_flows, case.told = old.flows, []
     earlier = [*old.earlier, past]
-    if muted:  # `revise` counts only the openings that the SOC hears of
-        old = replace(old, opening=old.opening + 1, verdict=None)
-    return replace(old, score=0, samples=[], trail=[], earlier=[earlier[0], *earlier[1:][-_MOST_EARLIER:]])
+    return replace(
+        old,
+        opening=old.opening + muted,  # `revise` counts only the openings that the SOC hears of
+        verdict=None,
+        score=0,
+        samples=[],
+        trail=[],
+        earlier=[earlier[0], *earlier[1:][-_MOST_EARLIER:]],
+    )
 
 
 def new_case(id_: str, finding: Finding, provisional: bool, min_pts: int) -> Case:
@@ -85,7 +91,6 @@ def revise(case: Case, incident: Incident, announce: bool = False) -> Change:
         incident = replace(
             incident,
             opening=old.opening + 1,
-            verdict=None,
             opening_revision=incident.revision,
             reopened_at=incident.last_seen,
         )

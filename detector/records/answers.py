@@ -57,7 +57,8 @@ def _answers(verdict: Verdict, incident: Incident) -> bool:
     if verdict.opening is None:  # the engine has marked the opening that it took the verdict for
         if incident.opening > 1 and incident.verdict != verdict.verdict:
             return False
-    elif verdict.opening != incident.opening:
+    # An answer that is taken back opens the incident again, but nothing new has happened in it.
+    elif not (incident.earlier[-1].opening if incident.earlier else 0) < verdict.opening <= incident.opening:
         return False
     if verdict.verdict != "expected" or not verdict.reasons:
         return True

@@ -7,7 +7,7 @@ import numpy as np
 from stream_features.flows import SECOND
 from stream_features.kernels import record
 from stream_features.sensors import MOST_SENSORS
-from stream_features.table import Table, keyed, new_table, row_bytes
+from stream_features.table import Table, blank, keyed, new_table, row_bytes
 
 WAIT = 60 * SECOND  # for a flow's other half, and between the reports on a flow that goes on
 UNITS = ("bytes", "packets", "payload")  # the order in every array of counts, where -1 is unknown
@@ -139,5 +139,5 @@ def new_store(budget: int) -> Store:
     capacity = budget * 4 // 5 // FLOW_BYTES + 1
     flows = new_table(FLOW, capacity)
     known = new_table(KNOWN, max(budget // 5 // row_bytes(KNOWN), 2 * capacity + 2))
-    sides, queue = np.zeros(2 * len(flows.rows), SIDE), np.zeros(capacity, DUE)
+    sides, queue = blank(2 * len(flows.rows), SIDE), blank(capacity, DUE)
     return Store(np.zeros(1, STATE), flows, sides, queue, known, np.zeros(MOST_SENSORS, MANNER))

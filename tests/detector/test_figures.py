@@ -18,7 +18,6 @@ from detector.signals.density import cohorts
 from detector.signals.density.learner import HabitLearner
 from detector.signals.density.levels import to_plain
 from detector.signals.density.wording import KINDS, leading_level, size_text
-from detector.signals.registry import SIGNALS
 from detector.study.simulator import HOME, demo_traffic
 from stream_features.flows import ANSWERED, REFUSED
 from stream_features.formats import ReadOptions, find_inputs, read_flows
@@ -79,10 +78,6 @@ def run(request):
         patch.setattr(HabitLearner, "end_epoch", note_epoch)
         patch.setattr(HabitLearner, "usual", note_explaining)
         patch.setattr("detector.signals.density.default.cohort_ceilings", note_census)
-        # The other signals count their own figures again, beside their own tests.
-        patch.setattr(
-            "detector.engine.shard.SIGNALS", [s for s in SIGNALS if s.name in ("density", "probes")]
-        )
         engine = Engine(DetectionSettings(home=home, shards=1), observe=observe)
         for flows in batches:
             engine.process(flows)

@@ -2,7 +2,17 @@ import numpy as np
 import pytest
 from numba import njit
 
-from stream_features.table import clear, keyed, new_table, put_all, remove, row_of, size, stored_parts
+from stream_features.table import (
+    clear,
+    keyed,
+    new_table,
+    put_all,
+    remove,
+    row_of,
+    size,
+    used_parts,
+    whole_parts,
+)
 
 ROW = keyed(value="i8")
 
@@ -14,8 +24,8 @@ def remove_row(table, row):
 
 def restored(table):
     copy = new_table(ROW, len(table.rows) - 1)
-    for target, source in zip(stored_parts(copy), stored_parts(table), strict=True):
-        target[:] = source
+    for target, source in zip(whole_parts(copy).values(), used_parts(table).values(), strict=True):
+        target[: len(source)] = source
     return copy
 
 

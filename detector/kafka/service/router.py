@@ -34,6 +34,7 @@ log = logging.getLogger(__name__)
 
 _GROUP_OFFSETS_EVERY = 2  # seconds
 _TRIM_EVERY = 60
+_DOUBT_AFTER = 10_000  # records
 QUIET = WAIT / SECOND  # without records the stream's clock stands still, so the wall's takes over
 
 
@@ -82,6 +83,7 @@ class RouterStage:
         self._inputs = Inputs(context.reader, settings.kafka, saved)
         self._commands = Cursor(TopicPartition(topics.commands, 0), saved.commands)
         self._shards = Checkpoints(context.reader, topics, list(range(settings.detection.shards)))
+        self._routed = 0  # records, by this owner
         self._scored = 0  # flows, when the shards were last asked
         self._group_offsets: dict[TopicPartition, int] = {}
         self._group_offsets_due = self._trim_due = 0.0
@@ -167,6 +169,10 @@ class RouterStage:
             self._heard = time.monotonic() if flows.height else self._heard
             self._reject_all(routed.rejected, messages.values, origins, this)
             self._ship(routed, messages.oldest, this)
+        before, self._routed = self._routed, self._routed + flows.height
+        if before < _DOUBT_AFTER <= self._routed:
+            for doubt in self._router.doubts():
+                log.warning(doubt, extra={"records": self._routed})
 
     def _decode(self, messages: Messages, this: Round) -> tuple[pl.DataFrame, np.ndarray]:
         """The flows in the messages' order, and the message that each came from."""

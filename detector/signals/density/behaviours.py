@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from detector.signals.density.echoes import ECHO_FIELDS
 from detector.signals.density.grouping import SUM_FIELDS
 from detector.signals.density.levels import BYTES, ENTROPY
 from stream_features.flows import ANSWERED
@@ -13,6 +14,7 @@ TOP = 8
 MOST_ANSWERED = 5
 # Uploads and port scans are kept apart from the rest, or a host's earlier sweep would drown them.
 OF_FLOWS, OF_BYTES, OF_PORTS = range(3)
+OF_ECHOES = 3  # no behaviour: its row only keeps a window's echo
 
 
 def top_fields(name: str) -> dict[str, Any]:
@@ -25,6 +27,7 @@ BEHAVIOUR = record(
     chain="i4",
     service="u4",
     **SUM_FIELDS,
+    **ECHO_FIELDS,
     seen="i8",  # by the clock
     flows="i8",
     sent="f8",  # bytes in all; sums may pass 63 bits

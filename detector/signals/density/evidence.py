@@ -4,7 +4,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detector.signals.density.behaviours import count_item, focus_of, note_flow, note_window, top_fields
+from detector.signals.density.behaviours import (
+    OF_ECHOES,
+    count_item,
+    focus_of,
+    note_flow,
+    note_window,
+    top_fields,
+)
+from detector.signals.density.echoes import start_echo, take_echo
 from detector.signals.density.grouping import HALF_LIFE, SUM_FIELDS, add_flag
 from detector.signals.density.levels import BYTES, ENTROPY, PEERS, levels_of
 from detector.signals.density.muting import matching_rule
@@ -16,8 +24,8 @@ from stream_features.kernels import inline, inner, kernel, mix, record
 from stream_features.services import INSIDE
 from stream_features.table import Table, allocate, find, insert, keyed, release, remove, room
 
-BEHAVIOURS = 8  # of one host
-_MOST_MAJOR = 6  # so that a new behaviour always has a place to grow in
+BEHAVIOURS = 10  # of one host
+_MOST_MAJOR = 5  # so that a new behaviour always has a place to grow in
 
 EVIDENCE = keyed(
     **HOST_FIELDS,
@@ -31,8 +39,7 @@ EVIDENCE = keyed(
     last_seen="i8",
     flagged_at="i8",  # by the clock
     strong_at="i8",  # likewise
-    echo_until="i8",  # muted flows fill the host's own window until then...
-    echoes="i8",  # ...and each excuses one other flow there, so that a few cannot hide many
+    muted_until="i8",  # the host's muted flows fill its windows until then
     flows="i8",
     failed="i8",
     opened_flows="i8",  # `flows` when it became a finding; 0 before
@@ -51,7 +58,7 @@ EVIDENCE = keyed(
     barred="?",  # it has had the evidence for a finding, and is none
     left_out="?",  # for lack of a place
 )
-LIMITS = record(threshold="f8", echo="i8", places="i8", scanner_step="f8")
+LIMITS = record(threshold="f8", lengths=("i8", 2), places="i8", scanner_step="f8")
 TALLY = record(open="i8", left_out="i8", scanner_bar="f8")  # the last is in doublings of the threshold
 
 QUIET = 1800 * SECOND
@@ -91,7 +98,7 @@ def gather(
         flow, score = flows[row], scores[row]
         if not score.anomaly:
             continue
-        if min(room(hosts), room(evidence.behaviours)) < 2:
+        if min(room(hosts), room(evidence.behaviours)) < 4:
             _make_room(evidence, flow.clock)
         end = features[row, 0].end
         # A service's window is the more specific, so it names the flow where it is flagged.
@@ -99,28 +106,26 @@ def gather(
         view = last_view if pasts[row, last_view] > 0 else 0
         score.rule = 1 + matching_rule(rules, flow, leading_level(points[row, view], view == 0))
 
-        place = _entry(hosts, flow, np.uint64(0))
-        own, first_view = hosts.rows[place], 0
-        if score.rule:
-            place = _entry(hosts, flow, rules[score.rule - 1].key)
-            if pasts[row, 0] > 0 and leading_level(points[row, 0], True) != BYTES:
-                own.echoes = min((own.echoes if end < own.echo_until else 0) + 1, int(features[row, 0].flows))
-                own.echo_until = end + limits.echo
-        elif end < own.echo_until and own.echoes and leading_level(points[row, 0], True) != BYTES:
-            own.echoes -= 1
-            first_view = 1
-        entry = hosts.rows[place]
-
-        distance, probing = 0.0, False
-        for view in range(first_view, last_view + 1):
-            past, window = pasts[row, view], features[row, view]
+        own = _entry(hosts, flow, np.uint64(0))
+        place = _entry(hosts, flow, rules[score.rule - 1].key) if score.rule else own
+        entry, distance, probing = hosts.rows[place], 0.0, False
+        for view in range(last_view + 1):
+            past, window, length = pasts[row, view], features[row, view], limits.lengths[view]
             if past > 0:
-                level = leading_level(points[row, view], view == 0)
+                level, service = (
+                    leading_level(points[row, view], view == 0),
+                    window_service(view, flow.service),
+                )
+                if level != BYTES and (score.rule or end < hosts.rows[own].muted_until):
+                    echo = _behaviour(evidence, hosts.rows[own], service, np.int64(OF_ECHOES))
+                    if score.rule:
+                        start_echo(echo, end, length, window)
+                        hosts.rows[own].muted_until = max(hosts.rows[own].muted_until, end + length)
+                    elif take_echo(echo, end, length, window, view):
+                        continue
                 probes = _is_probe(flow, window, level, view)
                 distance, probing = max(distance, past), probing or probes
-                behaviour = evidence.behaviours.rows[
-                    _behaviour(evidence, entry, window_service(view, flow.service), focus_of(level, view))
-                ]
+                behaviour = _behaviour(evidence, entry, service, focus_of(level, view))
                 behaviour.weight += past * (1 + past**2)
                 note_window(behaviour, window, levels_of(window, flow), points[row, view])
                 note_flow(behaviour, flow, sizes[0, row], sizes[1, row])
@@ -160,20 +165,22 @@ def _add(total: Any, time: int, distance: float, probing: bool) -> None:
 
 
 @inline
-def _behaviour(evidence: Evidence, entry: Any, service: Any, focus: int) -> int:
-    """Its row. A new one takes the place of the slightest that is not major."""
+def _behaviour(evidence: Evidence, entry: Any, service: Any, focus: int) -> Any:
+    """A new one takes the place of the slightest that is not major."""
     slightest, least = 0, np.inf
     for slot in range(BEHAVIOURS):
         row = entry.behaviours[slot]
         behaviour = evidence.behaviours.rows[row]
         if row and behaviour.service == service and behaviour.focus == focus:
-            return row
-        if not behaviour.major and behaviour.weight < least:
-            slightest, least = slot, behaviour.weight
+            return behaviour
+        weight = behaviour.weight + behaviour.echoes if row else -1.0
+        if not behaviour.major and weight < least:
+            slightest, least = slot, weight
     _drop_behaviour(evidence, entry, slightest)
-    row = entry.behaviours[slightest] = allocate(evidence.behaviours)
-    evidence.behaviours.rows[row].service, evidence.behaviours.rows[row].focus = service, focus
-    return row
+    entry.behaviours[slightest] = allocate(evidence.behaviours)
+    behaviour = evidence.behaviours.rows[entry.behaviours[slightest]]
+    behaviour.service, behaviour.focus = service, focus
+    return behaviour
 
 
 @inline

@@ -7,6 +7,7 @@ import numpy as np
 
 from detector.signals.base import DAY, EPOCH
 from detector.signals.density.cohorts import cohort_of
+from detector.signals.density.echoes import ECHO_FIELDS
 from detector.signals.density.levels import REGULARITY
 from stream_features.kernels import inline, kernel
 from stream_features.table import Table, find, insert, keyed, remove, room
@@ -20,8 +21,7 @@ HABIT = keyed(
     host_hi="u8",
     host_lo="u8",
     seen="i8",  # by the clock
-    excused_until="i8",  # likewise: expected flows fill the window until then
-    credit="f4",  # flows to other peers that they excuse
+    **ECHO_FIELDS,  # of expected flows, by the clock
     habit=("f4", 5),
     anchor=("f4", 5),  # follows the habit slowly, and holds it back
     waiting=("f4", (WAIT + 1, 5)),  # the peaks of this epoch and of those before it
@@ -80,7 +80,7 @@ def settle(
             _rise(
                 habit, cohorts[cohort_of(cohorts, habit.service, habit.home)].ceiling, learning, provisional
             )
-        waits = clock < habit.excused_until
+        waits = clock < habit.echo_until
         for axis in range(5):
             habit.habit[axis] = max(habit.habit[axis] - _FADE * EPOCH, 0)
             habit.anchor[axis] = min(habit.anchor[axis] + _ANCHOR_RISE * EPOCH, habit.habit[axis])

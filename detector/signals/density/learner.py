@@ -186,7 +186,7 @@ def _place(
             if habit_row and learns:
                 habit.seen = flow.clock
                 # What a verdict excuses must not become a habit, or undoing it would change nothing.
-                if flow.clock < habit.excused_until:
+                if flow.clock < habit.echo_until:
                     continue
                 for axis in range(5):
                     if learning or axis != ENTROPY or not transfers:  # they must not excuse a port scan

@@ -9,6 +9,7 @@ import numpy as np
 from detector.records.answers import expected_peers
 from detector.records.commands import Verdict
 from detector.records.incident import Reason, is_echo, telling
+from detector.signals.density.echoes import start_echo, take_echo
 from detector.signals.density.levels import BYTES
 from stream_features.features import window_key
 from stream_features.kernels import inline, record
@@ -16,14 +17,10 @@ from stream_features.networks import network_bits
 from stream_features.packing import contains, key_of_host
 from stream_features.services import ALL_SERVICES, join_service
 from stream_features.table import Table, find, keyed, new_table, put_all
-from stream_features.window import HOST_VIEW
 
 _WINDOW = keyed(first="i4", end="i4", barred="?")
 _EXPECTED = record(peers=("u8", 4), levels=("f4", 5))
 _EVERY_HOST = np.uint64(0)
-# Expected flows fill their window, so that flows to other peers look as busy. Each of the first excuses
-# this much of one of the others. A service's window is where an attack on another peer would show.
-_CREDIT_IN_HOST_VIEW, _CREDIT_IN_SERVICE_VIEW = 1.0, 0.1
 
 
 class Rulings(NamedTuple):
@@ -72,7 +69,7 @@ def excuse(
 ) -> bool:
     """Puts the levels that are expected of this flow in rulings.levels[0], and says whether there are any.
 
-    `habit` keeps the window's credit, unless it is the blank row.
+    `habit` keeps the window's echo, unless it is the blank row.
     """
     levels, named, others = rulings.levels, False, False
     for axis in range(5):
@@ -85,13 +82,9 @@ def excuse(
             named, others = named or not other, others or other
             for axis in range(5):
                 levels[int(other), axis] = max(levels[int(other), axis], expected.levels[axis])
-    credit = habit.credit if flow.clock < habit.excused_until else 0.0
     if named and habit.key:
-        earned = _CREDIT_IN_HOST_VIEW if view == HOST_VIEW else _CREDIT_IN_SERVICE_VIEW
-        habit.credit = min(credit + earned, earned * window.flows)
-        habit.excused_until = flow.clock + length
-    elif others and not named and credit >= 1:
-        habit.credit -= 1
+        start_echo(habit, flow.clock, length, window)
+    elif others and not named and take_echo(habit, flow.clock, length, window, view):
         for axis in range(BYTES):
             levels[0, axis] = levels[1, axis]
         return True

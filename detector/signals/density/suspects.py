@@ -28,9 +28,10 @@ _SCANNER_BAR_FADES = 0.5 ** (EPOCH / (DAY / 4))
 class Suspects:
     def __init__(self, profile: Profile, learner: Learner, budget: int) -> None:
         detection, places = profile.detection, max(budget // _BYTES_A_PLACE, 16)
-        hosts = max(budget // (row_bytes(EVIDENCE) + _BEHAVIOURS_A_HOST * row_bytes(BEHAVIOUR)), 4 * places)
+        hosts = max(budget // (row_bytes(EVIDENCE) + _BEHAVIOURS_A_HOST * row_bytes(BEHAVIOUR)), 5 * places)
         step = min(detection.shards / _SCANNERS_A_DOUBLING, 3)
-        limits = np.array([(1 / detection.sensitivity, detection.window * SECOND, places, step)], LIMITS)
+        lengths = profile.lengths[0] * SECOND, profile.lengths[-1] * SECOND
+        limits = np.array([(1 / detection.sensitivity, lengths, places, step)], LIMITS)
         self._table, behaviours = new_table(EVIDENCE, hosts), new_table(BEHAVIOUR, _BEHAVIOURS_A_HOST * hosts)
         self._evidence = Evidence(self._table, behaviours, np.zeros(1, TALLY), limits)
         self._tally = self._evidence.tally[0]

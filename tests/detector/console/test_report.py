@@ -55,7 +55,7 @@ def test_a_flood_of_incidents_keeps_the_worst_and_says_what_is_left_out(tmp_path
 def test_incidents_that_found_no_place_are_owned_up_to(tmp_path, finished):
     run = finished(incident())
     for unraised in (0, 1200):
-        run.status.counters.unraised = unraised
+        run.status.counters.left_out = unraised
         write_report(tmp_path / "r.html", run, "Flood")
         assert ("more could not be raised" in (tmp_path / "r.html").read_text()) == bool(unraised)
 

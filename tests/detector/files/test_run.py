@@ -88,9 +88,19 @@ def test_hosts_that_found_no_place_for_an_incident_are_not_passed_over():
     status, printed = Engine(load_settings().detection).status(), io.StringIO()
     print_unraised(Printer(printed), status)
     assert not printed.getvalue()
-    status.counters.unraised = 3
+    status.counters.left_out = 3
     print_unraised(Printer(printed), status)
     assert re.search("3 more hosts.*detection.memory_mb", printed.getvalue())
+
+
+def test_a_home_that_matches_no_host_is_named(cli, log):
+    printed = cli(
+        "detect", log, "--home", "10.0.0.0/8", "--home", "10.0.0.0/16", "--home", "192.168.7.0/24"
+    ).out
+    assert re.findall(r"in the home network (\S+);", printed) == ["192.168.7.0/24"]
+    Path("public.csv").write_text("ts,host,peer\n1772528400,198.51.100.1,203.0.113.1\n")
+    assert "no host counts as yours" in cli("detect", "public.csv").out
+    assert "--home" not in cli("detect", log).out
 
 
 def test_incidents_follow_the_format_of_the_feed(cli, log):

@@ -176,6 +176,26 @@ def test_acknowledging_does_not_cancel_expected():
     assert (soc.only().status, soc.only().verdict) == ("closed", "expected")
 
 
+def test_a_real_threat_overrules_expected_and_undoing_it_brings_that_back():
+    soc = first_answered(LOGINS[0])
+    threat = soc.judge(soc.only(), "threat")
+    assert (
+        soc.shows(LOGINS[0]) and soc.only().verdict == soc.store.incident(threat.incident).verdict == "threat"
+    )
+    soc.undo(threat)
+    assert not soc.shows(LOGINS[0]) and soc.only().verdict == "expected"
+
+
+@pytest.mark.parametrize("answer", ["rule", "expected"])
+@pytest.mark.parametrize(("flows", "raised"), [(20, False), (400, True)])
+def test_an_answered_sweep_excuses_the_hosts_ordinary_flows_on_its_port_and_no_attack(answer, flows, raised):
+    soc = Soc()
+    soc.suffer(SWEEPS[0])
+    soc.suppress(incident=soc.only().id) if answer == "rule" else soc.judge(soc.only(), "expected")
+    soc.run(90, SWEEPS[0].flows(76), made("files", spread(77, 8, flows), HOST, "10.0.0.11", 445, 900, 9000))
+    assert bool(soc.incidents("open")) == raised
+
+
 def test_a_real_threat_is_not_learned_however_slowly_it_comes_back():
     def ramp(word):
         soc = first_answered(LOGINS[0], word)
