@@ -17,7 +17,7 @@ from stream_features.clock import TOLERANCE
 from stream_features.eviction import is_full, tidy
 from stream_features.flows import ANSWERED, REFUSED, SECOND
 from stream_features.formats.protocols import TCP
-from stream_features.kernels import inline, kernel, mix, record
+from stream_features.kernels import inline, kernel, mix, plain, record
 from stream_features.prefetch import prefetch
 from stream_features.services import ALL_SERVICES, INSIDE, proto_of
 from stream_features.table import Table, expect, find, insert, new_table, row_bytes, size
@@ -155,7 +155,7 @@ def _update(store: Store, flows: np.ndarray, rows: np.ndarray, features: np.ndar
         else:
             if confirmed:
                 host.latest = host.stray_start if stray else max(host.latest, host.stray_start)
-                _add(store, host_row, host.stray_start, host.stray_peer, host.stray_service, np.int64(0), out)
+                _add(store, host_row, host.stray_start, host.stray_peer, host.stray_service, plain(0), out)
             host.stray_start = 0
             _add(store, host_row, flow.start, flow.peer, flow.service, _fate(flow), out)
             _learn_size(host, flow.log_bytes)

@@ -19,6 +19,8 @@ inner = register_jitable(**_BARE)
 inline = register_jitable(**_BARE, forceinline=True)
 # For one-liners over many types, which would each be compiled apart.
 pasted = njit(inline="always")
+# Keeps a constant from being a literal, for which the function that takes it would be compiled apart.
+plain: Any = np.int64
 
 
 @inline

@@ -12,7 +12,7 @@ import polars as pl
 from stream_features.flows import UNANSWERED, UNKNOWN
 from stream_features.formats.outcome import outcome_of
 from stream_features.formats.protocols import TCP
-from stream_features.kernels import inline, kernel, mix, record
+from stream_features.kernels import inline, kernel, mix, plain, record
 from stream_features.networks import PRIVATE, network_bits
 from stream_features.services import INSIDE, service_code
 
@@ -156,9 +156,7 @@ def _complete(packed: np.ndarray, given: Any, home: np.ndarray) -> None:
         flow.log_carried = flow.log_bytes if flow.sent == sent else math.log(1.0 + flow.sent)
         flow.outcome = max(given.outcome[row], UNKNOWN)
         if given.outcome[row] < 0:
-            flow.outcome = outcome_of(
-                proto, np.int64(-1), np.int64(-1), received, given.packets_received[row]
-            )
+            flow.outcome = outcome_of(proto, plain(-1), plain(-1), received, given.packets_received[row])
         if flow.outcome == UNKNOWN and received < 0 and 0 <= sent <= _BARE_PACKETS:
             flow.outcome = UNANSWERED
 

@@ -37,7 +37,7 @@ def narrowest_rule(incident: Incident) -> dict[str, str | int]:
     choices: dict[str, set] = {
         "host": {incident.host},
         "site": {incident.site},
-        "peer": {peer for reason in reasons for peer in peers_of(reason) or [None]},
+        "peer": {peer for reason in reasons for peer in peers_of(reason) or (None,)},
         "port": {reason.port for reason in reasons},
         "reason": {reason.kind for reason in reasons},
     }

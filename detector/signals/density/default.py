@@ -16,15 +16,13 @@ from detector.signals.density.grid import NORMAL_DIAMETER, Memo
 from detector.signals.density.learner import FIRST_OFFERS, HabitLearner
 from detector.signals.density.profile import Learned, Learner, Profile, Reference
 from detector.signals.density.review import review_list
-from detector.signals.density.sampling import AGEING
+from detector.signals.density.sampling import AGEING, FARTHEST_NORMAL, plausible
 from stream_features.rows import Rows, joined
 
 SERVICE_WINDOW = 600.0
 _FEWEST_IN_ZONE = 200  # a zone with fewer points borrows the other's
 _FEWEST_CALIBRATED = 20
 _CALIBRATION_HALF_LIFE = DAY
-# A point further than this above its own ceilings is not normal, however many hosts offer one like it.
-_FARTHEST_NORMAL = 1.0
 
 
 class DefaultProfile(Profile):
@@ -83,14 +81,14 @@ class DefaultReference(Reference):
             old * fade if len(old) else np.zeros(calibration.BINS)
             for old in (self.outside_reaches, self.reaches)
         ]
-        flag_rate, normal = self.learned.flag_rate, _is_plausible(offers)
+        flag_rate, normal = self.learned.flag_rate, plausible(offers)
         if len(offers) and len(self.sample) >= self.profile.min_pts:
             home = offers["home"].copy()
             reach = self.measure(offers["point"].copy(), home)[1].max(axis=1)
             flag_rate = float(np.mean(reach > np.array(self.epsilons, np.float32)[home.view(np.uint8)]))
             for zone in (0, 1):
                 reaches[zone] += calibration.histogram(reach[normal & (home == zone)])
-        parts = self.sample.compress(_is_plausible(self.sample)), offers.compress(normal)
+        parts = self.sample.compress(plausible(self.sample)), offers.compress(normal)
         zones = [
             keep_lowest(*(part.compress(part["home"] == home) for part in parts))
             for home in self.profile.zones
@@ -107,7 +105,7 @@ class DefaultReference(Reference):
 
     def _epsilon_for(self, reaches: np.ndarray) -> float:
         wanted = calibration.epsilon_for(reaches, self.profile.detection.flag_rate)
-        return min(max(wanted, NORMAL_DIAMETER), _FARTHEST_NORMAL)
+        return min(max(wanted, NORMAL_DIAMETER), FARTHEST_NORMAL)
 
     def built_in(self, service: int, home: bool) -> list[bool]:
         return built_in(self.similar(service, home), service)
@@ -123,12 +121,6 @@ class DefaultReference(Reference):
 
     def review(self, census: np.ndarray) -> list[ReviewEntry]:
         return review_list(census, self.cohorts, self.profile.lengths)
-
-
-def _is_plausible(sample: np.ndarray) -> np.ndarray:
-    above = np.maximum(sample["point"], 0)
-    squares = np.einsum("nva,nva->vn", above, above)
-    return np.maximum(squares[0], squares[1]) <= _FARTHEST_NORMAL**2
 
 
 def _zone(sample: np.ndarray, view: int, home: bool) -> np.ndarray:

@@ -20,7 +20,7 @@ from detector.signals.density.wording import leading_level
 from detector.signals.finding import HOST_FIELDS, note_host
 from stream_features.features import window_service
 from stream_features.flows import REFUSED, SECOND
-from stream_features.kernels import inline, inner, kernel, mix, record
+from stream_features.kernels import inline, inner, kernel, mix, plain, record
 from stream_features.services import INSIDE
 from stream_features.table import Table, allocate, find, insert, keyed, release, remove, room
 
@@ -117,7 +117,7 @@ def gather(
                     window_service(view, flow.service),
                 )
                 if level != BYTES and (score.rule or end < hosts.rows[own].muted_until):
-                    echo = _behaviour(evidence, hosts.rows[own], service, np.int64(OF_ECHOES))
+                    echo = _behaviour(evidence, hosts.rows[own], service, plain(OF_ECHOES))
                     if score.rule:
                         start_echo(echo, end, length, window)
                         hosts.rows[own].muted_until = max(hosts.rows[own].muted_until, end + length)
@@ -209,7 +209,7 @@ def _make_major(evidence: Evidence, entry: Any, behaviour: Any) -> None:
 def _note(entry: Any, flow: Any, score: Any, point: np.ndarray) -> None:
     entry.first_seen = min(entry.first_seen, flow.start) if entry.flows else flow.start
     entry.last_seen = max(entry.last_seen, flow.start)
-    one = np.int64(1)  # not a literal, for which the counter would be compiled apart
+    one = plain(1)
     count_item(entry.peer_items, entry.peer_counts, flow.peer_hi, flow.peer_lo, one)
     count_item(entry.service_items, entry.service_counts, np.uint64(0), np.uint64(flow.service % INSIDE), one)
     for end in range(min(entry.flows, 1), 2):
@@ -279,13 +279,13 @@ def _drop_faint(evidence: Evidence, clock: int, least: float, least_idle: int) -
 def _make_room(evidence: Evidence, clock: int) -> None:
     least, hosts, behaviours = _FAINT * evidence.limits[0].threshold, evidence.hosts, evidence.behaviours
     while room(hosts) < len(hosts.rows) // 4 or room(behaviours) < len(behaviours.rows) // 4:
-        _drop_faint(evidence, clock, least, np.int64(0))
+        _drop_faint(evidence, clock, least, plain(0))
         least *= 2
 
 
 @kernel
 def age(evidence: Evidence, clock: int) -> None:
-    _drop_faint(evidence, clock, _FAINT * evidence.limits[0].threshold, np.int64(HALF_LIFE))
+    _drop_faint(evidence, clock, _FAINT * evidence.limits[0].threshold, plain(HALF_LIFE))
 
 
 @kernel

@@ -48,7 +48,9 @@ def rulings_of(verdicts: Sequence[Verdict]) -> Rulings:
                 barred.add(key)
             else:
                 expected[key] += [(network_bits(peers), reason.levels) for peers in _scope(verdict, reason)]
-    windows, rows = np.zeros(len(keys := sorted(barred | expected.keys())), _WINDOW), []
+    keys = sorted(barred | expected.keys())
+    windows = np.zeros(len(keys), _WINDOW)
+    rows: list[Any] = []
     for number, key in enumerate(keys):
         windows[number] = key, 0, len(rows), len(rows) + len(expected[key]), key in barred
         rows += expected[key]

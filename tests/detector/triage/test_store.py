@@ -6,7 +6,9 @@ from itertools import permutations
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
+from detector.incidents.cases import Case, begin_again
 from detector.records.commands import Rebase, Suppress, Undo, Verdict
 from detector.records.incident import Asset, Count, SampleFlow
 from detector.triage.items import AllCommands, Entry
@@ -138,7 +140,8 @@ def test_a_verdict_holds_for_an_incident_that_the_engine_has_forgotten():
 @pytest.mark.parametrize("opening", [1, None])  # the first release named no opening
 @pytest.mark.parametrize("word", ["expected", "acknowledged"])
 def test_a_reopened_incident_is_not_hidden_or_sunk_by_an_old_verdict(word, opening):
-    items = [incident(), verdict("v", word, 1, opening), incident(revision=3, opening=2)]
+    again = replace(begin_again(Case(incident(), 0), muted=False), revision=3, opening=2)
+    items = [incident(), verdict("v", word, 1, opening), again]
     for order in permutations(items):
         assert [found.verdict for found in holding(*order).every_match(Search())] == [None]
 

@@ -16,6 +16,7 @@ from detector.signals.density.habits import HABIT, thin_out
 from detector.signals.density.levels import fill_levels, from_plain
 from detector.signals.density.paper import UniformLearner
 from detector.signals.density.profile import SAMPLE, Learned
+from detector.signals.density.sampling import plausible
 from stream_features.kernels import mix, uniform
 from stream_features.services import ALL_SERVICES, join_service
 from stream_features.table import new_table, put_all, used_rows
@@ -49,9 +50,18 @@ def slow_levels(flows, sent, row, view):
     return slow.levels(window["start"].tolist(), categories, window["peer"].tolist(), sent[row], False)
 
 
-def unsigned(function, *numbers):
+def draw(first, second, third):
     with np.errstate(over="ignore"):
-        return function(*numbers)
+        return uniform(mix(first, second), third)
+
+
+def chosen(host, minute, rows):
+    """Each of a minute's flows is as likely."""
+    return [row for count, row in enumerate(rows, 1) if draw(host, minute, count) * count < 1][-1]
+
+
+def is_plausible(point):
+    return bool((np.square(np.maximum(point, 0), dtype=float).sum(axis=1) <= 1).all())
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -81,7 +91,7 @@ def test_levels_points_habits_and_offers(seed):
                 habit.note(expected)
             seen[host] += 1
             if epoch >= 4 and seen[host] >= 3:
-                minutes[host, int(flows["clock"][row] // 60e6)].append(points[row].tolist())
+                minutes[host, int(flows["clock"][row] // 60e6)].append(row)
 
         held = np.unique(flows["host"])[rng.random(3) < 0.15]
         offers = learner.end_epoch((epoch + 1) * EPOCH, held, reference, stage)
@@ -91,18 +101,24 @@ def test_levels_points_habits_and_offers(seed):
             assert usual == pytest.approx(habit.habit, abs=1e-3) if habit.formed else usual is None
             if not habit.formed and all(peak is None for peak in habit.waiting):
                 del habits[host, service]
-        waiting += [(epoch, key, choices) for key, choices in minutes.items()]
-        waiting = [offer for offer in waiting if offer[1][0] not in held]
+        waiting += [(epoch, *key, points[chosen(*key, own)]) for key, own in minutes.items()]
+        far = [(host, minute) for _, host, minute, point in waiting if not is_plausible(point)]
+        waiting = [
+            (made_in, host, minute, point)
+            for made_in, host, minute, point in waiting
+            if host not in held
+            and not (is_plausible(point) and any(host == h and abs(minute - m) <= 10 for h, m in far))
+        ]
         due = [offer for offer in waiting if stage.learning or epoch - offer[0] >= 2]
-        waiting = [offer for offer in waiting if offer not in due]
-        aged = {
-            math.log(-math.log(unsigned(lambda k=key: uniform(mix(*k), 0))))
-            - (epoch + 1) * EPOCH / (3 * DAY): choices
-            for _, key, choices in due
-        }
-        assert sorted(offers["priority"]) == pytest.approx(sorted(aged))
-        for offer, priority in zip(np.sort(offers, order="priority"), sorted(aged), strict=True):
-            assert offer["point"].tolist() in aged[priority]
+        waiting = [offer for offer in waiting if not stage.learning and epoch - offer[0] < 2]
+        age = (epoch + 1) * EPOCH / (3 * DAY)
+        due = sorted(
+            (math.log(-math.log(draw(host, minute, 0))) - age, p.tolist()) for _, host, minute, p in due
+        )
+        offers = np.sort(offers, order="priority")
+        assert offers["priority"].tolist() == pytest.approx([priority for priority, _ in due])
+        assert offers["point"].tolist() == [point for _, point in due]
+        assert plausible(offers).tolist() == [is_plausible(point) for _, point in due]
     assert any(habit.formed for habit in habits.values())
 
 
@@ -151,7 +167,5 @@ def test_the_papers_priorities():
     points = np.zeros((len(flows), 2, 5), np.float32)
     for rows in np.split(np.arange(len(flows)), [7, 300]):
         learner.place(flows, rows, features_of(flows), points, reference, stage)
-    drawn = [
-        unsigned(lambda f=flow, n=n: uniform(mix(f["host"], f["start"]), n)) for n, flow in enumerate(flows)
-    ]
+    drawn = [draw(flow["host"], flow["start"], number) for number, flow in enumerate(flows)]
     assert learner.end_epoch(0, NOBODY, reference, stage).view(SAMPLE)["priority"].tolist() == sorted(drawn)
