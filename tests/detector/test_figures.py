@@ -25,6 +25,7 @@ from stream_features.services import ALL_SERVICES, INSIDE, join_service, service
 from tests.support import density as slow
 from tests.support.needs import sample
 
+UNITS = {"s": 1, "min": 60, "h": 3600}
 NUMBER = re.compile(r"(?<![\w./])\d+(?:,\d{3})*(?:\.\d+)?(?: [kMGT]?B)?(?![\w]|\.\d)")
 
 
@@ -89,7 +90,7 @@ def run(request):
 
 
 def of_hosts(run):
-    incidents = [incident for incident in run.incidents if incident.reasons[0].kind != "background_scan"]
+    incidents = [incident for incident in run.incidents if incident.trail]  # the density rule's
     assert len(incidents) >= 2 and all(incident.opening == 1 for incident in incidents)
     for incident in incidents:
         flows = run.flows.filter(host=incident.host).with_row_index("row")
@@ -258,6 +259,25 @@ def test_reasons(run):
         shares = [weight / sum(weights) for weight in weights]
         assert [reason.share for reason in incident.reasons] == pytest.approx(shares, abs=0.02)
         assert incident.summary == f"{incident.host} {incident.reasons[0].text}"
+
+
+def test_beacons(run):
+    beacons = [(i, reason) for i in run.incidents for reason in i.reasons if reason.kind == "beacon"]
+    for incident, reason in beacons:
+        flows = run.flows.filter(host=incident.host, peer=reason.peer, port=reason.port)[: reason.flows]
+        assert flows.height == reason.flows == sum(reason.chart.values)
+        starts, ends = flows["start"], flows["start"] + flows["duration"].fill_null(0)
+        assert (starts.min(), reason.window) == (
+            to_micros(incident.first_seen),
+            (ends.max() - starts.min()) // 10**6,
+        )
+        said = [int(number) * UNITS[unit] for number, unit in re.findall(r"(\d+) (s|min|h)\b", reason.text)]
+        assert said == pytest.approx(
+            [starts.diff().median() / 1e6, (starts.max() - starts.min()) / 1e6], rel=0.1
+        )
+        network = pl.col("peer").str.starts_with(reason.peer.rpartition(".")[0] + ".")
+        alone = run.flows.filter("home", network)["host"].n_unique() == 1
+        assert alone == ("no other host" in reason.text)
 
 
 def test_the_roll_up(run):
