@@ -58,12 +58,21 @@ def detect(name: str, batches: Iterable[pl.DataFrame], flows: pl.DataFrame, vict
         raised |= {change.incident.host for change in result.changes if change.incident.home}
     found = pl.concat(events)
     same = share_found(flows.with_columns(proto=0), found.with_columns(proto=0))  # events name protocols
+    either = share_found(_unturned(flows), _unturned(found))
     print(
         f"{name}: {records:,} records, {found.height:,} flows,"
-        f" {same:.2%} the same;"
+        f" {same:.2%} the same, {either:.2%} either way round;"
         f" {len(raised & victims)} of {len(victims)} attacks, and {sorted(raised - victims)}",
         flush=True,
     )
+
+
+def _unturned(flows: pl.DataFrame) -> pl.DataFrame:
+    """With the lesser address as the host."""
+    pairs = ("host", "peer"), ("src_port", "port"), ("bytes_sent", "bytes_received")
+    ends = (ends for pair in pairs for ends in (pair, pair[::-1]))
+    ordered = (pl.when(c("host") <= c("peer")).then(own).otherwise(other).alias(own) for own, other in ends)
+    return flows.select(*ordered, proto=0)
 
 
 def in_batches(flows: pl.DataFrame) -> Iterator[pl.DataFrame]:

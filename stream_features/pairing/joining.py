@@ -6,7 +6,7 @@ import numpy as np
 
 from stream_features.clock import TOLERANCE
 from stream_features.flows import ANSWERED, INTERIM, LAST_PART, PART, SECOND, WHOLE
-from stream_features.formats.orient import MANY_CLIENTS
+from stream_features.formats.orient import MANY_CLIENTS, PERHAPS
 from stream_features.formats.protocols import ACK, FIN, RST, SYN
 from stream_features.kernels import inline, inner, kernel
 from stream_features.pairing.queue import push
@@ -127,14 +127,13 @@ def _learn_manner(store: Store, record: Any) -> None:
         manner.coarse = min(manner.coarse + 1, 32) if bounds else max(manner.coarse - 1, 0)
         if bounds:
             manner.interval = min(max(record.duration, manner.interval - manner.interval // 1024), 15 * WAIT)
-    if record.time_server:
-        # A time server is known by its many clients, each of which sets one of 64 bits.
-        sender = store.known.rows[_know(store, record.time_server)]
-        sender.partners |= np.uint64(1) << (record.key >> np.uint64(58))
+    if record.sender:
+        sender = store.known.rows[_know(store, record.sender)]
+        sender.partners |= record.partners
         others = sender.partners
         for _ in range(12):
             others &= others - np.uint64(others > 0)
-        record.role = MANY_CLIENTS if others else record.role
+        record.role = MANY_CLIENTS if others and abs(record.role) <= PERHAPS else record.role
 
 
 @inner

@@ -4,12 +4,13 @@ import numpy as np
 import polars as pl
 
 from stream_features.flows import WHOLE, filled
-from stream_features.formats.orient import NTP, Ends, roles
+from stream_features.formats.orient import NTP, PERHAPS, PLAINLY, Ends, roles
 from stream_features.formats.protocols import TCP
 from stream_features.packing import site_codes
 from stream_features.pairing.held import TEXTS
 from stream_features.pairing.tables import FLOW_BYTES, ONE_WAY, RECORD, UNITS
 
+_FTP = 21
 COUNTS = tuple(f"{unit}_{way}" for way in ("sent", "received") for unit in UNITS)
 
 
@@ -53,7 +54,11 @@ def pack(batch: pl.DataFrame, stamps: np.ndarray, first_serial: int) -> np.ndarr
         records["role"] = roles(
             Ends(host, peer, proto, src_port, port, flags, filled(batch["icmp_type"], -1))
         )
-        records["time_server"] = sender * ((port == NTP) & (src_port == NTP))
+        # Ports tell nothing of NTP, which has the same at both ends, or of FTP's data, which has any two.
+        ntp, ftp = (port == NTP) & (src_port == NTP), (src_port == _FTP) & (records["role"] == PLAINLY)
+        unsure = (proto == TCP) & (np.abs(records["role"]) <= PERHAPS)
+        records["sender"] = _hashed(*host.T, proto) * (ntp | ftp | unsure)
+        records["partners"] = (np.uint64(1) << (keys >> np.uint64(58))) * ntp | ~np.uint64(0) * ftp
     return records
 
 

@@ -135,6 +135,13 @@ def test_a_time_server_is_known_by_its_clients_where_times_tell_nothing():
     assert ("10.0.200.10",) not in rows_of(rows, "host")[25:]
 
 
+def test_an_ftp_server_is_the_server_of_its_data_connections_where_times_tell_nothing():
+    rows = [
+        make(0, ports, flags=SESSION) for ports in ((50000, 21), (50001, 60000)) for make in (reply, record)
+    ]
+    assert rows_of(rows, "host", "port") == [(CLIENT, 21), (CLIENT, 60000)]
+
+
 def test_pings_are_paired():
     rows = [reply(ports=(None, None), proto=1, icmp_type=0), record(ports=(None, None), proto=1, icmp_type=8)]
     assert rows_of(rows, "host", "outcome") == [(CLIENT, ANSWERED)]
