@@ -119,7 +119,7 @@ class Pairing:
         return rows
 
     def _tidy(self) -> None:
-        if self._held_weight > 2 * self._figure("weight") + _SLACK * FLOW_BYTES:
+        if self._held_weight > 1.5 * self._figure("weight") + _SLACK * FLOW_BYTES:
             self._keep_waiting()
 
     def _keep_waiting(self) -> pl.DataFrame:
