@@ -42,7 +42,7 @@ _WIDE = 16  # peers entered; such a host goes everywhere, and its visit makes no
 _ROAMING, _FEWEST_ROAMERS, _MESHED = 2, 5, 4  # peers, hosts, and times the limits
 _EVERY_HOST, _ROAMERS = np.uint64(1), np.uint64(2)  # keys to vote for
 _SWEEPING = 256  # peers tried in an hour; from there on they are not remembered
-_HANDSHAKE = 400  # bytes
+_HANDSHAKE = 600  # bytes: a SYN with all its repeats
 _NARROW = 8  # peers of any kind
 _SETTLED = 2 * EPOCHS_AN_HOUR
 
@@ -129,8 +129,9 @@ def _way_of(flow: Any) -> int:
 @inner
 def _note_link(store: Store, counts: np.ndarray, host: Any, flow: Any, way: int) -> Any:
     state, links = store.state[0], store.links
-    is_empty = flow.received == 0 and flow.sent <= _HANDSHAKE and not flow.continued
-    failed = flow.outcome in (REFUSED, UNANSWERED) or is_empty
+    # A flow that carried more than a handshake got through, even where the sensor missed the reply.
+    is_silent = flow.outcome in (REFUSED, UNANSWERED) or (flow.received == 0 and not flow.continued)
+    failed = is_silent and flow.sent <= _HANDSHAKE
     key, subject = mix(flow.host, flow.peer), TRIED if failed else ENTERED
     place = find(links, key)
     if not place:

@@ -109,6 +109,15 @@ def test_a_small_scan_is_a_sweep_and_a_loud_one_is_left_to_the_density_rule():
     assert "sum" not in {reason.view for reason in reasons[OTHER]}
 
 
+def test_flows_whose_replies_the_sensor_missed_still_show_which_peers_are_servers():
+    one_way = logons(70, DESKS[:1]), logons(5, DESKS[1:])
+    engine = Engine(settings())
+    engine.process(
+        merged(calm(0, 100), *(flows.with_columns(pl.col("bytes_received") * 0) for flows in one_way))
+    )
+    assert not engine.incidents()
+
+
 def test_a_scanner_muted_for_its_sweep_does_not_return_as_lateral():
     watch = Watch(suppress=[SuppressionRule(host=HOST, port=445, reason="sweep")])
     watch.run(200, entering(70, 100, strangers(40)))
