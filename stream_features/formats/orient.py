@@ -10,7 +10,7 @@ from stream_features.networks import PRIVATE, network_bits
 
 # How far a sender looks like a server. The same figures below 0 are for a client.
 PERHAPS = 1  # by the lower port, or a public address
-MANY_CLIENTS = 3
+MANY_CLIENTS = 3  # added to that, for what pairing has seen it do
 LIKELY = 5  # by a service's port
 PLAINLY = 10  # by a service's port, against one that today's clients are given
 SURELY = 100  # by its TCP flags or ICMP type

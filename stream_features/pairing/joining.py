@@ -127,13 +127,15 @@ def _learn_manner(store: Store, record: Any) -> None:
         manner.coarse = min(manner.coarse + 1, 32) if bounds else max(manner.coarse - 1, 0)
         if bounds:
             manner.interval = min(max(record.duration, manner.interval - manner.interval // 1024), 15 * WAIT)
-    if record.sender:
-        sender = store.known.rows[_know(store, record.sender)]
-        sender.partners |= record.partners
-        others = sender.partners
-        for _ in range(12):
-            others &= others - np.uint64(others > 0)
-        record.role = MANY_CLIENTS if others and abs(record.role) <= PERHAPS else record.role
+    for place in range(2):
+        if record.senders[place]:
+            sender = store.known.rows[_know(store, record.senders[place])]
+            sender.partners |= record.partners[place]
+            others = sender.partners
+            for _ in range(12):
+                others &= others - np.uint64(others > 0)
+            if others and abs(record.role) <= PERHAPS:
+                record.role += MANY_CLIENTS
 
 
 @inner

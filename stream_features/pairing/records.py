@@ -57,8 +57,11 @@ def pack(batch: pl.DataFrame, stamps: np.ndarray, first_serial: int) -> np.ndarr
         # Ports tell nothing of NTP, which has the same at both ends, or of FTP's data, which has any two.
         ntp, ftp = (port == NTP) & (src_port == NTP), (src_port == _FTP) & (records["role"] == PLAINLY)
         unsure = (proto == TCP) & (np.abs(records["role"]) <= PERHAPS)
-        records["sender"] = _hashed(*host.T, proto) * (ntp | ftp | unsure)
-        records["partners"] = (np.uint64(1) << (keys >> np.uint64(58))) * ntp | ~np.uint64(0) * ftp
+        records["senders"][:, 0] = _hashed(*host.T, proto) * (ntp | ftp | unsure)
+        records["partners"][:, 0] = (np.uint64(1) << (keys >> np.uint64(58))) * ntp | ~np.uint64(0) * ftp
+        # A client seldom has the same TCP port twice, so each connection counts as four of NTP's clients.
+        records["senders"][:, 1] = _hashed(sender, proto) * unsure
+        records["partners"][:, 1] = np.uint64(0x0001000100010001) << (keys >> np.uint64(60))
     return records
 
 

@@ -21,8 +21,10 @@ ONE_WAY, TICK, FLUSH = 4, 5, 6
 RECORD = record(
     key="u8",  # a hash of the site, the protocol and both ends, the same in either direction
     print="u8",  # a hash that the same record has in another file; 0 if there is no other file
-    sender="u8",  # a hash of its address, if what it does elsewhere may show it to be the server; else 0
-    partners="u8",  # one of 64 bits for each client that this record shows it to have
+    # Where what the sender does elsewhere may show it to be the server: hashes of its address, and of that
+    # with its port, or 0. For each, some of 64 bits for the client that this record shows it to have.
+    senders=("u8", 2),
+    partners=("u8", 2),
     serial="i8",
     clock="i8",
     now="i8",

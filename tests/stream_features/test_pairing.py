@@ -142,6 +142,11 @@ def test_an_ftp_server_is_the_server_of_its_data_connections_where_times_tell_no
     assert rows_of(rows, "host", "port") == [(CLIENT, 21), (CLIENT, 60000)]
 
 
+def test_a_port_that_is_called_again_and_again_is_the_servers_where_times_tell_nothing():
+    rows = [make(0, (port, 5678), flags=SESSION) for port in range(1030, 1060) for make in (reply, record)]
+    assert rows_of(rows, "host", "port")[8:] == [(CLIENT, 5678)] * 22
+
+
 def test_pings_are_paired():
     rows = [reply(ports=(None, None), proto=1, icmp_type=0), record(ports=(None, None), proto=1, icmp_type=8)]
     assert rows_of(rows, "host", "outcome") == [(CLIENT, ANSWERED)]

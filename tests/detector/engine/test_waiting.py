@@ -10,6 +10,7 @@ import pytest
 import rhowatch
 from detector.config import load_settings
 from detector.config.detection import DetectionSettings
+from detector.console.views import environment
 from detector.engine import Engine, Router
 from detector.files import summary
 from detector.files.run import Outputs, detect_files
@@ -108,3 +109,15 @@ def test_ctu13_as_two_exporters_would_log_it():
     flows = decoded.flows.filter(c("bytes_sent") > 0)
     decoded.flows = seen_twice(one_way(flows, active_timeout=1800))
     assert share_found(flows, joined(decoded).flows) > 0.995
+
+
+def test_the_status_page_names_a_dead_sensor_as_text():
+    name, engine = "<b>dmz</b>", Engine(DETECTION)
+    flows = office_flows()
+    engine.process(flows.with_columns(sensor=pl.when(pl.int_range(pl.len()) < 100).then(pl.lit(name))))
+    assert [(sensor.label, sensor.is_silent) for sensor in engine.status().sensors] == [
+        (name, True),
+        ("unnamed", False),
+    ]
+    page = environment.get_template("status_view.html").module.body(engine.status())
+    assert "&lt;b&gt;dmz&lt;/b&gt;" in page and page.count("silent for") == 1
