@@ -85,6 +85,7 @@ HARMLESS = {
     "lookups at an outside resolver": Caller(20, proto=UDP, ports=(53,), sent=70, spread=0.3, poisson=True),
     "an agent on twenty hosts": Caller(120, 0.02, sent=2500, received=5000, hosts=20),
     "a site that is read a few times an hour": Caller(900, received=90_000, spread=1.5, poisson=True),
+    "a site that is worked in all day": Caller(30, received=90_000, spread=1.5, poisson=True),
     "a daily update check": Caller(86400, 0.02),
     "a stream for 3 h": Caller(1e9, sent=5_000_000, received=3_000_000_000, duration=3 * HOUR),
 }

@@ -57,16 +57,19 @@ def _weigh_all(links: np.ndarray, rows: np.ndarray) -> None:
     """Works out the terms that a link has by itself."""
     for row in rows:
         link = links[row]
-        # Its rhythm is that of its calls, or of its bursts of calls if those are steadier.
+        # Its rhythm is that of its calls, or of its bursts of calls if those are steadier. Calls at random
+        # have pauses too, but fill most of the time between them.
         bursts = link.wakes.count >= LASTING and link.wakes.scatter < min(link.gaps.scatter, _STEADY)
+        bursts &= link.beats * MINUTE < 0.7 * link.wakes.count * 2.0**link.wakes.level
         rhythm = link.wakes if bursts else link.gaps
         link.pace = rhythm.level
         link.unevenness = max(_ramp(rhythm.scatter, _STEADY, _ERRATIC), _ramp(link.company, 2.5, 4.0))
 
-        # Uneven times and sizes are a person's or a busy program's. Neither keeps calling a dead peer.
+        # A controller may vary its times or its sizes. To vary both is the mark of a person or a busy
+        # program, but neither of those keeps calling a dead peer.
         sizes = _ramp(max(link.sent_sizes.scatter, link.received_sizes.scatter), _STEADY, _ERRATIC)
         dead = _ramp(link.unanswered, 0.25, 0.75) * _ramp(link.beats, 16.0, 64.0)
-        link.erratic = -1.5 * (link.unevenness + sizes) * (1 - dead)
+        link.erratic = -(1.5 * (link.unevenness + sizes) + 4 * link.unevenness * sizes) * (1 - dead)
 
         # Other users vouch for a network. Those that keep calling it may be infected too, above all if
         # nobody used it for most of the time before this link began.

@@ -30,7 +30,7 @@ _MOST_WEIGHT = 16.0  # calling home is never critical by itself
 # Doublings short of an incident, from which a link keeps a sample flow, counts as weak evidence if it is
 # new, and keeps open an incident that it has raised.
 _SAMPLED, _WEAK, _KEPT = -3.0, -1.5, -1.0
-_WEAK_WEIGHT = 0.5  # of an incident, at most
+_WEAK_WEIGHT = 0.75  # of an incident, at most
 
 
 class Exchange(Struct, frozen=True, omit_defaults=True):

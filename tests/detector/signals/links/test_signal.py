@@ -7,7 +7,7 @@ from benchmarks.controllers import CONTROLLERS, HARMLESS, HOUR, Caller, own_peer
 from detector.engine import Engine
 from detector.records.commands import Suppress, Verdict
 from stream_features.flows import INTERIM, SECOND
-from tests.support.engine import at, loaded, merged, saved, settings
+from tests.support.engine import at, loaded, made, merged, saved, settings
 from tests.support.links import DESKS, as_logged, calls, named, office
 
 HOST, PEER = DESKS[0], own_peers(0)[0]
@@ -67,6 +67,14 @@ def test_a_beacon_from_before_learning_takes_hours(sensitivity, hours):
     (incident,) = watched(flows, sensitivity=sensitivity).incidents()
     assert at(60 * hours - 12) < incident.opened_at < at(60 * hours + 12)
     assert "new" not in incident.summary
+
+
+def test_a_new_link_and_a_first_rdp_flow_are_worse_than_either():
+    link, rdp = calls(Caller(), 0, 2, 0.6), made("rdp", [240], HOST, "10.3.0.1", 3389, 40_000, 80_000)
+    assert not watched(merged(office(5), link)).incidents()
+    assert not watched(merged(office(5), rdp)).incidents()
+    (incident,) = watched(merged(office(5), link, rdp)).incidents()
+    assert {reason.kind for reason in incident.reasons} == {"beacon", "lateral"}
 
 
 def test_a_network_that_others_use_is_not_suspect_in_whichever_shard_they_are():
