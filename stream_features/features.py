@@ -184,8 +184,9 @@ def _add(
                 drop_oldest(store, row)
                 window.truncated = True
             enter(store, row, start, peer, np.uint32(service % INSIDE))
-            step = (fate - window.answered) / min(window.count, _LATEST)
-            window.answered += math.ceil(step) if step > 0 else math.floor(step)
+            # Rounded away from zero, or it would never arrive.
+            step, flows = np.int32(fate - window.answered), np.int32(min(window.count, _LATEST))
+            window.answered += (abs(step) + flows - 1) // flows * np.sign(step) if step else 0
         _describe(store, window, host.latest, out[view])
         out[view].late, out[view].services = late, host.services
 

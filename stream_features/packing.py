@@ -31,6 +31,8 @@ FLOW = record(
     # they are mostly acknowledgements of the other.
     sent="i8",
     received="i8",
+    sent_headers="i4",  # what those two leave out of the bytes that were logged
+    received_headers="i4",
     log_bytes="f4",  # log(1 + bytes sent); negative where the sensor does not say
     log_carried="f4",  # likewise, less the acknowledgements of a download
     service="u4",
@@ -44,6 +46,7 @@ FLOW = record(
 )
 
 _BARE_PACKETS = 120  # bytes: two packets with no payload
+_MOST_HEADERS = 2**31 - 1
 _ACK_BYTES = 66  # the headers of a TCP packet, with timestamps and Ethernet's
 _BYTES_AN_ACK = 1448  # a full segment
 
@@ -52,7 +55,8 @@ _OPTIONAL = (
     *("proto", "port", "src_port", "duration", "outcome", "host_is_home", "peer_is_home"),
     *(f"{count}_{way}" for count in ("bytes", "payload", "packets") for way in ("sent", "received")),
 )
-_Optional = namedtuple("_Optional", _OPTIONAL)  # type: ignore[misc]
+_ADDRESSES = ("host_hi", "host_lo", "peer_hi", "peer_lo")
+_Columns = namedtuple("_Columns", ("clock", "now", "site", "start", *_ADDRESSES, *_OPTIONAL))  # type: ignore[misc]
 
 
 def site_code(site: str | None) -> int:
@@ -65,18 +69,21 @@ class Packer:
     def __init__(self, home: Sequence[str]) -> None:
         self._home = np.array([network_bits(text) for text in home or PRIVATE], np.uint64)
         self._trust_marks = not home
-        self._unmet = list(home) or [
-            ""
-        ]  # the networks given, or the default, while no flow has had an end there
+        # The networks given, or "" for the default, while no flow has had an end there.
+        self._unmet = list(home) or [""]
 
     def pack(self, flows: pl.DataFrame, clocks: np.ndarray, nows: np.ndarray) -> np.ndarray:
-        packed = np.zeros(flows.height, FLOW)
-        packed["clock"], packed["now"] = clocks, nows
-        for name in ("start", "host_hi", "host_lo", "peer_hi", "peer_lo"):
-            packed[name] = flows[name].to_numpy()
-        packed["site"] = site_codes(flows["site"])
-        absent = np.full(flows.height, -1, np.int64)
-        _complete(packed, _Optional(*(self._filled(flows[name], absent) for name in _OPTIONAL)), self._home)
+        packed, absent = np.zeros(flows.height, FLOW), np.full(flows.height, -1, np.int64)
+        columns = _Columns(
+            clocks.copy(),
+            nows.copy(),
+            np.zeros(flows.height, np.int64) + site_codes(flows["site"]),
+            *(flows[name].to_numpy() for name in ("start", *_ADDRESSES)),
+            *(self._filled(flows[name], absent) for name in _OPTIONAL),
+        )
+        for column in columns:  # polars lends some and copies others, and Numba would compile for each mix
+            column.flags.writeable = False
+        _fill(packed, columns, self._home)
         self._unmet = [network for network in self._unmet if not _meets(network, packed)]
         return packed
 
@@ -92,9 +99,8 @@ class Packer:
     def _filled(self, column: pl.Series, absent: np.ndarray) -> np.ndarray:
         if column.null_count() == len(column) or (column.dtype == pl.Boolean and not self._trust_marks):
             return absent
-        return np.array(
-            (column.cast(pl.Int64).fill_null(-1) if column.null_count() else column).to_numpy(), np.int64
-        )
+        numbers = (column.cast(pl.Int64).fill_null(-1) if column.null_count() else column).to_numpy()
+        return numbers.astype(np.int64, copy=False)
 
 
 def _meets(network: str, flows: np.ndarray) -> bool:
@@ -138,10 +144,13 @@ def _is_home(home: np.ndarray, mark: int, hi: int, lo: int) -> bool:
 
 
 @kernel
-def _complete(packed: np.ndarray, given: Any, home: np.ndarray) -> None:
+def _fill(packed: np.ndarray, given: Any, home: np.ndarray) -> None:
     for row in range(len(packed)):
         flow, proto = packed[row], given.proto[row]
         sent, received = given.bytes_sent[row], given.bytes_received[row]
+        flow.start, flow.clock, flow.now = given.start[row], given.clock[row], given.now[row]
+        flow.host_hi, flow.host_lo, flow.site = given.host_hi[row], given.host_lo[row], given.site[row]
+        flow.peer_hi, flow.peer_lo = given.peer_hi[row], given.peer_lo[row]
         flow.host = host_key(flow.host_hi, flow.host_lo, np.int64(flow.site))
         flow.peer = mix(flow.peer_hi, flow.peer_lo)
         flow.home = _is_home(home, given.host_is_home[row], flow.host_hi, flow.host_lo)
@@ -153,7 +162,9 @@ def _complete(packed: np.ndarray, given: Any, home: np.ndarray) -> None:
         flow.received = _carried(
             proto, received, sent, given.payload_received[row], given.packets_received[row]
         )
-        flow.log_carried = flow.log_bytes if flow.sent == sent else math.log(1.0 + flow.sent)
+        flow.sent_headers = min(sent - flow.sent, _MOST_HEADERS)
+        flow.received_headers = min(received - flow.received, _MOST_HEADERS)
+        flow.log_carried = flow.log_bytes if flow.sent == sent else np.log(np.float32(1 + flow.sent))
         flow.outcome = max(given.outcome[row], UNKNOWN)
         if given.outcome[row] < 0:
             flow.outcome = outcome_of(proto, plain(-1), plain(-1), received, given.packets_received[row])

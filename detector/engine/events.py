@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from detector.signals.batch import Batch
-from stream_features.features import NAMES, VIEWS
+from stream_features.features import VIEWS
 from stream_features.flows import SECOND
 from stream_features.kernels import kernel
 from stream_features.services import protocol_name
@@ -47,46 +47,56 @@ SCHEMA = pl.Schema(_COLUMNS)
 _EMPTY = pl.DataFrame(schema=SCHEMA)
 _PROTOCOLS = pl.Series("proto", [protocol_name(number) for number in range(256)])
 _VIEWS = pl.Series("view", VIEWS)
+_REALS = ("rate", "entropy", "gap_variance", "z", "distance", "p_value", "window")
+_WHOLES = ("endpoints", "rho", "reference", "anomaly", "view", "rule")
 _UNKNOWN_WHILE_LEARNING = ("rho", "distance", "p_value", "reference")
 
 
 def events_of(batch: Batch, lengths: Sequence[float], rule_ids: Sequence[str]) -> pl.DataFrame:
     if not len(batch.scores):
         return _EMPTY.clone()
-    flows, scores = batch.flows, batch.scores
-    chosen = np.empty((len(NAMES), len(scores)), np.float32)
-    _chosen_features(batch.features, scores, chosen)
-    if batch.has_interim:  # their features were never written
-        chosen[:, batch.records["interim"]] = 0
-    numbers = dict(zip(NAMES, chosen, strict=True))
-    numbers |= {name: scores[name].copy() for name in ("anomaly", *_UNKNOWN_WHILE_LEARNING)}
-    numbers["endpoints"] = numbers["endpoints"].astype(np.int32)
-    numbers["window"] = np.array(lengths, np.float32)[scores["view_number"]]
+    flows, count = batch.flows, len(batch.scores)
+    reals, wholes = np.empty((len(_REALS), count), np.float32), np.empty((len(_WHOLES), count), np.int32)
+    durations, windows = np.empty(count), np.array(lengths, np.float32)
+    _fill_columns(batch.records, batch.features, batch.scores, windows, reals, wholes, durations)
+    numbers = dict(zip(_REALS, reals, strict=True)) | dict(zip(_WHOLES, wholes, strict=True))
     columns = {column.name: column for column in flows.get_columns()}
     columns |= {name: pl.Series(name, values) for name, values in numbers.items()}
-    if len(learning := np.flatnonzero(scores["rho"] < 0)):
+    if len(learning := np.flatnonzero(numbers["rho"] < 0)):
         columns |= {name: columns[name].scatter(learning, None) for name in _UNKNOWN_WHILE_LEARNING}
-    durations = batch.records["duration"]
-    columns["duration"] = pl.Series("duration", durations / SECOND).scatter(
-        np.flatnonzero(durations < 0), None
-    )
+    columns["duration"] = pl.Series("duration", durations).scatter(np.flatnonzero(durations < 0), None)
     rules = pl.Series("suppressed_by", [None, *rule_ids], pl.String)
     columns |= {
         "ts": columns["start"].cast(SCHEMA["ts"]).alias("ts"),
         "proto": _PROTOCOLS[columns["proto"].cast(pl.UInt32)],
-        "view": _VIEWS[pl.Series(scores["view_number"].astype(np.uint32))],
-        "suppressed_by": rules[pl.Series(scores["rule"].astype(np.uint32))],
+        "view": _VIEWS[pl.Series(numbers["view"].view(np.uint32))],
+        "suppressed_by": rules[pl.Series(numbers["rule"].view(np.uint32))],
+        "anomaly": columns["anomaly"].cast(pl.Boolean),
     }
     events = pl.DataFrame([columns[name] for name in _COLUMNS])
     return events.filter(~batch.records["interim"]) if batch.has_interim else events
 
 
 @kernel
-def _chosen_features(features: np.ndarray, scores: np.ndarray, out: np.ndarray) -> None:
+def _fill_columns(
+    flows: np.ndarray,
+    features: np.ndarray,
+    scores: np.ndarray,
+    windows: np.ndarray,
+    reals: np.ndarray,
+    wholes: np.ndarray,
+    durations: np.ndarray,
+) -> None:
+    """In the order of _REALS and _WHOLES, with the features of the view that was chosen."""
     for row in range(len(scores)):
-        own = features[row, scores[row].view_number]
-        out[0, row], out[1, row], out[2, row] = own.rate, own.entropy, own.gap_variance
-        out[3, row], out[4, row] = own.endpoints, own.z
+        score = scores[row]
+        own = features[row, score.view_number]
+        reals[0, row], reals[1, row], reals[2, row] = own.rate, own.entropy, own.gap_variance
+        reals[3, row], reals[4, row], reals[5, row] = own.z, score.distance, score.p_value
+        reals[6, row] = windows[score.view_number]
+        wholes[0, row], wholes[1, row], wholes[2, row] = own.endpoints, score.rho, score.reference
+        wholes[3, row], wholes[4, row], wholes[5, row] = score.anomaly, score.view_number, score.rule
+        durations[row] = flows[row].duration / SECOND
 
 
 def to_json(rows: pl.DataFrame) -> list[bytes]:

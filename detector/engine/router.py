@@ -127,7 +127,7 @@ class Router:
             if len(again := np.flatnonzero(rows["continued"])):
                 # Each byte counts once, in the first row that has it.
                 told = self._packer.pack(paired.told(again), stamps["clock"][again], stamps["now"][again])
-                for way in ("sent", "received"):
+                for way in ("sent", "received", "sent_headers", "received_headers"):
                     totals = packed[way][again]
                     packed[way][again] = np.maximum(totals - np.maximum(told[way], 0), np.minimum(totals, 0))
         return packed

@@ -30,6 +30,7 @@ class Batch:
         self.points = np.empty((len(records), views, 5), np.float32)
         self.past = np.empty((len(records), views), np.float32)  # how far past ε, in each view
         self.scores = np.zeros(len(records), SCORE)
+        self.home = records["home"].copy()
         self.has_interim = bool(records["interim"].any())
         self.has_sites = bool(len(records)) and flows["site"].null_count() < len(records)
 

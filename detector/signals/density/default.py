@@ -65,12 +65,14 @@ class DefaultReference(Reference):
             if (view, home) not in indexes:
                 indexes[view, home] = build_index(_zone(sample, view, home), profile.detection.index)
             index = indexes[view, home]
-            return index.count(points, epsilons[home]), index.kth_distance(points, profile.min_pts)
+            return index.count(points, epsilons[int(home)]), index.kth_distance(points, profile.min_pts)
 
         return Memo(ask)
 
-    def measure(self, points: np.ndarray, home: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self._memo.measure(points, home)
+    def measure(
+        self, points: np.ndarray, home: np.ndarray, rows: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return self._memo.measure(points, home, rows)
 
     def points(self, view: int, home: bool) -> np.ndarray:
         return _zone(self.sample, view, home)
@@ -84,8 +86,8 @@ class DefaultReference(Reference):
         flag_rate, normal = self.learned.flag_rate, plausible(offers)
         if len(offers) and len(self.sample) >= self.profile.min_pts:
             home = offers["home"].copy()
-            reach = self.measure(offers["point"].copy(), home)[1].max(axis=1)
-            flag_rate = float(np.mean(reach > np.array(self.epsilons, np.float32)[home.view(np.uint8)]))
+            reach = self.measure(offers["point"].copy(), home, np.arange(len(home)))[1].max(axis=1)
+            flag_rate = float(np.mean(reach > self.epsilons[home.view(np.uint8)]))
             for zone in (0, 1):
                 reaches[zone] += calibration.histogram(reach[normal & (home == zone)])
         parts = self.sample.compress(plausible(self.sample)), offers.compress(normal)

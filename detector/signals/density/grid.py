@@ -37,22 +37,22 @@ class Memo:
         self._cells = new_table(_CELL, _CELLS)
         self._lock = threading.Lock()
 
-    def measure(self, points: np.ndarray, home: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        shape = points.shape[:2]
-        rho, reach, rows = np.empty(shape, np.int32), np.empty(shape, np.float32), np.empty(shape, np.int32)
-        first = 0
+    def measure(
+        self, points: np.ndarray, home: np.ndarray, rows: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Of points[rows]."""
+        shape = len(rows), points.shape[1]
+        rho, reach, places = np.empty(shape, np.int32), np.empty(shape, np.float32), np.empty(shape, np.int32)
+        first, cells = 0, self._cells
         with self._lock:
-            while first < len(points):
-                known = len(used_rows(self._cells))
-                end = first + _look_up(self._cells, points[first:], home[first:], rows[first:])
-                cells = used_rows(self._cells)
-                self._answer(cells[known:])
-                rho[first:end], reach[first:end] = (
-                    cells["rho"][rows[first:end]],
-                    cells["reach"][rows[first:end]],
-                )
-                if end < len(points):
-                    clear(self._cells)
+            while first < len(rows):
+                known = len(used_rows(cells))
+                end = first + _look_up(cells, points, home, rows[first:], places[first:])
+                if len(new := used_rows(cells)[known:]):
+                    self._answer(new)
+                _read(cells.rows, places[first:end], rho[first:], reach[first:])
+                if end < len(rows):
+                    clear(cells)
                 first = end
         return rho, reach
 
@@ -64,21 +64,32 @@ class Memo:
 
 
 @kernel
-def _look_up(cells: Table, points: np.ndarray, home: np.ndarray, rows: np.ndarray) -> int:
-    """Fills rows[n, views], adding the cells that are new. Returns how many points it took."""
-    for index in range(len(points)):
+def _look_up(cells: Table, points: np.ndarray, home: np.ndarray, rows: np.ndarray, places: np.ndarray) -> int:
+    """Fills places[n, views], adding the cells that are new. Returns how many rows it took."""
+    for index in range(len(rows)):
         if room(cells) < 2:
             return index
+        row = rows[index]
         for view in range(2):
-            group = code = 2 * view + home[index]
+            group = code = 2 * view + home[row]
             for axis in range(5):
-                code = code << 8 | int(points[index, view, axis] * (1 / STEP) + _BELOW + 0.5)
+                code = code << 8 | int(points[row, view, axis] * (1 / STEP) + _BELOW + 0.5)
             key = mix(code, 0)
-            row = find(cells, key)
-            if not row:
-                row = insert(cells, key)
-                cells.rows[row].group = group
+            place = find(cells, key)
+            if not place:
+                place = insert(cells, key)
+                cells.rows[place].group = group
                 for axis in range(5):
-                    cells.rows[row].point[axis] = points[index, view, axis]
-            rows[index, view] = row
-    return len(points)
+                    cells.rows[place].point[axis] = points[row, view, axis]
+            places[index, view] = place
+    return len(rows)
+
+
+@kernel
+def _read(cells: np.ndarray, places: np.ndarray, rho: np.ndarray, reach: np.ndarray) -> None:
+    for index in range(len(places)):
+        for view in range(2):
+            rho[index, view], reach[index, view] = (
+                cells[places[index, view]].rho,
+                cells[places[index, view]].reach,
+            )

@@ -32,8 +32,10 @@ from detector.signals.density.shapes import (
 )
 from stream_features.features import window_key, window_service
 from stream_features.flows import SECOND
-from stream_features.kernels import kernel
+from stream_features.kernels import inline, kernel
+from stream_features.prefetch import prefetch
 from stream_features.rows import Rows, read_all
+from stream_features.services import ALL_SERVICES
 from stream_features.table import (
     Table,
     clear,
@@ -154,35 +156,35 @@ def _place(
     learns: bool,
     offering: bool,
 ) -> None:
-    for row in rows:
+    of_hosts = (
+        cohort_of(cohorts, np.uint32(ALL_SERVICES), False),
+        cohort_of(cohorts, np.uint32(ALL_SERVICES), True),
+    )
+    for index in range(len(rows)):
+        row, ahead = rows[index], rows[min(index + 6, len(rows) - 1)]
         flow = flows[row]
+        prefetch(points, ahead)
         for view in range(2):
             service: Any = window_service(view, flow.service)
-            key = window_key(flow.host, service)
-            levels = levels_of(features[row, view], flow)
-            cohort = cohorts[cohort_of(cohorts, service, flow.home)].ceiling
+            key, window = window_key(flow.host, service), features[row, view]
+            levels = levels_of(window, flow)
+            cohort = cohorts[
+                cohort_of(cohorts, service, flow.home) if view else of_hosts[int(flow.home)]
+            ].ceiling
             above = False
             for axis in range(5):
                 above |= levels[axis] > cohort[axis]
-            deserved = learns and (above or features[row, view].flows > SEVERAL - 0.5)
-            habit_row = habit_for(habits, key, flow, service, deserved)
-            habit = habits.rows[habit_row]
-            excused = swarm = transfers = pool = False
-            if above:
-                window = features[row, view]
-                excused = excuse(rulings, key, service, flow, view, habit, window, lengths[view])
-                swarm, transfers = is_in_swarm(features[row], flow, view), is_in_transfers(window, view)
-                pool = is_in_pool(window, flow, view)
+            habit_row = habit_for(
+                habits, key, flow, service, learns and (above or window.flows > SEVERAL - 0.5)
+            )
+            habit, ceilings = habits.rows[habit_row], points[row, view]  # they give way to the point
             for axis in range(5):
-                ceiling = max(cohort[axis], habit.habit[axis])
-                if above:
-                    if axis == ENTROPY and view == HOST_VIEW:
-                        ceiling = max(
-                            cohort[axis], habit_of_entropy(habit.habit, features[row, view].endpoints)
-                        )
-                    shape = max(SWARM[axis] * swarm, TRANSFERS[axis] * transfers, POOL[axis] * pool)
-                    ceiling = max(ceiling, shape, rulings.levels[0, axis] * excused)
-                points[row, view, axis] = snap(levels[axis] - ceiling)
+                ceilings[axis] = max(cohort[axis], habit.habit[axis])
+            transfers = above and is_in_transfers(window, view)
+            if above:
+                _raise_ceilings(ceilings, cohort, habit, rulings, key, flow, features[row], view, lengths)
+            for axis in range(5):
+                points[row, view, axis] = snap(levels[axis] - ceilings[axis])
             if habit_row and learns:
                 habit.seen = flow.clock
                 # What a verdict excuses must not become a habit, or undoing it would change nothing.
@@ -194,3 +196,29 @@ def _place(
                 habit.waiting[0, FLOWS] = max(habit.waiting[0, FLOWS], 1e-3)  # marks the epoch as used
         if offering and features[row, 0].host_flows >= SEVERAL:
             offer(offers, flow, points[row])
+
+
+@inline
+def _raise_ceilings(
+    ceilings: np.ndarray,
+    cohort: np.ndarray,
+    habit: Any,
+    rulings: Rulings,
+    key: Any,
+    flow: Any,
+    windows: np.ndarray,
+    view: int,
+    lengths: np.ndarray,
+) -> None:
+    """By the flow's shape and by verdicts, which matter only where it is above its cohort."""
+    window, service = windows[view], window_service(view, flow.service)
+    if view == HOST_VIEW:
+        ceilings[ENTROPY] = max(cohort[ENTROPY], habit_of_entropy(habit.habit, window.endpoints))
+    excused = len(rulings.expected) > 0 and excuse(
+        rulings, key, service, flow, view, habit, window, lengths[view]
+    )
+    swarm, transfers = is_in_swarm(windows, flow, view), is_in_transfers(window, view)
+    pool = is_in_pool(window, flow, view)
+    for axis in range(5):
+        shape = max(SWARM[axis] * swarm, TRANSFERS[axis] * transfers, POOL[axis] * pool)
+        ceilings[axis] = max(ceilings[axis], shape, rulings.levels[0, axis] * excused)

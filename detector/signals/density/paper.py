@@ -45,9 +45,11 @@ class PaperReference(Reference):
     def _index(self) -> Index:
         return build_index(self.points(0, True), self.profile.detection.index)
 
-    def measure(self, points: np.ndarray, home: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        rho = self._index.count(points[:, 0], self.epsilon)
-        return rho[:, None], self._index.kth_distance(points[:, 0], self.profile.min_pts)[:, None]
+    def measure(
+        self, points: np.ndarray, home: np.ndarray, rows: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        rho = self._index.count(points[rows, 0], self.epsilon)
+        return rho[:, None], self._index.kth_distance(points[rows, 0], self.profile.min_pts)[:, None]
 
     def points(self, view: int, home: bool) -> np.ndarray:
         return self.scaler.transform(self.sample["point"][:, 0])

@@ -42,7 +42,7 @@ class Reference(ABC):
         self.outside_reaches = learned.outside_reaches.read(np.dtype("f8"))
         self.epsilon = profile.detection.epsilon or learned.epsilon
         outside = profile.detection.epsilon or learned.outside_epsilon or learned.epsilon
-        self.epsilons = (outside, self.epsilon)  # by whether a host is at home
+        self.epsilons = np.array((outside, self.epsilon), np.float32)  # by whether a host is at home
 
     @cached_property
     def _p_values(self) -> PValues:
@@ -50,15 +50,16 @@ class Reference(ABC):
 
     def score(self, batch: Batch, rows: np.ndarray, version: int) -> None:
         """Applies the rule ρ < MinPts to flows whose points are in place."""
-        home = batch.records["home"][rows]
-        rho, reach = self.measure(batch.points.take(rows, axis=0), home)
+        rho, reach = self.measure(batch.points, batch.home, rows)
         p_values = self._p_values.of(np.maximum(reach[:, 0], reach[:, -1]))
-        past = reach - np.array(self.epsilons, np.float32)[home.view(np.uint8), None]
-        _choose(rows, rho, past, p_values, self.profile.min_pts, version, batch.past, batch.scores)
+        rule = self.epsilons, self.profile.min_pts, version
+        _choose(rows, batch.home, rho, reach, p_values, *rule, batch.past, batch.scores)
 
     @abstractmethod
-    def measure(self, points: np.ndarray, home: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """ρ and reach, each [n, views], of points[n, views, 5]."""
+    def measure(
+        self, points: np.ndarray, home: np.ndarray, rows: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """ρ and reach, each [n, views], of points[rows]."""
 
     @abstractmethod
     def points(self, view: int, home: bool) -> np.ndarray:
@@ -152,24 +153,27 @@ class Profile(ABC):
 @kernel
 def _choose(
     rows: np.ndarray,
+    home: np.ndarray,
     rho: np.ndarray,
-    past: np.ndarray,
+    reach: np.ndarray,
     p_values: np.ndarray,
+    epsilons: np.ndarray,
     min_pts: int,
     version: int,
-    all_past: np.ndarray,
+    past: np.ndarray,
     scores: np.ndarray,
 ) -> None:
     """An event shows the view of lowest ρ, and the greatest distance past ε."""
     for index in range(len(rows)):
-        lowest, farthest = 0, past[index, 0]
+        row = rows[index]
+        epsilon, lowest, farthest = epsilons[int(home[row])], 0, reach[index, 0]
         for view in range(rho.shape[1]):
-            if (rho[index, view], -past[index, view]) < (rho[index, lowest], -past[index, lowest]):
+            if (rho[index, view], -reach[index, view]) < (rho[index, lowest], -reach[index, lowest]):
                 lowest = view
-            farthest = max(farthest, past[index, view])
-            all_past[rows[index], view] = past[index, view]
-        score = scores[rows[index]]
+            farthest = max(farthest, reach[index, view])
+            past[row, view] = reach[index, view] - epsilon
+        score = scores[row]
         score.view_number, score.rho = lowest, rho[index, lowest]
         score.p_value, score.reference = p_values[index], version
         score.anomaly = score.rho < min_pts
-        score.distance = max(farthest, 0) if score.anomaly else 0
+        score.distance = max(farthest - epsilon, 0) if score.anomaly else 0

@@ -78,7 +78,7 @@ def test_remembered_answers_equal_the_indexs_own_even_when_the_memo_overflows(mo
     def ask(view, zone, asked):
         return indexes[view, zone].count(asked, 0.33), indexes[view, zone].kth_distance(asked, 20)
 
-    answers = Memo(ask).measure(points, home)
+    answers = Memo(ask).measure(points, home, np.arange(1500))
     for view, zone in indexes:
         for got, expected in zip(answers, ask(view, zone, points[home == zone, view]), strict=True):
             assert np.array_equal(got[home == zone, view], expected)
