@@ -54,7 +54,9 @@ def assert_same_attacks_and_no_more_false_incidents(incidents):
 @pytest.mark.parametrize("name", SENSORS)
 def test_no_format_changes_features_or_incidents(tmp_path, name):
     sensor = SENSORS[name]
-    decoded = read_text(tmp_path, sensor.write(day()))
+    # An exporter writes a flow when it ends, and pairing counts on that.
+    logged = pl.concat(in_end_order([day()])) if sensor.one_way else day()
+    decoded = read_text(tmp_path, sensor.write(logged))
     assert list(decoded.mappings) == [sensor.format] and decoded.rejected.is_empty()
     events, incidents = score(decoded.flows)
     expected = day().with_columns(start=pl.col("start") // sensor.tick * sensor.tick)
@@ -66,9 +68,8 @@ def test_no_format_changes_features_or_incidents(tmp_path, name):
     assert_same_attacks_and_no_more_false_incidents(incidents)
 
 
-@pytest.mark.parametrize("name", ["zeek-json", "goflow2-v2", "aws-vpc"])
-def test_logging_flows_as_they_end_hides_no_attack(tmp_path, name):
+def test_logging_flows_as_they_end_hides_no_attack(tmp_path):
     logged = pl.concat(in_end_order([day()]))
     assert not logged["start"].is_sorted()
-    _, incidents = score(read_text(tmp_path, SENSORS[name].write(logged)).flows)
+    _, incidents = score(read_text(tmp_path, SENSORS["zeek-json"].write(logged)).flows)
     assert_same_attacks_and_no_more_false_incidents(incidents)
