@@ -71,7 +71,7 @@ def _zeek_columns(ts):
         "duration": SECONDS,
         "orig_bytes": (c("bytes_sent") - 40).clip(0),
         "resp_bytes": (c("bytes_received") - 40).clip(0),
-        "conn_state": pl.lit("SF"),
+        "conn_state": pl.when(c("bytes_received") > 0).then(pl.lit("SF")).otherwise(pl.lit("S0")),
         "local_orig": pl.lit(None),
         "local_resp": pl.lit(None),
         "missed_bytes": pl.lit(0),
