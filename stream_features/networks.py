@@ -1,5 +1,6 @@
 """Networks as ranges of the 128-bit addresses in a flow batch."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from ipaddress import IPv4Network, IPv6Address, IPv6Network, ip_network
 from socket import inet_ntoa
@@ -33,12 +34,27 @@ def lies_within(inner: str, outer: str) -> bool:
 def enclosing_network(first: tuple[int, int], last: tuple[int, int]) -> str:
     """The smallest that holds two addresses, each given as its halves."""
     low, high = (hi << 64 | lo for hi, lo in (first, last))
-    free = (low ^ high).bit_length()
-    if not free:
-        return address_text(*first)
-    low = low >> free << free
-    is_ipv4 = free <= 32 and low >> 32 == IPV4_MAPPED >> 32
-    return f"{address_text(*divmod(low, 1 << 64))}/{(32 if is_ipv4 else 128) - free}"
+    return network_text(low, (low ^ high).bit_length())
+
+
+def tightly_enclosing(networks: Sequence[str]) -> str | None:
+    """One network for several, unless it would be over 256 addresses and over 4 times as large."""
+    bits = [network_bits(network) for network in networks]
+    firsts = [hi << 64 | lo for hi, lo, _, _ in bits]
+    sizes = [(1 << 128) - (hi << 64 | lo) for _, _, hi, lo in bits]
+    if not bits:
+        return None
+    free = (
+        min(firsts) ^ max(first + size - 1 for first, size in zip(firsts, sizes, strict=True))
+    ).bit_length()
+    return network_text(min(firsts), free) if 1 << free <= max(4 * sum(sizes), 256) else None
+
+
+def network_text(address: int, free_bits: int) -> str:
+    """Just the address, where none of its bits is free."""
+    first = address >> free_bits << free_bits
+    length = (32 if free_bits <= 32 and first >> 32 == IPV4_MAPPED >> 32 else 128) - free_bits
+    return address_text(*divmod(first, 1 << 64)) + (f"/{length}" if free_bits else "")
 
 
 def address_text(hi: int, lo: int) -> str:

@@ -73,6 +73,7 @@ class Pages:
             "incident",
             request,
             incident=incident,
+            offer=self._triage.offer(incident),
             others=self._store.of_same_host(incident),
             entries=self._store.rules_for(incident) + self._store.verdicts(incident.id),
         )

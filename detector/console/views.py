@@ -6,7 +6,6 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from detector.console import charts
-from detector.records.answers import narrowest_rule
 from detector.records.incident import telling
 from detector.records.kinds import KINDS
 from detector.triage import index, units, wording
@@ -32,7 +31,7 @@ environment.filters.update(
         charts.reason_chart,
         *(wording.action, wording.cause, wording.deed, wording.kind, wording.scope, wording.service),
         *(wording.named_peers, wording.next_steps, wording.peers_in_words),
-        *(index.words, fingerprint, is_roll_up, narrowest_rule, pivots, telling),
+        *(index.words, fingerprint, is_roll_up, pivots, telling),
     )
 )
 environment.globals.update(

@@ -146,6 +146,7 @@ def fill(targets: Mapping[str, Table | np.ndarray], sections: Mapping[str, Any])
         if name not in arrays:
             raise StateError(f"the state has an unknown section, {name}: it needs a newer rhowatch")
         array = rows.read(arrays[name].dtype)
-        if len(array) > len(arrays[name]):
+        array, beyond = array[: len(arrays[name])], array[len(arrays[name]) :]
+        if beyond.view(np.uint8).any() or (len(beyond) and name not in targets):
             raise TooLarge("the state does not fit in detection.memory_mb: raise it to what it was")
         arrays[name].view(np.uint8)[: array.nbytes] = array.view(np.uint8)

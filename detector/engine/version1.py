@@ -6,6 +6,7 @@ depends little on today's records.
 
 import io
 from collections.abc import Iterator
+from datetime import datetime
 from functools import cache
 from importlib.resources import files
 from typing import IO, Any
@@ -14,20 +15,25 @@ import msgspec
 import numpy as np
 import polars as pl
 from msgspec.msgpack import encode
+from msgspec.structs import replace
 
 from detector.config.detection import DetectionSettings
 from detector.engine.storage import Section, decode, read_item
+from detector.incidents import compose
 from detector.records.commands import Suppress, Verdict
-from detector.records.incident import Incident
+from detector.records.incident import Incident, Reason
 from detector.records.times import to_micros
 from detector.signals.answers import Answers, rule_key
 from detector.signals.density.evidence import QUIET
+from detector.signals.density.levels import to_plain
+from detector.signals.density.wording import KINDS, Deed, sentence
 from detector.signals.finding import NETWORK, Finding, Host
 from detector.signals.probes import PERIOD
 from stream_features.flows import UNANSWERED, UNKNOWN
 from stream_features.kernels import record
 from stream_features.packing import site_codes
 from stream_features.rows import Rows, dtype_of
+from stream_features.services import ALL_SERVICES, join_service
 from stream_features.table import keyed, new_table, put_all, used_parts
 
 _LAYOUTS = msgspec.json.decode(files(__package__).joinpath("version1.json").read_bytes())
@@ -166,6 +172,7 @@ def _live_cases(header: dict[str, Any], evidence: np.ndarray, answers: Answers) 
     live: dict[int, list[Any]] = {}
     for key, case in header["book"]["live"].items():
         entry, rule = entries[key], rules.get(case["incident"]["suppressed_by"], 0)
+        case = case | {"incident": _caught_up(case, entry)}
         until, flows = int(entry["strong_at"]) + QUIET, int(entry["flows"])
         finding = _finding(
             case, signal="density", weight=float(entry["peak"]), until=until, flows=flows, rule=rule
@@ -178,6 +185,41 @@ def _live_cases(header: dict[str, Any], evidence: np.ndarray, answers: Answers) 
         )
         live[NETWORK] = [case | {"findings": [finding]}]
     return live
+
+
+def _caught_up(case: dict[str, Any], entry: np.void) -> dict[str, Any]:
+    """The incident with the flows that its evidence had gained since it was last written."""
+    old = msgspec.convert(case["incident"], Incident)
+    if entry["flows"] == entry["noticed_flows"]:
+        return case["incident"]
+    strands = np.flatnonzero(entry["strand_weight"])
+    peaks = dict(zip(entry["strand_service"][strands].tolist(), entry["strand_levels"][strands], strict=True))
+    grown = _finding(case, weight=float(entry["peak"]), until=0, flows=int(entry["flows"]))
+    grown.last_seen = int(entry["last_seen"])
+    grown.reasons = [_at_peaks(reason, peaks) for reason in old.reasons]
+    incident = compose.explained(compose.noted(old, [grown], grown), [grown], case["earlier_flows"])
+    return msgspec.to_builtins(incident, builtin_types=[datetime])
+
+
+def _at_peaks(reason: Reason, peaks: dict[int, np.ndarray]) -> Reason:
+    service = (
+        ALL_SERVICES if reason.view == "host" else join_service(reason.proto, reason.port, reason.inside)
+    )
+    if service not in peaks:
+        return reason
+    values, level, measures = (
+        to_plain(peaks[service], reason.inside),
+        KINDS.index(reason.kind),
+        reason.measures,
+    )
+    usual = None if measures[level].usual is None else [measure.usual or 0 for measure in measures]
+    similar = [measure.similar for measure in measures]
+    return replace(
+        reason,
+        text=sentence(Deed(level, service, reason.window, values), usual, similar, False),
+        levels=peaks[service].tolist(),
+        measures=[replace(measure, value=value) for measure, value in zip(measures, values, strict=True)],
+    )
 
 
 def _finding(case: dict[str, Any], **fields: Any) -> Finding:

@@ -184,12 +184,11 @@ def print_reference(out: Printer, status: EngineStatus) -> None:
 
 
 def _incident_row(rank: int, incident: Incident) -> list[Text]:
-    site = f"[{incident.site}] " if incident.site else ""
     return [
         _plain(f"{rank}."),
         _plain(incident.severity, _COLOURS[incident.severity]),
-        _plain(_time(incident.opened_at)),
-        _plain(f"{site}{incident.summary} ({incident.status}, score {incident.score:.1f})"),
+        _plain(_time(incident.reopened_at or incident.opened_at)),
+        _plain(f"{incident.summary} ({incident.status}, score {incident.score:.1f})"),
     ]
 
 

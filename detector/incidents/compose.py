@@ -57,7 +57,7 @@ def explained(old: Incident, findings: Sequence[Finding], earlier_flows: int) ->
         severity=_severity(old.score, old),
         summary=_summary(old, reasons[0]),
         reasons=reasons,
-        techniques=techniques_for([r for finding in findings for r in telling(finding.reasons)], old.home),
+        techniques=techniques_for(telling(reasons), old.home),
         flows=earlier_flows + sum(finding.flows for finding in findings),
         top_peers=_top([finding.peers for finding in findings]),
         top_ports=_top([finding.ports for finding in findings]),
@@ -72,7 +72,7 @@ def _reasons(findings: Sequence[Finding]) -> list[Reason]:
     for finding in sorted(findings, key=lambda finding: -finding.weight):
         for reason in telling(finding.reasons):
             share = round(reason.share * finding.weight / total, 3)
-            reasons.setdefault(behaviour(reason), replace(reason, share=share, major=True))
+            reasons.setdefault(behaviour(reason), replace(reason, share=share, major=finding.weight >= 1))
     return list(reasons.values())
 
 

@@ -115,19 +115,26 @@ class Ledger:
         return self._add(case, findings, replace(incident, status=status, suppressed_by=rule, asset=asset))
 
     def _add(self, case: Case, findings: Sequence[Finding], incident: Incident | None = None) -> list[Change]:
-        news = [
-            reason for finding in findings if _has_news(finding, case) for reason in telling(finding.reasons)
-        ]
+        fresh = [finding for finding in findings if self._has_news(finding, case)]
+        news = [reason for finding in fresh for reason in telling(finding.reasons)]
         untold = {f"{reason.kind} {reason.proto} {reason.port}" for reason in news}.difference(case.told)
         # Past a few behaviours, only a new kind is worth another record in the feed.
         if len(case.told) >= _MOST_TOLD:
             untold = {reason.kind for reason in news} - {told.split()[0] for told in case.told}
         case.told = [*case.told, *sorted(untold)]
         case.findings, incident = _composed(case, findings, incident or case.incident)
-        if incident.verdict == "expected":  # it may since have come to tell of more than that
-            incident = replace(incident, verdict=self._answers.verdict_on(incident))
+        # It may have come to tell of more than a verdict answered. Only `obey` closes it as expected.
+        if (verdict := self._answers.verdict_on(incident)) != "expected" or incident.status != "open":
+            incident = replace(incident, verdict=verdict)
         announce = bool(untold) and incident.status == "open"
         return [cases.revise(case, incident, announce)] if announce or incident != case.incident else []
+
+    def _has_news(self, finding: Finding, case: Case) -> bool:
+        """A weak finding that joins an incident is not worth a record in the feed until it is strong."""
+        if case.findings and finding.weight < self._threshold:
+            return False
+        strong = (old for old in case.findings if old.weight >= self._threshold)
+        return not any((old.identity, old.news) == (finding.identity, finding.news) for old in strong)
 
     def end_epoch(self, clock: int, provisional: bool) -> list[Change]:
         changes = []
@@ -177,6 +184,9 @@ class Ledger:
                 continue
             if case.incident.status == "open" and incident.status != "open":
                 set_aside += case.findings
+                if incident.status == "suppressed":  # what no rule covers can still join a later finding
+                    left = [finding for finding in case.findings if not self._is_answered(finding)]
+                    self._set_waiting(case.host, self.state.waiting.get(case.host, []) + left)
             others = [other for other in self.state.live[case.host] if other is not case]
             raised = next((other for other in others if other.incident.status == "open"), None)
             if raised and incident.status == "open":  # a host has one open incident, which takes these over
@@ -194,7 +204,9 @@ class Ledger:
         verdict = answers.verdict_on(incident)
         if case.findings:
             rules = [self._answers.muting(finding) for finding in case.findings]
-            rule = rules[0] if all(rules) else None
+            # What is left must be too little for an incident, by itself.
+            left = [finding for finding, rule in zip(case.findings, rules, strict=True) if not rule]
+            rule = next(filter(None, rules), None) if compose.weight_of(left) < self._threshold else None
         else:
             rule = next((rule.id for rule in answers.rules if rule.id == incident.suppressed_by), None)
         status = "suppressed" if rule else "open" if case.findings and verdict != "expected" else "closed"
@@ -261,10 +273,6 @@ class Ledger:
                 : self._most // 2
             ]:
                 self.state.dropped += self._lacks_room(waiting.pop(weakest))
-
-
-def _has_news(finding: Finding, case: Case) -> bool:
-    return not any((old.identity, old.news) == (finding.identity, finding.news) for old in case.findings)
 
 
 def _composed(case: Case, findings: Sequence[Finding], incident: Incident) -> tuple[list[Finding], Incident]:

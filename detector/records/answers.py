@@ -7,7 +7,7 @@ from detector.records.commands import Suppress, Verdict
 from detector.records.incident import Incident, Reason, Word, behaviour, telling
 from detector.records.kinds import kind_of
 from detector.records.times import to_micros
-from stream_features.networks import lies_within
+from stream_features.networks import lies_within, tightly_enclosing
 
 _LEEWAY = 4  # times the amount that was expected
 
@@ -29,19 +29,24 @@ def covers(rule: Suppress, host: str, site: str | None, reason: Reason) -> bool:
     )
 
 
-def narrowest_rule(incident: Incident) -> dict[str, str | int]:
-    """The fields of a suppression that covers the incident and little else."""
-    reasons = telling(incident.reasons)
-    if roll_up := next((reason.kind for reason in reasons if kind_of(reason.kind).roll_up), None):
-        return {"reason": roll_up}
-    choices: dict[str, set] = {
-        "host": {incident.host},
-        "site": {incident.site},
-        "peer": {peer for reason in reasons for peer in peers_of(reason) or (None,)},
-        "port": {reason.port for reason in reasons},
-        "reason": {reason.kind for reason in reasons},
+def narrowest_rule(incident: Incident, rules: Sequence[Suppress] = ()) -> dict[str, str | int]:
+    """The fields of a suppression for the first of its reasons that `rules` do not cover, and little else."""
+    reason = next(iter(uncovered(incident, rules) or telling(incident.reasons)))
+    if kind_of(reason.kind).roll_up:
+        return {"reason": reason.kind}
+    fields: dict[str, str | int | None] = {
+        "host": incident.host,
+        "site": incident.site,
+        "peer": tightly_enclosing(peers_of(reason)),
+        "port": reason.port,
+        "reason": reason.kind,
     }
-    return {name: values.pop() for name, values in choices.items() if len(values) == 1 and None not in values}
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def uncovered(incident: Incident, rules: Sequence[Suppress]) -> list[Reason]:
+    reasons = telling(incident.reasons)
+    return [r for r in reasons if not any(covers(rule, incident.host, incident.site, r) for rule in rules)]
 
 
 def standing_verdict(incident: Incident, verdicts: Iterable[Verdict]) -> Word | None:
@@ -60,9 +65,9 @@ def _answers(verdict: Verdict, incident: Incident) -> bool:
     # An answer that is taken back opens the incident again, but nothing new has happened in it.
     elif not (incident.earlier[-1].opening if incident.earlier else 0) < verdict.opening <= incident.opening:
         return False
-    if verdict.verdict != "expected" or not verdict.reasons:
+    if verdict.verdict == "threat" or not verdict.reasons:
         return True
-    # What has joined the incident since the analyst read it is not expected.
+    # What has joined the incident since the analyst read it is neither expected nor acknowledged.
     return all(
         any(_is_as_seen(reason, seen, expected_peers(verdict, seen)) for seen in verdict.reasons)
         for reason in telling(incident.reasons)
@@ -86,18 +91,22 @@ def excuses(verdict: Verdict, host: str, site: str | None, reason: Reason) -> bo
     """Whether the reason tells of nothing more than the verdict has called expected."""
     if verdict.verdict != "expected":
         return False
-    return (verdict.scope == "every_host" or (host, site) == (verdict.host, verdict.site)) and any(
-        _is_of_kind(reason, seen.kind)
-        and (seen.port is None or (reason.proto, reason.port) == (seen.proto, seen.port))
-        and (reason.kind != seen.kind or _is_no_more(reason, seen))
-        and (not (peers := expected_peers(verdict, seen)) or _peers_within(reason, peers))
-        for seen in telling(verdict.reasons)
+    return (
+        site == verdict.site
+        and (verdict.scope == "every_host" or host == verdict.host)
+        and any(
+            _is_of_kind(reason, seen.kind)
+            and (seen.port is None or (reason.proto, reason.port) == (seen.proto, seen.port))
+            and (reason.kind != seen.kind or _is_no_more(reason, seen))
+            and (not (peers := expected_peers(verdict, seen)) or _peers_within(reason, peers))
+            for seen in telling(verdict.reasons)
+        )
     )
 
 
 def expected_peers(verdict: Verdict, reason: Reason) -> list[str]:
     """The addresses or networks for which one of its reasons is expected. None means any."""
-    return [] if verdict.scope == "any_peer" else peers_of(reason)
+    return [] if verdict.scope == "any_peer" or verdict.verdict != "expected" else peers_of(reason)
 
 
 def peers_of(reason: Reason) -> list[str]:

@@ -31,7 +31,7 @@ class Verdict(BaseCommand, tag="verdict"):
 
     What it teaches lasts until it is undone: `reasons` are excused if "expected", and never learned if a
     "threat". `scope` says where they are expected: of this host with the peers seen, of this host with any
-    peer, or of every host with the peers seen.
+    peer, or of every host of its site with the peers seen.
     """
 
     verdict: Word

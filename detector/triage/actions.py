@@ -11,9 +11,9 @@ from pydantic import BeforeValidator, Field
 
 from detector.config.detection import Expiry, SuppressionRule
 from detector.config.section import Section
-from detector.records.answers import narrowest_rule
+from detector.records.answers import narrowest_rule, uncovered
 from detector.records.commands import Command, Suppress, Undo, Verdict
-from detector.records.incident import Incident, Word, behaviour, incident_id, telling
+from detector.records.incident import Incident, Reason, Word, behaviour, incident_id, telling
 from detector.triage.items import Entry
 from detector.triage.pivots import is_roll_up
 from detector.triage.search import validated
@@ -100,7 +100,6 @@ class Triage:
         request = validated(VerdictRequest, fields)
         incident = self.incident(id)
         _check(request, incident)
-        reasons = [] if request.verdict == "acknowledged" else incident.reasons
         return await self._send(
             Verdict,
             **request.model_dump(exclude={"opening", "seen"}),
@@ -108,14 +107,21 @@ class Triage:
             opening=incident.opening,
             host=incident.host,
             site=incident.site,
-            reasons=[replace(reason, chart=None) for reason in reasons],
+            reasons=[replace(reason, chart=None) for reason in incident.reasons],
         )
+
+    def offer(self, incident: Incident) -> tuple[dict[str, str | int], list[Reason]]:
+        """The narrowest rule for its next reason, and the reasons that would then keep it open."""
+        entries = self.store.suppressions()
+        rules = [entry.command for entry in entries if isinstance(entry.command, Suppress)]
+        fields: dict[str, Any] = narrowest_rule(incident, rules)
+        return fields, uncovered(incident, [*rules, Suppress(id="", **fields)])
 
     async def suppress(self, fields: Mapping[str, Any]) -> Command:
         """With `incident`, the fields that are not given are those of the narrowest rule for it."""
         given = {name: value for name, value in fields.items() if value not in ("", None)}
         id = given.pop("incident", None)
-        request = validated(SuppressRequest, (narrowest_rule(self.incident(str(id))) if id else {}) | given)
+        request = validated(SuppressRequest, (self.offer(self.incident(str(id)))[0] if id else {}) | given)
         if request.expires and request.expires <= datetime.now(UTC):
             raise UserError(f"expires: {request.expires:%Y-%m-%d %H:%M %Z} has already passed")
         if request.expires and request.expires > LATEST_EXPIRY:

@@ -93,4 +93,5 @@ def _word(verdict: Verdict) -> str:
     if verdict.verdict != "expected":
         return VERDICTS[verdict.verdict]
     peers = verdict.scope != "any_peer" and peers_in_words(telling(verdict.reasons))
-    return f"Expected{' of every host' * (verdict.scope == 'every_host')} with {peers or 'any peer'}"
+    site = f" at {verdict.site}" if verdict.site else ""
+    return f"Expected{f' of every host{site}' * (verdict.scope == 'every_host')} with {peers or 'any peer'}"

@@ -21,6 +21,7 @@ from detector.signals.density.wording import KINDS, leading_level, size_text
 from detector.study.simulator import HOME, demo_traffic
 from stream_features.flows import ANSWERED, REFUSED
 from stream_features.formats import ReadOptions, find_inputs, read_flows
+from stream_features.networks import lies_within
 from stream_features.services import ALL_SERVICES, INSIDE, join_service, service_text
 from tests.support import density as slow
 from tests.support.needs import sample
@@ -213,7 +214,14 @@ def test_reasons(run):
             weights.append((own[f"past{view}"] * (1 + own[f"past{view}"] ** 2)).sum())
             if reason.kind == "sweep":
                 answered = own.filter(outcome=ANSWERED)["peer"].unique(maintain_order=True)
-                assert reason.answered == answered[:5].to_list()
+                swept = [
+                    peer for peer in answered[:5] if any(lies_within(peer, n) for n in reason.peer_ranges)
+                ]
+                assert reason.answered == swept
+            within = [
+                any(lies_within(peer, network) for network in reason.peer_ranges) for peer in own["peer"]
+            ]
+            assert sum(within) >= (0.95 if view else 0.9) * own.height or reason.kind == "upload"
             if reason.peer:
                 amounts = own["bytes_sent"] if reason.kind == "upload" else pl.Series([1] * own.height)
                 assert 2 * amounts.filter(own["peer"] == reason.peer).sum() > amounts.sum()

@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 import rhowatch
+from detector.files.state import StateFolder
 from detector.triage.store import Store
 from tests.stored.make import ENVIRONMENT, SETTINGS, lines
 from tests.support.engine import HOST, OTHER, calm, sweep
@@ -35,6 +36,21 @@ def test_a_state_carries_on_with_its_windows_incidents_and_orders(run):
     events = pl.read_parquet("e.parquet")
     assert events["rho"].null_count() == 0
     assert events.filter(host=HOST, port=445)["endpoints"][0] == 200
+
+
+def test_an_open_incident_is_as_far_as_the_release_last_showed_it(run):
+    folder = StateFolder("state")
+    with folder.open(folder.detection(), lock=False) as session:
+        (ours,), (shown,) = session.engine.incidents(), folder.incidents()
+    saved = rhowatch.Detector.load("saved.detector", **SETTINGS).incidents()[0]
+    for incident in (ours, saved):
+        assert (incident.score, incident.last_seen, incident.flows) == (
+            shown.score,
+            shown.last_seen,
+            shown.flows,
+        )
+        assert incident.reasons[0].levels == shown.reasons[0].levels
+        assert incident.summary.split(";")[0].split(",")[0] == shown.summary.split(";")[0].split(",")[0]
 
 
 def test_the_consoles_database_keeps_its_audit_trail(run):

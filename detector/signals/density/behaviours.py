@@ -7,6 +7,7 @@ import numpy as np
 from detector.signals.density.echoes import ECHO_FIELDS
 from detector.signals.density.grouping import SUM_FIELDS
 from detector.signals.density.levels import BYTES, ENTROPY
+from detector.signals.density.ranges import RANGE_FIELDS, note_peer
 from stream_features.flows import ANSWERED
 from stream_features.kernels import inline, inner, record
 
@@ -34,8 +35,7 @@ BEHAVIOUR = record(
     received="f8",
     largest="i8",  # bytes sent in one flow
     **top_fields("peer"),  # by bytes in an upload, else by flows
-    lowest=("u8", 2),  # peer
-    highest=("u8", 2),
+    **RANGE_FIELDS,
     answered=("u8", (MOST_ANSWERED, 2)),
     # The peaks of its window.
     levels=("f4", 5),
@@ -82,10 +82,7 @@ def note_flow(behaviour: Any, flow: Any, sent: int, received: int) -> None:
         behaviour.largest, behaviour.largest_inside = sent, flow.peer_home
     weight = min(max(sent, 1), 1 << 48) if behaviour.focus == OF_BYTES else 1
     count_item(behaviour.peer_items, behaviour.peer_counts, hi, lo, weight)
-    if first or (hi, lo) < (behaviour.lowest[0], behaviour.lowest[1]):
-        behaviour.lowest[0], behaviour.lowest[1] = hi, lo
-    if first or (hi, lo) > (behaviour.highest[0], behaviour.highest[1]):
-        behaviour.highest[0], behaviour.highest[1] = hi, lo
+    behaviour.merged |= note_peer(behaviour.ranges, behaviour.range_flows, hi, lo)
     if flow.outcome == ANSWERED and behaviour.answers < MOST_ANSWERED:
         for slot in range(behaviour.answers):
             if behaviour.answered[slot, 0] == hi and behaviour.answered[slot, 1] == lo:

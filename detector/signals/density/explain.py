@@ -10,9 +10,10 @@ from detector.records.times import to_datetime
 from detector.signals.density.behaviours import OF_BYTES, OF_PORTS
 from detector.signals.density.levels import BYTES, ENTROPY, FLOWS, PEERS, UNITS, to_plain
 from detector.signals.density.profile import Learner, Reference
+from detector.signals.density.ranges import peer_ranges
 from detector.signals.density.wording import KINDS, Deed, leading_level, sentence
 from stream_features.features import NAMES, VIEWS
-from stream_features.networks import address_text, enclosing_network
+from stream_features.networks import address_text, lies_within
 from stream_features.services import ALL_SERVICES, service_text, split_service
 
 _NEARLY_ALL = 0.9
@@ -51,6 +52,9 @@ def _reason(
     in_all = sum(behaviour["peer_counts"][:, 0].tolist())
     peer = peers[0][0] if 2 * peers[0][1] > in_all else None
     answered = [address_text(*halves) for halves in behaviour["answered"][: behaviour["answers"]].tolist()]
+    # Whatever else the host does meanwhile is flagged in its own window too.
+    ranges = [peers[0][0]] if not view and peers[0][1] >= _NEARLY_ALL * in_all else peer_ranges(behaviour)
+    answered = [other for other in answered if any(lies_within(other, network) for network in ranges)]
     deed = Deed(
         level=level,
         service=service,
@@ -92,22 +96,13 @@ def _reason(
             for axis, (feature, unit) in enumerate(names)
         ],
         peer=peer,
-        peer_ranges=_ranges(behaviour, peers, in_all, view),
+        peer_ranges=ranges,
         answered=answered if level == PEERS else [],
         flows=flows,
         bytes_sent=sent,
         bytes_received=int(behaviour["received"]),
         amount=sent if level == BYTES else None,
     )
-
-
-def _ranges(behaviour: np.void, peers: list[tuple[str, int]], in_all: int, view: int) -> list[str]:
-    # Whatever else the host does meanwhile is flagged in its own window too.
-    if not view and peers[0][1] >= _NEARLY_ALL * in_all:
-        return [peers[0][0]]
-    if sum(count for _, count in peers) == in_all:
-        return [name for name, _ in peers]
-    return [enclosing_network(behaviour["lowest"].tolist(), behaviour["highest"].tolist())]
 
 
 def top_peers(entry: np.void) -> list[Count]:

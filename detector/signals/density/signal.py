@@ -55,7 +55,7 @@ class Density(Signal):
     def end_epoch(self, clock: int, held: np.ndarray, context: Context) -> tuple[Any, Iterable[Finding]]:
         reference = context.known.reference(self.profile)
         findings = self._suspects.end_epoch(clock, reference, context)
-        if len(barred := self._suspects.barred()):
+        if len(barred := self._suspects.barred(held)):
             held = np.union1d(held, barred)
         offers = self._learner.end_epoch(clock, held, reference, context.stage)
         self._windows.tidy(clock)

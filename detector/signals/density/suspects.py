@@ -95,9 +95,13 @@ class Suspects:
         if row and self._table.rows[row]["opened_flows"] and self._table.rows[row]["began"] == finding.began:
             discard(self._evidence, row)
 
-    def barred(self) -> np.ndarray:
+    def barred(self, held: np.ndarray) -> np.ndarray:
         """The keys of the hosts that have had the evidence for a finding, and are none."""
         entries = used_rows(self._table)
+        if self.left_out:  # another signal may have raised them meanwhile
+            raised = entries["left_out"] & (entries["key"] != 0) & np.isin(entries["host"], held)
+            entries["left_out"] &= ~raised
+            self._tally["left_out"] -= np.count_nonzero(raised)
         return entries["host"][entries["barred"] & (entries["key"] != 0)]
 
     def unraised(self) -> int:

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from detector.records.answers import covers, narrowest_rule
+from detector.records.answers import covers, narrowest_rule, uncovered
 from detector.records.commands import Suppress
 from detector.records.incident import telling
 from tests.detector.triage.examples import incident, reason
@@ -16,10 +16,12 @@ WINDOWS = [
 
 
 @given(st.lists(st.tuples(st.sampled_from(WINDOWS), st.sampled_from([0.01, 0.049, 0.05, 0.9])), min_size=1))
-def test_the_offered_rule_never_fails_to_suppress_its_incident(windows):
+def test_one_offered_rule_for_each_reason_suppresses_the_incident(windows):
     case = incident(reasons=[reason(**window, share=share) for window, share in windows])
-    rule = Suppress(id="s", **narrowest_rule(case))
-    assert all(covers(rule, case.host, case.site, each) for each in telling(case.reasons))
+    rules = []
+    for _ in telling(case.reasons):
+        rules.append(Suppress(id="s", **narrowest_rule(case, rules)))
+    assert not uncovered(case, rules) and all(rule.host and rule.reason for rule in rules)
 
 
 def test_a_trace_of_another_service_does_not_widen_the_rule():

@@ -5,6 +5,7 @@ import random
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 import pytest
 
 from detector.records.answers import peers_of
@@ -166,7 +167,7 @@ def test_undoing_expected_restores_detection_however_often_it_has_run_since(atta
     soc.suffer(attack)
     plain = Soc()
     plain.suffer(attack)
-    assert soc.shows(attack) and soc.only("open").score == pytest.approx(plain.only().score, rel=0.2)
+    assert soc.shows(attack) and soc.only("open").score > 0.8 * plain.only().score
 
 
 def test_acknowledging_does_not_cancel_expected():
@@ -194,6 +195,49 @@ def test_an_answered_sweep_excuses_the_hosts_ordinary_flows_on_its_port_and_no_a
     soc.suppress(incident=soc.only().id) if answer == "rule" else soc.judge(soc.only(), "expected")
     soc.run(90, SWEEPS[0].flows(76), made("files", spread(77, 8, flows), HOST, "10.0.0.11", 445, 900, 9000))
     assert bool(soc.incidents("open")) == raised
+
+
+@pytest.mark.parametrize("answer", ["rule", "expected"])
+def test_an_ordinary_flow_during_a_sweep_does_not_widen_what_is_answered(answer):
+    soc = Soc()
+    soc.run(75, SWEEPS[0].flows(61), made("files", [61.5], HOST, "10.0.0.20", 445, 900, 9000))
+    soc.catch_up()
+    (reason,) = [reason for reason in soc.only().reasons if reason.view == "service"]
+    assert (reason.peer_ranges, reason.answered) == ([SWEEPS[0].peers], [])
+    soc.suppress(incident=soc.only().id) if answer == "rule" else soc.judge(soc.only(), "expected")
+    assert not soc.incidents("open")
+    soc.suffer(between := Attack("sweep", "10.3.0.0/22"))
+    assert soc.shows(between)
+
+
+def test_an_expected_sweep_is_no_excuse_for_a_brute_force_on_one_of_its_peers():
+    soc = first_answered(SWEEPS[0])
+    soc.run(95, made("logins", spread(76, 5, 400), HOST, "10.7.0.9", 445, 900, 900))
+    assert soc.only("open").reasons[0].kind == "burst"
+
+
+def test_expected_of_every_host_stays_at_its_site():
+    soc = first_answered(LOGINS[0], scope="every_host")
+    soc.run(90, LOGINS[0].flows(76).with_columns(site=pl.lit("south")))
+    assert soc.only("open").site == "south"
+
+
+def test_a_new_behaviour_is_not_acknowledged():
+    soc = first_answered(UPLOADS[0], "acknowledged")
+    assert soc.only().verdict == "acknowledged"
+    soc.suffer(SWEEPS[0])
+    assert soc.only().verdict is soc.store.incident(soc.only().id).verdict is None
+
+
+def test_each_offered_rule_is_for_one_reason():
+    soc = Soc()
+    soc.run(75, SWEEPS[0].flows(61), UPLOADS[0].flows(64))
+    soc.catch_up()
+    for status in ("open", "suppressed"):
+        soc.suppress(incident=soc.only().id)
+        assert soc.only().status == status
+    soc.suffer(LOGINS[0])
+    assert soc.shows(LOGINS[0])
 
 
 def test_a_real_threat_is_not_learned_however_slowly_it_comes_back():

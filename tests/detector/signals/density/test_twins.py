@@ -16,8 +16,10 @@ from detector.signals.density.habits import HABIT, thin_out
 from detector.signals.density.levels import fill_levels, from_plain
 from detector.signals.density.paper import UniformLearner
 from detector.signals.density.profile import SAMPLE, Learned
+from detector.signals.density.ranges import RANGE_FIELDS, note_peer, peer_ranges
 from detector.signals.density.sampling import plausible
-from stream_features.kernels import mix, uniform
+from stream_features.kernels import mix, record, uniform
+from stream_features.networks import address_text, lies_within
 from stream_features.services import ALL_SERVICES, join_service
 from stream_features.table import new_table, put_all, used_rows
 from tests.support import density as slow
@@ -169,3 +171,19 @@ def test_the_papers_priorities():
         learner.place(flows, rows, features_of(flows), points, reference, stage)
     drawn = [draw(flow["host"], flow["start"], number) for number, flow in enumerate(flows)]
     assert learner.end_epoch(0, NOBODY, reference, stage).view(SAMPLE)["priority"].tolist() == sorted(drawn)
+
+
+@given(st.lists(st.integers(0, 2**20) | st.integers(0, 2**63), min_size=1, max_size=40))
+def test_ranges_of_peers(peers):
+    row, spans = np.zeros(1, record(**RANGE_FIELDS))[0], []
+    for peer in peers:
+        row["merged"] |= note_peer(row["ranges"], row["range_flows"], np.uint64(0), np.uint64(peer))
+        if not any(first <= peer <= last for first, last in spans):
+            spans = sorted([*spans, (peer, peer)])
+        if len(spans) > 8:
+            at = min(range(8), key=lambda slot: float(spans[slot + 1][0] - spans[slot][1]))
+            spans[at : at + 2] = [(spans[at][0], spans[at + 1][1])]
+    assert [tuple(span) for span in row["ranges"][: len(spans), 1::2].tolist()] == spans
+    networks = peer_ranges(row)
+    outside = [peer for peer in peers if not any(lies_within(address_text(0, peer), n) for n in networks)]
+    assert len(outside) <= 0.05 * len(peers)

@@ -1,0 +1,79 @@
+"""Where a behaviour's peers lie, as a few ranges of addresses, however many they are."""
+
+from ipaddress import IPv6Address, summarize_address_range
+from typing import Any
+
+import numpy as np
+
+from stream_features.kernels import inline, inner
+from stream_features.networks import network_text
+
+_MOST = 8
+_BLOCK = 256  # addresses
+_STRAY = 0.05  # of the flows
+
+# In order, with one to spare. Each is its first address's halves, then its last's.
+RANGE_FIELDS = {"ranges": ("u8", (_MOST + 1, 4)), "range_flows": ("i8", _MOST + 1), "merged": "?"}
+
+
+@inner
+def note_peer(ranges: np.ndarray, flows: np.ndarray, hi: Any, lo: Any) -> bool:
+    """Returns whether the two nearest ranges had to become one."""
+    place = 0
+    while flows[place] and (ranges[place, 2], ranges[place, 3]) < (hi, lo):
+        place += 1
+    if flows[place] and (ranges[place, 0], ranges[place, 1]) <= (hi, lo):
+        flows[place] += 1
+        return False
+    for slot in range(_MOST, place, -1):
+        _move(ranges, flows, slot - 1, slot)
+    ranges[place, 0], ranges[place, 1], ranges[place, 2], ranges[place, 3], flows[place] = hi, lo, hi, lo, 1
+    if not flows[_MOST]:
+        return False
+    nearest, least = 0, np.inf
+    for slot in range(_MOST):
+        high, low = ranges[slot + 1, 0] - ranges[slot, 2], ranges[slot + 1, 1] - ranges[slot, 3]
+        if high * 2.0**64 + low < least:
+            nearest, least = slot, high * 2.0**64 + low
+    ranges[nearest, 2], ranges[nearest, 3] = ranges[nearest + 1, 2], ranges[nearest + 1, 3]
+    flows[nearest] += flows[nearest + 1]
+    for slot in range(nearest + 1, _MOST):
+        _move(ranges, flows, slot + 1, slot)
+    flows[_MOST] = 0
+    return True
+
+
+@inline
+def _move(ranges: np.ndarray, flows: np.ndarray, source: int, target: int) -> None:
+    flows[target] = flows[source]
+    for part in range(4):
+        ranges[target, part] = ranges[source, part]
+
+
+def peer_ranges(row: np.void) -> list[str]:
+    """Addresses where they are few, and else whole blocks, less the odd peer that lies apart.
+
+    An attack fills its window, so the host's ordinary flows there are flagged with it.
+    """
+    spans: list[list[int]] = []  # first, last, flows
+    for (a, b, c, d), flows in zip(row["ranges"].tolist(), row["range_flows"].tolist(), strict=True):
+        if not flows:
+            break
+        if row["merged"] and spans and (a << 64 | b) // _BLOCK <= spans[-1][1] // _BLOCK + 1:
+            spans[-1][1:] = c << 64 | d, spans[-1][2] + flows
+        else:
+            spans.append([a << 64 | b, c << 64 | d, flows])
+    spare = _STRAY * sum(flows for _, _, flows in spans)
+    for span in sorted(spans, key=lambda span: span[2]):
+        if span[0] == span[1] and (spare := spare - span[2]) >= 0:
+            spans.remove(span)
+    return [network for first, last, _ in spans for network in _networks(first, last)]
+
+
+def _networks(first: int, last: int) -> list[str]:
+    if first != last:
+        first, last = first // _BLOCK * _BLOCK, last | (_BLOCK - 1)
+    parts = list(summarize_address_range(IPv6Address(first), IPv6Address(last)))
+    if len(parts) > 4:  # peers this scattered are as good as anywhere between
+        return [network_text(first, (first ^ last).bit_length())]
+    return [network_text(int(part.network_address), 128 - part.prefixlen) for part in parts]
