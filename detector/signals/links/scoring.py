@@ -115,7 +115,8 @@ def _score_all(links: np.ndarray, rows: np.ndarray, terms: np.ndarray) -> None:
     """Sets each link beside its host's others. The last of `terms` is spare."""
     for index in range(len(rows)):
         link, beacon, session = links[rows[index]], terms[index], terms[-1]
-        beacon.novelty = session.novelty = link.novelty
+        # People take to new sites all the time.
+        beacon.novelty, session.novelty = link.novelty * (1 - _ramp(-link.erratic, 3.0, 5.0)), link.novelty
         pooled, first, family, rivals, rare_links = float(link.beats), link.first, 1, 0.0, 0
         other_row = link.sibling
         for _ in range(_COMPARED if link.weight and has_lasted(link) else 0):

@@ -30,6 +30,7 @@ _MOST_WEIGHT = 16.0  # calling home is never critical by itself
 # Doublings short of an incident, from which a link keeps a sample flow, counts as weak evidence if it is
 # new, and keeps open an incident that it has raised.
 _SAMPLED, _WEAK, _KEPT = -3.0, -1.5, -1.0
+_LINGERS = 4 * DAY  # so that a long weekend does not make a link news again
 _WEAK_WEIGHT = 0.75  # of an incident, at most
 
 
@@ -159,7 +160,7 @@ class Links(Signal):
             topic=int(link["topic"]),
             began=max(int(link["born"]), 1) * SECOND,
             weight=weight,
-            until=(clock + DAY) * SECOND,  # so that a night's sleep does not make it news again
+            until=(clock + (_LINGERS if link["raised"] else DAY)) * SECOND,
             reasons=[reason],
             first_seen=int(link["first"]),
             last_seen=int(link["last"]),
