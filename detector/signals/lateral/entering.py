@@ -109,6 +109,10 @@ def weigh_in_hindsight(sums: np.ndarray, counts: np.ndarray) -> None:
         row.hourly[0] *= rarity / max(peers, 1)
 
 
+def is_login(service: int) -> bool:
+    return bool(_way_at(service) & _LOGINS)
+
+
 @inline
 def _rarity(clients: int) -> float:
     return min(1.0, (_FEW / (clients + 1)) ** 2)

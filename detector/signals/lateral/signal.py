@@ -1,6 +1,6 @@
 """The `lateral` reason, and `sweep` for a few attempts that fail."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from detector.signals.lateral.entering import (
     HOST,
     LINK,
     Store,
+    is_login,
     note_flows,
     weigh_in_hindsight,
 )
@@ -109,6 +110,14 @@ class Lateral(Summing):
         super()._end_warm_up(sums, votes)
         for name in ("recent", "recent_flows", "hourly", "hourly_flows", "peer_epoch"):
             sums[name] = 0  # those flows were first only because all were
+
+    def _tell(self, row: Any, context: Context) -> Iterator[Finding]:
+        # On the first day everyone's file servers are new, so a few first flows to them are no hint.
+        is_early_and_weak = self._age[0] < _A_DAY and row.weight * self.detection.sensitivity < 1
+        if is_early_and_weak and not any(map(is_login, row.peer_service[row.peer_epoch > 0].tolist())):
+            row.due = False
+        else:
+            yield from super()._tell(row, context)
 
     def _make_room(self) -> None:
         super()._make_room()

@@ -97,7 +97,7 @@ def test_a_printer_that_logs_in_to_a_common_server_is_raised_at_once(before):
 
 def test_one_first_flow_counts_beside_another_weak_finding():
     upload = made("up", np.linspace(70, 75, 50), HOST, "198.51.100.7", 443, 4 * 10**6, 5000)
-    assert found(upload) == {}
+    assert found(upload, entering(200, 0, strangers(1))) == {}  # on the first day SMB is no hint
     reasons = found(upload, entering(200, 0, strangers(1), port=3389))[HOST]
     assert [reason.kind for reason in reasons] == ["upload", "lateral"]
 
