@@ -274,6 +274,9 @@ def test_beacons(run):
     for incident, reason in beacons:
         flows = run.flows.filter(host=incident.host, peer=reason.peer, port=reason.port)[: reason.flows]
         assert flows.height == reason.flows == sum(reason.chart.values)
+        assert (reason.bytes_sent, reason.bytes_received) == flows.select(
+            "bytes_sent", "bytes_received"
+        ).sum().row(0)
         starts, ends = flows["start"], flows["start"] + flows["duration"].fill_null(0)
         assert (starts.min(), reason.window) == (
             to_micros(incident.first_seen),

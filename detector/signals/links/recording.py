@@ -93,8 +93,8 @@ def _earns_a_row(state: Any, host: Any, contact: Any, flow: Any) -> bool:
     if contact.calls >= _EARNING_CALLS or _is_session(flow):
         return True
     contact.flows += not flow.continued
-    contact.sent += max(flow.sent, 0)
-    contact.received += max(flow.received, 0)
+    contact.sent += max(flow.sent, 0) + flow.sent_headers
+    contact.received += max(flow.received, 0) + flow.received_headers
     return False
 
 
@@ -153,8 +153,8 @@ def _add_up(link: Any, flow: Any) -> None:
     else:
         link.first = min(link.first, flow.start)
     link.last = max(link.last, end)
-    link.sent += max(flow.sent, 0)
-    link.received += max(flow.received, 0)
+    link.sent += max(flow.sent, 0) + flow.sent_headers
+    link.received += max(flow.received, 0) + flow.received_headers
     link.knows_sent |= flow.sent >= 0
     link.knows_received |= flow.received >= 0
     if _is_session(flow):

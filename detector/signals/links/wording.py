@@ -8,6 +8,8 @@ from stream_features.flows import SECOND
 from stream_features.networks import address_text
 from stream_features.services import service_text
 
+_UNBROKEN = 0.75  # of the calls that its pace would make
+
 
 def peer_of(link: np.void) -> str:
     return address_text(link["peer_hi"], link["peer_lo"])
@@ -25,6 +27,8 @@ def sentence(link: np.void, terms: np.void, clock: int) -> str:
             did = f"has called {peer} {link['flows']:,} times in {length}, at uneven intervals"
         else:
             did = f"has called {peer} about every {_span(2 ** link['pace'])} for {length}"
+            calls = (link["called"] - link["first"]) / SECOND / 2 ** link["pace"]
+            did += ", with pauses" * bool(link["flows"] < _UNBROKEN * calls)
         did += ", mostly with no answer" * bool(link["unanswered"] > 0.5)
     return "; ".join([did, *_remarks(link, terms, clock)])
 
