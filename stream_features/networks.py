@@ -31,12 +31,6 @@ def lies_within(inner: str, outer: str) -> bool:
     )
 
 
-def enclosing_network(first: tuple[int, int], last: tuple[int, int]) -> str:
-    """The smallest that holds two addresses, each given as its halves."""
-    low, high = (hi << 64 | lo for hi, lo in (first, last))
-    return network_text(low, (low ^ high).bit_length())
-
-
 def tightly_enclosing(networks: Sequence[str]) -> str | None:
     """One network for several, unless it would be over 256 addresses and over 4 times as large."""
     bits = [network_bits(network) for network in networks]

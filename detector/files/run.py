@@ -64,7 +64,7 @@ class Run:
     account: Account
     incidents: list[Incident]  # ranked
     status: EngineStatus
-    hunt: list[HuntRow]  # its top
+    hunt: list[HuntRow] = field(default_factory=list)  # its top
     written: list[Path] = field(default_factory=list)
 
 

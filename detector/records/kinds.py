@@ -5,12 +5,16 @@ from typing import NamedTuple
 
 from detector.records.incident import Reason, Technique
 
-TECHNIQUES = {
+_TECHNIQUES = {
     "T1018": ("Remote System Discovery", "Discovery"),
     "T1021": ("Remote Services", "Lateral Movement"),
     "T1021.001": ("Remote Services: Remote Desktop Protocol", "Lateral Movement"),
     "T1021.002": ("Remote Services: SMB/Windows Admin Shares", "Lateral Movement"),
+    "T1021.003": ("Remote Services: Distributed Component Object Model", "Lateral Movement"),
     "T1021.004": ("Remote Services: SSH", "Lateral Movement"),
+    "T1021.005": ("Remote Services: VNC", "Lateral Movement"),
+    "T1021.006": ("Remote Services: Windows Remote Management", "Lateral Movement"),
+    "T1039": ("Data from Network Shared Drive", "Collection"),
     "T1046": ("Network Service Discovery", "Discovery"),
     "T1048": ("Exfiltration Over Alternative Protocol", "Exfiltration"),
     "T1071": ("Application Layer Protocol", "Command and Control"),
@@ -18,6 +22,7 @@ TECHNIQUES = {
     "T1071.004": ("Application Layer Protocol: DNS", "Command and Control"),
     "T1095": ("Non-Application Layer Protocol", "Command and Control"),
     "T1110": ("Brute Force", "Credential Access"),
+    "T1213": ("Data from Information Repositories", "Collection"),
     "T1498": ("Network Denial of Service", "Impact"),
     "T1571": ("Non-Standard Port", "Command and Control"),
     "T1595": ("Active Scanning", "Reconnaissance"),
@@ -71,8 +76,8 @@ def techniques_for(reasons: Sequence[Reason], home: bool) -> list[Technique]:
     return [
         Technique(
             id=id_,
-            name=TECHNIQUES[id_][0],
-            tactic=TECHNIQUES[id_][1],
+            name=_TECHNIQUES[id_][0],
+            tactic=_TECHNIQUES[id_][1],
             url=f"https://attack.mitre.org/techniques/{id_.replace('.', '/')}/",
         )
         for id_ in found
@@ -143,6 +148,33 @@ declare(
         _CONTROL_HINTS,
         [_WHOSE_PEER, "If the session is still open, list the host's sockets to find its program."],
         covered_by=("beacon",),
+    ),
+    Kind(
+        "download",
+        "Large download from a home server",
+        [Hint(("T1048",), home=False), Hint(("T1039",), ports=(139, 445, 2049)), Hint(("T1213",))],
+        [
+            "Read the server's own log for the account and for what it fetched.",
+            "Check whether this is a backup or a migration, and whether the host has sent data out since.",
+        ],
+    ),
+    Kind(
+        "lateral",
+        "Lateral movement",
+        [
+            Hint(("T1021.001",), ports=(3389,)),
+            Hint(("T1021.002",), ports=(139, 445)),
+            Hint(("T1021.003",), ports=(135,)),
+            Hint(("T1021.004",), ports=(22,)),
+            Hint(("T1021.005",), ports=(5900,)),
+            Hint(("T1021.006",), ports=(5985, 5986)),
+            Hint(("T1021",)),
+        ],
+        [
+            "Read the peers' own logs for the account that logged in.",
+            "Check whether the host is an administrator's, and whether the peers have incidents too.",
+        ],
+        covered_by=("sweep", "port_scan"),
     ),
     Kind("unusual", "Unusual traffic"),  # for an incident without reasons
     Kind(

@@ -7,7 +7,7 @@ import numpy as np
 from detector.signals.density.echoes import ECHO_FIELDS
 from detector.signals.density.grouping import SUM_FIELDS
 from detector.signals.density.levels import BYTES, ENTROPY
-from detector.signals.density.ranges import RANGE_FIELDS, note_peer
+from detector.signals.ranges import RANGE_FIELDS, note_peer
 from stream_features.flows import ANSWERED
 from stream_features.kernels import inline, inner, record
 

@@ -10,8 +10,8 @@ from detector.records.times import to_datetime
 from detector.signals.density.behaviours import OF_BYTES, OF_PORTS
 from detector.signals.density.levels import BYTES, ENTROPY, FLOWS, PEERS, UNITS, to_plain
 from detector.signals.density.profile import Learner, Reference
-from detector.signals.density.ranges import peer_ranges
 from detector.signals.density.wording import KINDS, Deed, leading_level, sentence
+from detector.signals.ranges import peer_ranges
 from stream_features.features import NAMES, VIEWS
 from stream_features.networks import address_text, lies_within
 from stream_features.services import ALL_SERVICES, service_text, split_service

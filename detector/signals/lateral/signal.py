@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from detector.config.detection import DetectionSettings
 from detector.records.incident import Count, Reason
-from detector.records.kinds import TECHNIQUES, Hint, Kind, declare
 from detector.signals.base import Context, Stored
 from detector.signals.batch import Batch
 from detector.signals.finding import Finding, sample_of
@@ -32,34 +32,6 @@ from stream_features.table import new_table, row_bytes, used_rows
 _A_DAY = 24 * EPOCHS_AN_HOUR
 _REMEMBERED = 35 * _A_DAY  # so that a monthly job finds its links
 _MOST_VOTES = 4096  # in one epoch; a link that finds no room votes with its next flow
-
-TECHNIQUES.update(
-    {
-        "T1021.003": ("Remote Services: Distributed Component Object Model", "Lateral Movement"),
-        "T1021.005": ("Remote Services: VNC", "Lateral Movement"),
-        "T1021.006": ("Remote Services: Windows Remote Management", "Lateral Movement"),
-    }
-)
-declare(
-    Kind(
-        "lateral",
-        "Lateral movement",
-        [
-            Hint(("T1021.001",), ports=(3389,)),
-            Hint(("T1021.002",), ports=(139, 445)),
-            Hint(("T1021.003",), ports=(135,)),
-            Hint(("T1021.004",), ports=(22,)),
-            Hint(("T1021.005",), ports=(5900,)),
-            Hint(("T1021.006",), ports=(5985, 5986)),
-            Hint(("T1021",)),
-        ],
-        [
-            "Read the peers' own logs for the account that logged in.",
-            "Check whether the host is an administrator's, and whether the peers have incidents too.",
-        ],
-        covered_by=("sweep", "port_scan"),
-    )
-)
 
 
 class Lateral(Summing):
@@ -142,7 +114,7 @@ class Lateral(Summing):
             )
         if day.flows > judged.flows:
             text += f", and to {day.flows:,} {reading.during(day)}"
-        if entered and not judged.usual:
+        if entered and judged.usual < 0.5:  # less is a trace of its first flows to the common servers
             text += "; it does not usually do so"
         elif entered and judged.amount >= 2 * judged.usual:
             text += (
@@ -150,7 +122,8 @@ class Lateral(Summing):
             )
         chart = reading.chart("New peers each hour", "peers", reading.row.hourly_flows, 0)
         peer = names[0] if day.flows <= 1 else None
-        return reading.reason("lateral" if entered else "sweep", text, chart, peer, day.flows)
+        reason = reading.reason("lateral" if entered else "sweep", text, chart, peer, day.flows)
+        return replace(reason, flows=None)  # only first flows were counted
 
 
 def _login_by_device(batch: Batch, index: int, clients: int, context: Context) -> Finding:

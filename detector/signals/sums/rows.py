@@ -5,6 +5,7 @@ from typing import Any
 
 from detector.signals.base import DAY, EPOCH
 from detector.signals.finding import HOST_FIELDS, note_host
+from detector.signals.ranges import RANGE_FIELDS, note_peer
 from stream_features.kernels import inline, inner, record
 from stream_features.table import Table, insert, keyed
 
@@ -17,6 +18,7 @@ NEWS = 0.1  # of the hour's limit: less is no cause to raise a sum again, or to 
 
 _RECENT = EPOCHS_AN_HOUR + 1  # the present epoch has only begun
 _PEERS = 8
+_MOST_LEFT_OUT = 1e9  # of one flow: a verdict may have lifted the other signal's limit far past this
 
 SUM = keyed(
     **HOST_FIELDS,
@@ -37,8 +39,7 @@ SUM = keyed(
     peer_service=("u4", _PEERS),
     peer_flows=("u4", _PEERS),
     peer_epoch=("i4", _PEERS),
-    lowest=("u8", 2),  # of all peers since the day's first flow
-    highest=("u8", 2),
+    **RANGE_FIELDS,  # of all peers since the day's first flow
     service="u4",  # the main one, by a majority vote
     lead="f4",  # of that service over all others
     hour_began="i8",  # the first flow after an empty hour
@@ -107,11 +108,9 @@ def add(
         day_flows += row.hourly_flows[place]
     row.hour_began = min(row.hour_began, flow.now) if hour else flow.now
     row.day_began = min(row.day_began, flow.now) if day else flow.now
-    address = flow.peer_hi, flow.peer_lo
-    if not day or address < (row.lowest[0], row.lowest[1]):
-        row.lowest[0], row.lowest[1] = address
-    if not day or address > (row.highest[0], row.highest[1]):
-        row.highest[0], row.highest[1] = address
+    if not day:
+        row.range_flows[:], row.merged = 0, False
+    row.merged |= note_peer(row.ranges, row.range_flows, flow.peer_hi, flow.peer_lo)
     row.last_seen = max(row.last_seen, flow.now)
 
     # Of a long flow that is logged at its end, only a part fell into the last hour or day.
@@ -121,7 +120,7 @@ def add(
     row.recent_flows[state.age % _RECENT] += flows
     row.hourly[0] += in_day
     row.hourly_flows[0] += flows
-    row.largest[0] = max(row.largest[0], in_day * is_judged_alone)
+    row.largest[0] = max(row.largest[0], min(in_day, _MOST_LEFT_OUT) * is_judged_alone)
     row.hour, row.day = hour + in_hour, day + in_day
     row.waits = row.day >= bulky * day_flows
     _note_peer(row, state, flow, amount)

@@ -10,7 +10,7 @@ import numpy as np
 from detector.config.detection import DetectionSettings
 from detector.records.incident import Count, Reason
 from detector.signals.answers import Answers
-from detector.signals.base import DAY, Context, Signal, Stage, Stored
+from detector.signals.base import DAY, EPOCH, Context, Signal, Stage, Stored
 from detector.signals.batch import Batch
 from detector.signals.finding import Finding, sample_of
 from detector.signals.sums import habits
@@ -25,6 +25,7 @@ from stream_features.table import new_table, row_bytes, size, used_rows
 LASTS = HOUR  # so a strong finding sees an hour's end, where its host is kept from being learned
 _PLENTY = 10  # past this a weight grows only as its logarithm, or it would drown the other reasons
 _ON_TIME = HOUR * 3 // 4  # for a scheduled job
+_FIRST_WEEK = 7 * DAY
 _REMEMBERED = 35 * DAY  # a job's last run
 
 
@@ -140,9 +141,14 @@ class Summing(Signal):
             yield finding
 
     def _begin_run(self, row: Any) -> None:
-        """What passes its limit again at the same time of day is a scheduled job, and becomes a habit."""
+        """What passes its limit again at the same time of day is a scheduled job, and becomes a habit.
+
+        That holds only for the jobs of the first week. A later one may as well be a nightly theft.
+        """
         days, late = divmod(row.last_seen - row.raised_at + _ON_TIME, DAY)
-        if row.raised_day and days > 0 and late <= 2 * _ON_TIME and int(row.host) not in self._threats:
+        was_early = (int(self._age[0]) * EPOCH - (row.last_seen - row.raised_at)) < _FIRST_WEEK
+        repeats = row.raised_day and days > 0 and late <= 2 * _ON_TIME
+        if repeats and was_early and int(row.host) not in self._threats:
             row.usual_hour = max(row.usual_hour, row.raised_hour)
             row.usual_day = max(row.usual_day, row.raised_day)
             weigh(row, self._state.view((np.record, STATE))[0])

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from rich.filesize import decimal
 
 from detector.records.incident import Reason
-from detector.records.kinds import TECHNIQUES, Hint, Kind, declare
 from detector.signals.base import Context
 from detector.signals.batch import Batch
 from detector.signals.finding import Finding
@@ -17,24 +16,6 @@ from detector.signals.sums.signal import Summing
 from detector.signals.sums.votes import COUNT, Votes
 from detector.signals.volume.summing import LEVELS, UPLOAD, UPLOADS, add_flows
 from stream_features.table import used_rows
-
-TECHNIQUES.update(
-    {
-        "T1039": ("Data from Network Shared Drive", "Collection"),
-        "T1213": ("Data from Information Repositories", "Collection"),
-    }
-)
-declare(
-    Kind(
-        "download",
-        "Large download from a home server",
-        [Hint(("T1048",), home=False), Hint(("T1039",), ports=(139, 445, 2049)), Hint(("T1213",))],
-        [
-            "Read the server's own log for the account and for what it fetched.",
-            "Check whether this is a backup or a migration, and whether the host has sent data out since.",
-        ],
-    )
-)
 
 
 class Volume(Summing):

@@ -123,6 +123,15 @@ def test_a_nightly_job_is_raised_once_unless_it_moves_grows_or_is_a_threat(later
     assert watch.only().opening == openings
 
 
+def test_a_nightly_pull_that_begins_after_the_first_week_is_not_learned():
+    watch, day = Watch(), 24 * 60
+    for night in (8 * day, 9 * day):
+        watch.engine.process(calm(watch.minute, night, each_minute=0.02))
+        watch.minute = night
+        watch.run(night + 200, pull(night + 70, 100 * GB))
+    assert watch.only().opening == 2
+
+
 def test_a_rule_for_one_store_mutes_its_addresses_and_no_other_upload():
     watch = Watch(suppress=[SuppressionRule(peer="198.51.100.0/24", reason="upload")])
     backup = pieces(70, 50, 2 * GB, peer=[f"198.51.100.{n}" for n in range(1, 20)])

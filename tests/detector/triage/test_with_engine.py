@@ -135,6 +135,19 @@ def test_far_more_than_was_answered_is_back_in_the_queue_with_no_verdict(word, p
     assert "3 TB to 198.51.100.7" in shown.summary
 
 
+@pytest.mark.parametrize("times", [10, 100, 1000])
+def test_one_flow_of_many_times_what_was_expected_is_raised(times):
+    def upload(minute, size):
+        return made(f"upload{minute}", [minute], HOST, "198.51.100.7", 873, size, 5000)
+
+    soc = Soc()
+    soc.run(75, upload(61, 2 * 10**9))
+    soc.catch_up()
+    soc.judge(soc.only(), "expected")
+    soc.run(200, upload(170, times * 2 * 10**9))
+    assert max(incident.score for incident in soc.incidents() if not incident.verdict) > 2
+
+
 def test_a_recurrence_has_its_own_score():
     soc = Soc()
     soc.suffer(UPLOADS[0]._replace(scale=1000), minutes=120)

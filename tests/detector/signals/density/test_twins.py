@@ -16,8 +16,8 @@ from detector.signals.density.habits import HABIT, thin_out
 from detector.signals.density.levels import fill_levels, from_plain
 from detector.signals.density.paper import UniformLearner
 from detector.signals.density.profile import SAMPLE, Learned
-from detector.signals.density.ranges import RANGE_FIELDS, note_peer, peer_ranges
 from detector.signals.density.sampling import plausible
+from detector.signals.ranges import RANGE_FIELDS, note_peer, peer_ranges
 from stream_features.kernels import mix, record, uniform
 from stream_features.networks import address_text, lies_within
 from stream_features.services import ALL_SERVICES, join_service

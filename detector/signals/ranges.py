@@ -1,4 +1,4 @@
-"""Where a behaviour's peers lie, as a few ranges of addresses, however many they are."""
+"""Where a host's peers lie, as a few ranges of addresses, however many they are."""
 
 from ipaddress import IPv6Address, summarize_address_range
 from typing import Any
@@ -53,7 +53,7 @@ def _move(ranges: np.ndarray, flows: np.ndarray, source: int, target: int) -> No
 def peer_ranges(row: np.void) -> list[str]:
     """Addresses where they are few, and else whole blocks, less the odd peer that lies apart.
 
-    An attack fills its window, so the host's ordinary flows there are flagged with it.
+    An attack draws in some of the host's ordinary flows, which must not widen an answer to it.
     """
     spans: list[list[int]] = []  # first, last, flows
     for (a, b, c, d), flows in zip(row["ranges"].tolist(), row["range_flows"].tolist(), strict=True):
