@@ -8,6 +8,8 @@ import polars as pl
 
 SECOND = 1_000_000  # all times are microseconds
 
+_REPLAYED = 2 * 86400 * SECOND
+
 # A flow's outcome.
 UNKNOWN, ANSWERED, REFUSED, UNANSWERED = range(4)
 
@@ -61,6 +63,21 @@ SCHEMA = pl.Schema(
         "file_code": pl.UInt32,  # tells apart the files of one run, as two may hold the same record
     }
 )
+
+
+def logged_at(rows: pl.DataFrame) -> np.ndarray:
+    """The time by which records of several files are put in order.
+
+    That of arrival is right even where a sensor's clock is not, unless the two are days apart, as in a
+    capture that was played again. Running totals repeat their old starts, so they go by their reach.
+    """
+    times = rows["start"].to_numpy()
+    if rows["extent"].count():
+        times = times + filled(rows["duration"], 0) * (filled(rows["extent"], 0) == INTERIM)
+    if rows["arrived"].count():
+        arrivals = filled(rows["arrived"], 0)
+        times = np.where(np.abs(arrivals - times) < _REPLAYED, arrivals, times)
+    return times
 
 
 def filled(column: pl.Series, unknown: int) -> np.ndarray:

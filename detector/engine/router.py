@@ -127,9 +127,14 @@ class Router:
             if len(again := np.flatnonzero(rows["continued"])):
                 # Each byte counts once, in the first row that has it.
                 told = self._packer.pack(paired.told(again), stamps["clock"][again], stamps["now"][again])
-                for way in ("sent", "received", "sent_headers", "received_headers"):
-                    totals = packed[way][again]
-                    packed[way][again] = np.maximum(totals - np.maximum(told[way], 0), np.minimum(totals, 0))
+                for way in ("sent", "received"):
+                    totals, headers = packed[way][again], f"{way}_headers"
+                    new = np.maximum(totals - np.maximum(told[way], 0), np.minimum(totals, 0))
+                    logged = totals + packed[headers][again] - np.maximum(told[way], 0) - told[headers]
+                    packed[way][again], packed[headers][again] = (
+                        new,
+                        np.maximum(logged, 0) - np.maximum(new, 0),
+                    )
         return packed
 
     def doubts(self) -> list[str]:

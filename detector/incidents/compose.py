@@ -70,10 +70,14 @@ def _reasons(findings: Sequence[Finding]) -> list[Reason]:
     total = sum(finding.weight for finding in findings)
     reasons: dict[tuple, Reason] = {}
     for finding in sorted(findings, key=lambda finding: -finding.weight):
-        for reason in telling(finding.reasons):
-            share = round(reason.share * finding.weight / total, 3)
-            reasons.setdefault(behaviour(reason), replace(reason, share=share, major=finding.weight >= 1))
-    return list(reasons.values())
+        told = telling(finding.reasons)
+        for reason in finding.reasons:  # the others too, as a verdict teaches the levels of all
+            share, major = (
+                round(reason.share * finding.weight / total, 3),
+                finding.weight >= 1 and reason in told,
+            )
+            reasons.setdefault(behaviour(reason), replace(reason, share=share, major=major))
+    return sorted(reasons.values(), key=lambda reason: not reason.major)
 
 
 def _summary(incident: Incident, reason: Reason) -> str:

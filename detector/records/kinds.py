@@ -140,14 +140,14 @@ declare(
         "Repeated calls to a rare peer",
         _CONTROL_HINTS,
         [_WHOSE_PEER, _WHICH_PROGRAM, "Look in `rhowatch hunt` for other hosts that call the same peer."],
-        covered_by=("regular", "long_session"),
+        covered_by=("regular", "long_session", "upload"),
     ),
     Kind(
         "long_session",
         "Long session to a rare peer",
         _CONTROL_HINTS,
         [_WHOSE_PEER, "If the session is still open, list the host's sockets to find its program."],
-        covered_by=("beacon",),
+        covered_by=("beacon", "upload"),
     ),
     Kind(
         "download",

@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from stream_features.errors import UserError
+from stream_features.flows import logged_at
 from stream_features.formats import times
 from stream_features.formats.catalog import CICFLOWMETER, RHOWATCH, SURICATA, ZEEK, candidates
 from stream_features.formats.folders import sensors_of
@@ -109,7 +110,7 @@ class Survey:
     @property
     def start(self) -> int | None:
         """When the input begins. In a log, that is not when its first flow began, which may be a long one."""
-        first = self.starts[:_FIRST_FLOWS]
+        first = self.starts if self.first_flows is None else logged_at(self.first_flows.head(_FIRST_FLOWS))
         if not len(first):
             return None
         return int(first[0] if (np.diff(first) >= 0).all() else np.sort(first)[len(first) // 2])

@@ -1,7 +1,7 @@
 """Inputs as one stream in the order of time, with bounded memory and few open files.
 
 A file's records keep their own order, which is the order in which its sensor wrote them. Each gets a time
-that never goes back: the greatest median of nine neighbouring starts so far. Files are merged by that.
+that never goes back: the greatest median of nine neighbours' `logged_at` so far. Files are merged by that.
 """
 
 import heapq
@@ -12,7 +12,7 @@ from itertools import count
 import numpy as np
 import polars as pl
 
-from stream_features.flows import INTERIM, SCHEMA, SECOND, filled
+from stream_features.flows import SCHEMA, SECOND, logged_at
 from stream_features.formats.decoded import Decoded, join
 from stream_features.formats.inputs import Input
 from stream_features.formats.limits import LATEST
@@ -151,7 +151,7 @@ class _File:
         self.finished = batch is None
         rows = self._untimed.vstack(_indexed(batch)) if batch else self._untimed
         beyond = np.full(_REACH * self.finished, _NEVER)
-        starts = np.concatenate([self._behind, _when(rows), beyond])
+        starts = np.concatenate([self._behind, logged_at(rows), beyond])
         medians = pl.Series(starts).rolling_median(2 * _REACH + 1).to_numpy()[2 * _REACH :]
         times = np.maximum.accumulate(np.append(self.time, medians.astype(np.int64)))
         known = len(medians)
@@ -183,14 +183,6 @@ class _Run:
 
 
 _NO_ROWS = pl.DataFrame(schema={**SCHEMA, "_index": pl.Int64, "_time": pl.Int64, "_place": pl.Int64})
-
-
-def _when(rows: pl.DataFrame) -> np.ndarray:
-    """A log of running totals has the same old starts again and again, so those go by how far they reach."""
-    starts = rows["start"].to_numpy()
-    if not rows["extent"].count():
-        return starts
-    return starts + filled(rows["duration"], 0) * (filled(rows["extent"], 0) == INTERIM)
 
 
 def _indexed(batch: Decoded) -> pl.DataFrame:

@@ -55,7 +55,10 @@ class Density(Signal):
     def end_epoch(self, clock: int, held: np.ndarray, context: Context) -> tuple[Any, Iterable[Finding]]:
         reference = context.known.reference(self.profile)
         findings = self._suspects.end_epoch(clock, reference, context)
-        if len(barred := self._suspects.barred(held)):
+        barred = self._suspects.barred(held)
+        if context.stage.learning:  # a small network whose hosts all call home must still finish learning
+            held = self._suspects.raised()
+        if len(barred):
             held = np.union1d(held, barred)
         offers = self._learner.end_epoch(clock, held, reference, context.stage)
         self._windows.tidy(clock)

@@ -104,6 +104,10 @@ class Suspects:
             self._tally["left_out"] -= np.count_nonzero(raised)
         return entries["host"][entries["barred"] & (entries["key"] != 0)]
 
+    def raised(self) -> np.ndarray:
+        """The sorted keys of the hosts that it has a finding for."""
+        return np.unique(self._table.rows["host"][self._open_rows()])
+
     def unraised(self) -> int:
         """Hosts that wait for a place."""
         if not self.left_out:

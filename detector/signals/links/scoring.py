@@ -26,6 +26,7 @@ _FEWEST_CALLS = 12
 _LEAST_WATCH = 15 * MINUTE
 _STEADY, _ERRATIC = 0.55, 0.95  # scatter: 50% jitter gives 0.3, and independent arrivals 0.95
 _GATEWAY = 500.0, 1500.0  # new peers an hour, over which a host is taken to stand for many machines
+_BULK = 18.0, 21.0  # log2 of the bytes of a call: from a quarter of a megabyte to two
 _TRANSFER = 10_000  # bytes a second, above which a session is a stream or a tunnel rather than a shell
 _COMPARED = 512  # of a host's links
 _ROUTINE = -10.0
@@ -70,6 +71,8 @@ def _weigh_all(links: np.ndarray, rows: np.ndarray) -> None:
         sizes = _ramp(max(link.sent_sizes.scatter, link.received_sizes.scatter), _STEADY, _ERRATIC)
         dead = _ramp(link.unanswered, 0.25, 0.75) * _ramp(link.beats, 16.0, 64.0)
         link.erratic = -(1.5 * (link.unevenness + sizes) + 4 * link.unevenness * sizes) * (1 - dead)
+        # Orders and answers are small. Megabytes a call are a video or a backup, or for the volume signal.
+        link.erratic -= 5 * _ramp(max(link.sent_sizes.level, link.received_sizes.level), *_BULK)
 
         # Other users vouch for a network. Those that keep calling it may be infected too, above all if
         # nobody used it for most of the time before this link began.

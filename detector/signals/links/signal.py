@@ -144,7 +144,7 @@ class Links(Signal):
             kind="long_session" if terms["is_session"] else "beacon",
             text=sentence(link, terms, clock),
             view="link",
-            window=max(int(link["last"] - link["first"]) // SECOND, 1),
+            window=float(max(int(link["last"] - link["first"]) // SECOND, 1)),
             proto=proto,
             port=port,
             share=1,
@@ -205,7 +205,9 @@ def _calls_chart(link: np.void) -> Chart:
     first = min(max(int(link["first"]) // (HOUR * SECOND) - 1, last - CHART_HOURS + 1), last)
     values = link["hourly"][np.arange(first, last + 1) % CHART_HOURS].astype(float).tolist()
     start = to_datetime(first * HOUR * SECOND)
-    return Chart(title="Flows to the peer, each hour", unit="flows", start=start, step=HOUR, values=values)
+    return Chart(
+        title="Flows to the peer, each hour", unit="flows", start=start, step=float(HOUR), values=values
+    )
 
 
 def _held_chart(link: np.void) -> Chart:
@@ -216,5 +218,9 @@ def _held_chart(link: np.void) -> Chart:
     minutes = np.maximum(np.minimum(hours + HOUR, until) - np.maximum(hours, since), 0) // 60
     start = to_datetime(int(hours[0]) * SECOND)
     return Chart(
-        title="Time held open, each hour", unit="minutes", start=start, step=HOUR, values=minutes.tolist()
+        title="Time held open, each hour",
+        unit="minutes",
+        start=start,
+        step=float(HOUR),
+        values=minutes.tolist(),
     )

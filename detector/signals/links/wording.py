@@ -8,6 +8,7 @@ from stream_features.flows import SECOND
 from stream_features.networks import address_text
 from stream_features.services import service_text
 
+_BULKY = 2**18  # bytes a flow
 _UNBROKEN = 0.75  # of the calls that its pace would make
 
 
@@ -29,6 +30,7 @@ def sentence(link: np.void, terms: np.void, clock: int) -> str:
             did = f"has called {peer} about every {_span(2 ** link['pace'])} for {length}"
             calls = (link["called"] - link["first"]) / SECOND / 2 ** link["pace"]
             did += ", with pauses" * bool(link["flows"] < _UNBROKEN * calls)
+            did += f", in bursts of {link['flows']:,} flows in all" * bool(link["flows"] > 3 * (calls + 1))
         did += ", mostly with no answer" * bool(link["unanswered"] > 0.5)
     return "; ".join([did, *_remarks(link, terms, clock)])
 
@@ -43,7 +45,8 @@ def _remarks(link: np.void, terms: np.void, clock: int) -> list[str]:
     remarks = [use]
     if terms["family"] > 1:
         remarks.append(f"the host calls {_counted(terms['family'] - 1, 'other peer')} in the same way")
-    if terms["shape"] <= -1 and terms["is_session"]:
+    is_bulk = link["sent"] + link["received"] > _BULKY * link["flows"]
+    if terms["shape"] <= -1 and (terms["is_session"] or is_bulk):
         remarks.append("it carries much data")
     elif terms["shape"] <= -1 and link["unevenness"] <= 0.5:
         remarks.append("its sizes vary")

@@ -47,7 +47,7 @@ def test_first_flows_to_four_workstations_in_an_hour_are_raised_at_the_fourth(po
 
 def test_54_hosts_over_three_hours_are_counted_to_the_end():
     (reason,) = found(entering(70, 3 * HOUR, strangers(54)), hours=5)[HOST]
-    assert (reason.kind, reason.flows, sum(reason.chart.values)) == ("lateral", 54, 54)
+    assert (reason.kind, reason.amount, sum(reason.chart.values)) == ("lateral", 54, 54)
     assert "and to 54 in 3 h" in reason.text
     assert reason.peer_ranges == ["10.3.0.0/26"]
 

@@ -235,6 +235,21 @@ def test_expected_of_every_host_stays_at_its_site():
     assert soc.only("open").site == "south"
 
 
+def test_expected_for_an_incident_of_several_signals_excuses_them_all():
+    def day(minute):
+        return made(
+            f"smb{minute}", spread(minute, 1, 900), HOST, addresses("10.7", range(900)), 445, 900, 900
+        )
+
+    soc = Soc()
+    soc.run(75, day(61))
+    soc.catch_up()
+    assert {"sweep", "lateral"} <= {reason.kind for reason in soc.only().reasons}
+    soc.judge(soc.only(), "expected")
+    soc.run(140, day(130))
+    assert soc.only().opening == 1 and not soc.incidents("open")
+
+
 def test_a_new_behaviour_is_not_acknowledged():
     soc = first_answered(UPLOADS[0], "acknowledged")
     assert soc.only().verdict == "acknowledged"

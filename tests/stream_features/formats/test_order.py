@@ -1,5 +1,6 @@
 """Several files, and files that run backwards, as one stream in the order of time."""
 
+import json
 import os
 import threading
 from pathlib import Path, PurePath
@@ -107,6 +108,16 @@ def test_files_of_one_folder_that_overlap_are_merged_from_their_first_flow(tmp_p
     write(tmp_path / "a.log", range(0, 3600, 10))
     write(tmp_path / "b.log", range(1005, 3600, 10))
     assert seconds_of(read_paths(tmp_path)) == sorted([*range(0, 3600, 10), *range(1005, 3600, 10)])
+
+
+def test_files_are_merged_by_arrival_where_a_sensors_clock_is_wrong(tmp_path):
+    for name, first, error in (("a", 0, 0), ("b", 5, 3 * 3600)):
+        times = range(START + first, START + 3600, 10)
+        records = (
+            {"ts": at + error, "arrived": at + 1, "host": "10.0.0.1", "peer": "10.9.9.9"} for at in times
+        )
+        (tmp_path / f"{name}.json").write_text("\n".join(map(json.dumps, records)))
+    assert read_paths(tmp_path).flows["arrived"].is_sorted()
 
 
 def test_a_stray_time_does_not_hold_back_its_file(tmp_path):

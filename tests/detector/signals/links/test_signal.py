@@ -42,6 +42,18 @@ def test_controllers_are_named_and_harmless_programs_are_not(number, name):
         assert {reason.kind for reason in reasons} == {"long_session" if "shell" in name else "beacon"}
 
 
+@pytest.mark.parametrize("way", ["bytes_sent", "bytes_received"])
+def test_a_video_or_a_backup_in_steady_pieces_is_no_beacon(way):
+    pieces = calls(Caller(5, 0.1), 0, 2, 2).with_columns(pl.lit(4_000_000, pl.Int64).alias(way))
+    incidents = watched(merged(office(4.5), pieces)).incidents()
+    assert "beacon" not in {reason.kind for incident in incidents for reason in incident.reasons}
+
+
+def test_a_lone_host_that_calls_home_from_the_start_is_still_learned():
+    engine = watched(calls(Caller(20, 0.1, ports=(6667,)), 0, 0, 6))
+    assert engine.incidents()[0].reasons[0].kind == "beacon" and not engine.learning
+
+
 def test_the_hunt_ranks_every_raised_link_above_all_others():
     raised, rows = named(zoo().incidents()), list(zoo().hunt())
     assert {(row.host, row.peer) for row in rows[: len(raised)]} == raised.keys()
