@@ -25,6 +25,7 @@ REJECTED = -1
 _MINUTE = 60 * SECOND
 _HOUR = 60 * _MINUTE
 _IN_STEP = 10 * _MINUTE
+_EARLY = 4 * _MINUTE  # a record that arrives this long before its end has a wrong time
 _STEADY, _STEADY_FOR = _MINUTE, 2 * _MINUTE
 # How long a sensor goes on alone before the stream follows it. Sensors may take turns with an hour's log.
 _ALONE_SHIFTED, _ALONE_AHEAD, _ALONE_BEHIND = 2 * _MINUTE, 10 * _MINUTE, 65 * _MINUTE
@@ -180,12 +181,12 @@ def _stamp(
         if not sensor.records:
             stream.clocks += 1
             sensor.first_heard = state.clock
-        on_time = arrival.arrivals > 0 and abs(arrival.delay) <= _IN_STEP
+        on_time = arrival.arrivals > 0 and -_EARLY <= arrival.delay <= _IN_STEP
         if (stream.clocks == 1 and not sensor.shift) or state.seen < RECENT:
             stream.on_time = on_time
             advance(state, start)
         else:
-            early = arrival.arrivals > 0 and arrival.delay < -_IN_STEP and stream.on_time
+            early = arrival.arrivals > 0 and arrival.delay < -_EARLY and stream.on_time
             if _compare(state, stream, sensor, start, on_time, early):
                 advance(state, start + sensor.shift)
             if sensor.shift and abs(sensor.now - sensor.voted) >= _MINUTE:
@@ -268,10 +269,10 @@ def _compare(state: Any, stream: Any, sensor: Any, start: int, on_time: bool, ea
     wrong = state.clock - sensor.steady_since >= _STEADY_FOR or (early and sensor.alone < _ALONE_SHIFTED)
     if abs(lead) <= TOLERANCE:
         sensor.shift = 0
-    elif wrong and abs(lead + sensor.shift) > (TOLERANCE if sensor.shift else _IN_STEP):
+    elif wrong and abs(lead + sensor.shift) > (TOLERANCE if sensor.shift or early else _IN_STEP):
         sensor.shift = -lead
     lead += sensor.shift
-    followed = not sensor.shift and abs(lead) <= _IN_STEP
+    followed = not sensor.shift and not early and abs(lead) <= _IN_STEP
     if followed:
         stream.in_step, stream.on_time = stream.in_step + 1, on_time
     sensor.in_step = stream.in_step

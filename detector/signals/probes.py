@@ -129,7 +129,7 @@ def _roll_up(tally: Tally) -> Finding:
         kind="background_scan",
         text=f"sent {part} failed probes from outside, ahead of {others}",
         view="host",
-        window=max((tally.last - tally.first) // SECOND, 1),
+        window=float(max((tally.last - tally.first) // SECOND, 1)),
         proto=None,
         port=None,
         share=1,

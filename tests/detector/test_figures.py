@@ -291,6 +291,10 @@ def test_beacons(run):
         assert alone == ("no other host" in reason.text)
 
 
+def test_epsilon_stays_at_its_least_from_the_first_scored_flow(run):
+    assert {reference.epsilon for _, reference, stage in run.epochs if stage and not stage.learning} == {0.34}
+
+
 def test_the_roll_up(run):
     (incident,) = [incident for incident in run.incidents if incident.reasons[0].kind == "background_scan"]
     # The last whole epoch was scored against what had been counted two before it.

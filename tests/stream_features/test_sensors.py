@@ -168,3 +168,11 @@ def test_sensors_past_the_limit_lose_no_record():
     sensors, count = Sensors(), 2 * MOST_SENSORS
     assert not np.isnan(clocks(np.arange(count), np.arange(count), sensors=sensors)[0]).any()
     assert sum(state.records for state in sensors.states()) == count
+
+
+@pytest.mark.parametrize("ahead_first", [0, 1])
+def test_a_few_minutes_ahead_of_its_arrivals_is_corrected_too(ahead_first):
+    arrived = np.arange(0, 2 * HOUR, 2)
+    ahead = (arrived // 2 + ahead_first) % 2
+    _, _, shifted = clocks(arrived - 1 + 420 * ahead, ahead, arrived)
+    assert np.abs(shifted - arrived)[-1000:].max() < 130

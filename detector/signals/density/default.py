@@ -96,8 +96,8 @@ class DefaultReference(Reference):
             for home in self.profile.zones
         ]
         return Learned(
-            epsilon=self._epsilon_for(reaches[1]),
-            outside_epsilon=self._epsilon_for(reaches[0]),
+            epsilon=self._epsilon_for(reaches[1], reaches[0]),
+            outside_epsilon=self._epsilon_for(reaches[0], reaches[1]),
             flag_rate=flag_rate,
             sample=Rows.of(joined(zones)),
             reaches=Rows.of(reaches[1]),
@@ -105,8 +105,11 @@ class DefaultReference(Reference):
             cohorts=Rows.of(cohort_ceilings(census)),
         )
 
-    def _epsilon_for(self, reaches: np.ndarray) -> float:
-        wanted = calibration.epsilon_for(reaches, self.profile.detection.flag_rate)
+    def _epsilon_for(self, own: np.ndarray, other: np.ndarray) -> float:
+        """The other zone's offers may lower it, since a young zone's are few, and never raise it."""
+        wanted = min(
+            calibration.epsilon_for(each, self.profile.detection.flag_rate) for each in (own, own + other)
+        )
         return min(max(wanted, NORMAL_DIAMETER), FARTHEST_NORMAL)
 
     def built_in(self, service: int, home: bool) -> list[bool]:
