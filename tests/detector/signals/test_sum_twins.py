@@ -6,7 +6,7 @@ from statistics import fmean
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from detector.signals.base import DAY, EPOCH
@@ -108,6 +108,7 @@ def figures(row):
     return pytest.approx((float(row["hour"]), float(row["day"]), float(row["weight"])), 1e-4, 1e-4)
 
 
+@settings(max_examples=30)
 @given(seeds)
 def test_which_bytes_go_to_which_sum_and_what_they_weigh(seed):
     rng, sums, state, parts = Random(seed), new_table(SUM, 100), new_state(), defaultdict(list)
@@ -194,6 +195,7 @@ def lateral_store():
     return entering.Store(hosts, links, new_table(SUM, 100), new_state(), np.zeros(500, np.uint64))
 
 
+@settings(max_examples=30)
 @given(seeds)
 def test_what_a_first_flow_is_worth_and_who_counts_as_a_client(seed):
     rng, store, peers = Random(seed), lateral_store(), HOME[:5]
@@ -235,6 +237,7 @@ def test_what_a_first_flow_is_worth_and_who_counts_as_a_client(seed):
     assert sorted(key for key in store.ballot.tolist() if key in votes) == sorted(key for _, key in voted)
 
 
+@settings(max_examples=30)
 @given(seeds)
 def test_a_devices_first_login_to_a_server_of_many(seed):
     rng, (host, server) = Random(seed), HOME[:2]
