@@ -58,7 +58,7 @@ def explained(old: Incident, findings: Sequence[Finding], earlier_flows: int) ->
         summary=_summary(old, reasons[0]),
         reasons=reasons,
         techniques=techniques_for(telling(reasons), old.home),
-        flows=earlier_flows + sum(finding.flows for finding in findings),
+        flows=earlier_flows + _flows(findings),
         top_peers=_top([finding.peers for finding in findings]),
         top_ports=_top([finding.ports for finding in findings]),
     )
@@ -67,7 +67,7 @@ def explained(old: Incident, findings: Sequence[Finding], earlier_flows: int) ->
 def _reasons(findings: Sequence[Finding]) -> list[Reason]:
     if len(findings) == 1:
         return findings[0].reasons
-    total = sum(finding.weight for finding in findings)
+    total = sum(finding.weight for finding in findings) or 1
     reasons: dict[tuple, Reason] = {}
     for finding in sorted(findings, key=lambda finding: -finding.weight):
         told = telling(finding.reasons)
@@ -77,7 +77,19 @@ def _reasons(findings: Sequence[Finding]) -> list[Reason]:
                 finding.weight >= 1 and reason in told,
             )
             reasons.setdefault(behaviour(reason), replace(reason, share=share, major=major))
-    return sorted(reasons.values(), key=lambda reason: not reason.major)
+    # The density rule counts a sweep to its end, so another signal's glimpse of it adds nothing.
+    swept = {(r.proto, r.port) for r in reasons.values() if r.kind == "sweep" and r.levels and r.major}
+    kept = (r for r in reasons.values() if r.levels or r.kind != "sweep" or (r.proto, r.port) not in swept)
+    return sorted(kept, key=lambda reason: not reason.major)
+
+
+def _flows(findings: Sequence[Finding]) -> int:
+    """At least so many: two signals that name one service may have counted the same flows."""
+    total, counted_by = 0, dict[str, str]()
+    for finding in sorted(findings, key=lambda finding: -finding.flows):
+        if all(counted_by.setdefault(port.name, finding.signal) == finding.signal for port in finding.ports):
+            total += finding.flows
+    return total
 
 
 def _summary(incident: Incident, reason: Reason) -> str:

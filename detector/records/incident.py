@@ -140,7 +140,7 @@ class Incident(Struct, kw_only=True):
     summary: str
     reasons: list[Reason]  # strongest first
     techniques: list[Technique]
-    flows: int  # flagged
+    flows: int  # that gave evidence, at least
     min_pts: int
     top_peers: list[Count]
     top_ports: list[Count]

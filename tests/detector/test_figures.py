@@ -127,10 +127,9 @@ def windows_of(flows):
 def test_counts_scores_samples_and_trails(run):
     for incident, flows, flagged, window in of_hosts(run):
         assert incident.flows == flagged.height
-        assert (to_micros(incident.first_seen), to_micros(incident.last_seen)) == (
-            flagged["start"].min(),
-            flagged["start"].max(),
-        )
+        # The sums go by the stream's clock, which is a few flows behind.
+        assert 0 <= flagged["start"].min() - to_micros(incident.first_seen) < 5e6
+        assert to_micros(incident.last_seen) == flagged["start"].max()
         ends, flags = flows["start"].cum_max(), []
         for flow in flagged.iter_rows(named=True):
             probes = flow["home"] and flow["peer_home"] and flow["outcome"] >= REFUSED
@@ -142,9 +141,14 @@ def test_counts_scores_samples_and_trails(run):
             )
             flags.append((ends[flow["row"]], flow["distance"], probes))
         sums = slow.evidence(flags)
-        assert incident.score == pytest.approx(max(sums), abs=0.011)
+        own = sum(reason.share for reason in incident.reasons if reason.levels)
+        others = sum(reason.share for reason in incident.reasons if not reason.levels)
+        assert incident.score == pytest.approx(
+            max(sums) * (1 + others / own), abs=0.011, rel=0.002 * bool(others)
+        )
         opened = next(number for number, total in enumerate(sums) if total >= 1)
-        assert to_micros(incident.opened_at) == flagged["start"][: opened + 1].max()
+        assert to_micros(incident.opened_at) in flagged["start"][: opened + 1]
+        assert others or to_micros(incident.opened_at) == flagged["start"][: opened + 1].max()
 
         services = [service_text(service % INSIDE) for service in flagged["key_service"]]
         for top, true in (
@@ -192,8 +196,8 @@ def slow_cohort(run, host, service, home):
 
 def test_reasons(run):
     for incident, flows, flagged, window in of_hosts(run):
-        weights = []
-        for reason in incident.reasons:
+        weights, reasons = [], [reason for reason in incident.reasons if reason.levels]
+        for reason in reasons:
             view = int(reason.view == "service")
             service = join_service(reason.proto, reason.port, reason.inside) if view else ALL_SERVICES
             apart = [KINDS.index(kind) for kind in ("upload", "port_scan")]
@@ -265,8 +269,28 @@ def test_reasons(run):
             allowed |= set(map(size_text, (reason.bytes_sent, values[4], *limits[4])))
             assert set() < set(NUMBER.findall(reason.text)) <= allowed, reason.text
         shares = [weight / sum(weights) for weight in weights]
-        assert [reason.share for reason in incident.reasons] == pytest.approx(shares, abs=0.02)
+        told = sum(reason.share for reason in reasons)  # other signals have the rest
+        assert [reason.share / told for reason in reasons] == pytest.approx(shares, abs=0.02)
         assert incident.summary == f"{incident.host} {incident.reasons[0].text}"
+
+
+def test_first_flows(run):
+    for incident in run.incidents:
+        for reason in (reason for reason in incident.reasons if reason.view == "sum" and reason.inside):
+            flows = run.flows.filter(host=incident.host, peer=reason.peer)
+            assert reason.amount == 1 and not NUMBER.findall(reason.text)
+            assert sum(reason.chart.values) == 1 and reason.port in (None, *flows["port"])
+            assert flows["start"].min() >= to_micros(incident.first_seen) - 60e6
+
+
+def test_uploads_in_sum(run):
+    for incident in run.incidents:
+        for reason in (reason for reason in incident.reasons if reason.view == "sum" and reason.peer):
+            if reason.kind == "upload":
+                network = pl.col("peer").str.starts_with(reason.peer.rpartition(".")[0] + ".")
+                one_way = pl.col("bytes_sent") > 2 * pl.col("bytes_received")
+                sent = run.flows.filter(network, one_way, host=incident.host)["bytes_sent"].sum()
+                assert reason.bytes_sent == pytest.approx(sent, rel=0.1)  # small flows are sampled
 
 
 def test_beacons(run):
@@ -282,10 +306,10 @@ def test_beacons(run):
             to_micros(incident.first_seen),
             (ends.max() - starts.min()) // 10**6,
         )
-        said = [int(number) * UNITS[unit] for number, unit in re.findall(r"(\d+) (s|min|h)\b", reason.text)]
-        assert said == pytest.approx(
-            [starts.diff().median() / 1e6, (starts.max() - starts.min()) / 1e6], rel=0.1
-        )
+        said = re.findall(r"(\d+) (s|min|h)\b", reason.text)
+        (every, _), (length, unit) = ((int(number) * UNITS[unit], UNITS[unit]) for number, unit in said)
+        assert every == pytest.approx(starts.diff().median() / 1e6, rel=0.2)  # it follows the latest gaps
+        assert length == pytest.approx((starts.max() - starts.min()) / 1e6, abs=unit / 2)
         network = pl.col("peer").str.starts_with(reason.peer.rpartition(".")[0] + ".")
         alone = run.flows.filter("home", network)["host"].n_unique() == 1
         assert alone == ("no other host" in reason.text)

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 import time
@@ -23,7 +24,8 @@ def test_a_capture_arrives_whole_and_its_bad_lines_are_counted(service, tmp_path
     done = service.run("replay", tmp_path / "flows.json", "--topic", service.topic("flows"))
     assert "Sent 5,000 flows" in done.stdout and "Left out: 1 " in done.stdout
     sent = sorted(service.read("flows", 5000), key=lambda record: (record.offset, record.partition))
-    assert [record.value for record in sent] == values
+    # Reading them has worked out each one's outcome.
+    assert [re.sub(rb',"outcome":"\w+"', b"", record.value) for record in sent] == values
 
 
 def test_speed_keeps_the_gaps_and_a_wrong_time_neither_stalls_nor_hurries_it():

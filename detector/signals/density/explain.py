@@ -68,7 +68,7 @@ def _reason(
         sent=sent,
         peer=peer,
         only_peer=peers[0][1] == in_all,
-        answered=answered if level == PEERS and view and entry["failed"] else [],
+        answered=answered if level == PEERS and view and 2 * entry["failed"] > entry["flows"] else [],
     )
     proto, port = split_service(service) if view else (None, None)
     names: Any = zip(NAMES, UNITS, strict=True)

@@ -125,7 +125,7 @@ def test_a_kind_that_the_console_has_never_heard_of_is_shown_and_answered(state,
     assert offered.items() >= narrowest.items()
     page.keyboard.press("Escape")
     page.keyboard.press("e")
-    page.get_by_label("of every host, with 192.0.2.9").check()
+    page.get_by_label("of every host at this site, with 192.0.2.9").check()
     page.keyboard.press("Enter")
-    expect(page.locator("#decisions")).to_contain_text("Expected of every host with 192.0.2.9")
+    expect(page.locator("#decisions")).to_contain_text("Expected of every host at oslo with 192.0.2.9")
     assert state.commands()[0].scope == "every_host"
