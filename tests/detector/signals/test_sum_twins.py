@@ -148,13 +148,13 @@ def test_which_bytes_go_to_which_sum_and_what_they_weigh(seed):
     assert size(sums) == len(parts)
 
 
-@given(
-    st.sampled_from([UPLOAD, DOWNLOAD, TAKEN_OUT]),
-    st.lists(st.tuples(st.integers(0, 16), st.sampled_from([1, 1, 2, 30])), max_size=6),
-    st.lists(st.sampled_from([0, 0, 50 * MB, GB, 50 * GB]), min_size=4, max_size=4),
-)
-def test_a_limit_is_the_highest_of_the_least_the_habit_and_the_cohort(subject, groups, usual):
-    """Each group is so many hosts that move 2**n MB a day."""
+@pytest.mark.parametrize("subject", [UPLOAD, DOWNLOAD, TAKEN_OUT])
+@given(seed=seeds)
+def test_a_limit_is_the_highest_of_the_least_the_habit_and_the_cohort(subject, seed):
+    rng = Random(seed)
+    usual = [rng.choice([0, 0, 0, 50 * MB, GB, 50 * GB]) for _ in range(4)]
+    # A host at level n moves 2**n MB a day.
+    levels = sorted((rng.randint(0, 16) for _ in range(rng.choice([0, 2, 3, 8, 45, 100]))), reverse=True)
     host, peer = {UPLOAD: (HOME[0], "203.0.113.9"), DOWNLOAD: HOME[:2]}.get(subject, ("203.0.113.9", HOME[0]))
     sums, state, way = new_table(SUM, 100), new_state(), "sent" if subject == UPLOAD else "received"
     flow = flow_of(host, peer, YOUTH, interim=True, **{way: 10**7})
@@ -163,7 +163,6 @@ def test_a_limit_is_the_highest_of_the_least_the_habit_and_the_cohort(subject, g
     row["usual_hour"], row["usual_day"] = usual[:2]
     if subject == UPLOAD:
         odd["usual_hour"], odd["usual_day"] = usual[2:]
-    levels = sorted((level for level, hosts in groups for _ in range(hosts)), reverse=True)
     votes = {int(row["cohort"]) + n: sum(level >= n for level in levels) for n in range(17)}
     add_flows(sums, state, as_counts(votes), flow, FIRST)
 
