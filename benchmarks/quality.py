@@ -347,7 +347,7 @@ def _outcomes(run: Run) -> pl.DataFrame:
         flagged=pl.col("anomaly").filter(start > start.max() - HOUR * SECOND).mean(),
     )
     first = (
-        attacks.join(run.alarms, on="host")
+        attacks.join(run.reasons.filter(kind="sweep"), on="host")  # it may join an open incident
         .filter(pl.col("opened").is_between("begin", pl.col("end") + GRACE))
         .group_by("host")
         .agg(pl.col("opened", "until").sort_by("opened").first())
