@@ -56,7 +56,7 @@ _OPTIONAL = (
     *(f"{count}_{way}" for count in ("bytes", "payload", "packets") for way in ("sent", "received")),
 )
 _ADDRESSES = ("host_hi", "host_lo", "peer_hi", "peer_lo")
-_Columns = namedtuple("_Columns", ("clock", "now", "site", "start", *_ADDRESSES, *_OPTIONAL))  # type: ignore[misc]
+_Columns: Any = namedtuple("_Columns", ("clock", "now", "site", "start", *_ADDRESSES, *_OPTIONAL))
 
 
 def site_code(site: str | None) -> int:
