@@ -56,7 +56,8 @@ _OPTIONAL = (
     *(f"{count}_{way}" for count in ("bytes", "payload", "packets") for way in ("sent", "received")),
 )
 _ADDRESSES = ("host_hi", "host_lo", "peer_hi", "peer_lo")
-_Columns: Any = namedtuple("_Columns", ("clock", "now", "site", "start", *_ADDRESSES, *_OPTIONAL))
+_COLUMNS = ("clock", "now", "site", "start", *_ADDRESSES, *_OPTIONAL)
+_Columns = namedtuple("_Columns", _COLUMNS)  # type: ignore[misc]
 
 
 def site_code(site: str | None) -> int:
@@ -74,16 +75,16 @@ class Packer:
 
     def pack(self, flows: pl.DataFrame, clocks: np.ndarray, nows: np.ndarray) -> np.ndarray:
         packed, absent = np.zeros(flows.height, FLOW), np.full(flows.height, -1, np.int64)
-        columns = _Columns(
+        columns = [
             clocks.copy(),
             nows.copy(),
             np.zeros(flows.height, np.int64) + site_codes(flows["site"]),
             *(flows[name].to_numpy() for name in ("start", *_ADDRESSES)),
             *(self._filled(flows[name], absent) for name in _OPTIONAL),
-        )
+        ]
         for column in columns:  # polars lends some and copies others, and Numba would compile for each mix
             column.flags.writeable = False
-        _fill(packed, columns, self._home)
+        _fill(packed, _Columns._make(columns), self._home)
         self._unmet = [network for network in self._unmet if not _meets(network, packed)]
         return packed
 
