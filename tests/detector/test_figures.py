@@ -126,9 +126,14 @@ def windows_of(flows):
 
 def test_counts_scores_samples_and_trails(run):
     for incident, flows, flagged, window in of_hosts(run):
-        assert incident.flows == flagged.height
-        # The sums go by the stream's clock, which is a few flows behind.
-        assert 0 <= flagged["start"].min() - to_micros(incident.first_seen) < 5e6
+        # Lateral movement adds one first flow for each peer.
+        more = sum(reason.amount for reason in incident.reasons if reason.kind == "lateral")
+        assert flagged.height <= incident.flows <= flagged.height + more
+        # A sum starts with a flow that is not flagged yet, and goes by the
+        # stream's clock, which is a few flows behind.
+        first_seen = to_micros(incident.first_seen)
+        assert first_seen <= flagged["start"].min()
+        assert flows["start"].is_between(first_seen, first_seen + 5_000_000).any()
         assert to_micros(incident.last_seen) == flagged["start"].max()
         ends, flags = flows["start"].cum_max(), []
         for flow in flagged.iter_rows(named=True):
@@ -147,8 +152,12 @@ def test_counts_scores_samples_and_trails(run):
             max(sums) * (1 + others / own), abs=0.011, rel=0.002 * bool(others)
         )
         opened = next(number for number, total in enumerate(sums) if total >= 1)
-        assert to_micros(incident.opened_at) in flagged["start"][: opened + 1]
-        assert others or to_micros(incident.opened_at) == flagged["start"][: opened + 1].max()
+        opened_at, so_far = to_micros(incident.opened_at), flagged["start"][: opened + 1]
+        if opened_at < so_far.min():  # the sums opened it
+            assert first_seen <= opened_at
+        else:
+            assert opened_at in so_far
+            assert others or opened_at == so_far.max()
 
         services = [service_text(service % INSIDE) for service in flagged["key_service"]]
         for top, true in (
@@ -159,7 +168,7 @@ def test_counts_scores_samples_and_trails(run):
                 slack = 0 if len(true) <= 8 else flagged.height / 8
                 assert true[count.name] - slack <= count.flows <= true[count.name]
         for shown in incident.samples:
-            flow = flagged.row(by_predicate=pl.col("id") == shown.id, named=True)
+            flow = (flows if others else flagged).row(by_predicate=pl.col("id") == shown.id, named=True)
             names = ("peer", "port", "src_port", "bytes_sent", "bytes_received")
             assert [getattr(shown, name) for name in names] == [flow[name] for name in names]
         for point in incident.trail:

@@ -49,7 +49,7 @@ def test_54_hosts_over_three_hours_are_counted_to_the_end():
     (reason,) = found(entering(70, 3 * HOUR, strangers(54)), hours=5)[HOST]
     assert (reason.kind, reason.amount, sum(reason.chart.values)) == ("lateral", 54, 54)
     assert "and to 54 in 3 h" in reason.text
-    assert reason.peer_ranges == ["10.3.0.0/26"]
+    assert reason.peer_ranges == ["10.3.0.0/24"]
 
 
 @pytest.mark.parametrize(

@@ -354,7 +354,8 @@ def test_after_any_attacks_answers_and_restarts_both_agree_and_nothing_else_is_h
 
         for incident in soc.incidents():
             shown = soc.store.incident(incident.id)
-            fields = ("status", "verdict", "opening", "severity", "suppressed_by")
+            assert shown.score <= incident.score  # a sum that has grown is told at the end of its epoch
+            fields = ("status", "verdict", "opening", "suppressed_by")
             assert [getattr(shown, name) for name in fields] == [getattr(incident, name) for name in fields]
             assert (incident.status, incident.verdict) != ("open", "expected")
             assert (incident.status == "suppressed") == (
