@@ -16,6 +16,12 @@ from stream_features.kernels import inline, kernel, mix, plain, record
 from stream_features.networks import PRIVATE, network_bits
 from stream_features.services import INSIDE, service_code
 
+# What a row is about. Rows that are no flows travel among the flows, so that a shard sees all in one order.
+A_FLOW = 0
+A_LOOKUP = 1  # the host asked DNS for a name
+A_NAME = 2  # the host used a name for the peer
+A_TARGET = 3  # what reached a home host, for the shard that owns its network
+
 FLOW = record(
     start="i8",
     clock="i8",
@@ -33,12 +39,14 @@ FLOW = record(
     received="i8",
     sent_headers="i4",  # what those two leave out of the bytes that were logged
     received_headers="i4",
+    packets="i4",  # sent so far; -1 where the sensor does not say
     log_bytes="f4",  # log(1 + bytes sent); negative where the sensor does not say
     log_carried="f4",  # likewise, less the acknowledgements of a download
     service="u4",
     site="u4",  # a code for its name; 0 for none
     src_port="u2",  # 0 where there is none
     outcome="u1",
+    about="u1",
     home="?",
     peer_home="?",
     interim="?",  # a running total of a flow that goes on, which makes no event
@@ -46,7 +54,7 @@ FLOW = record(
 )
 
 _BARE_PACKETS = 120  # bytes: two packets with no payload
-_MOST_HEADERS = 2**31 - 1
+_MOST_COUNT = 2**31 - 1
 _ACK_BYTES = 66  # the headers of a TCP packet, with timestamps and Ethernet's
 _BYTES_AN_ACK = 1448  # a full segment
 
@@ -58,6 +66,10 @@ _OPTIONAL = (
 _ADDRESSES = ("host_hi", "host_lo", "peer_hi", "peer_lo")
 _COLUMNS = ("clock", "now", "site", "start", *_ADDRESSES, *_OPTIONAL)
 _Columns = namedtuple("_Columns", _COLUMNS)  # type: ignore[misc]
+
+
+def makes_event(rows: np.ndarray) -> np.ndarray:
+    return (rows["about"] == A_FLOW) & ~rows["interim"]
 
 
 def site_code(site: str | None) -> int:
@@ -158,13 +170,14 @@ def _fill(packed: np.ndarray, given: Any, home: np.ndarray) -> None:
         flow.peer_home = _is_home(home, given.peer_is_home[row], flow.peer_hi, flow.peer_lo)
         flow.service = service_code(proto, given.port[row]) | INSIDE * flow.peer_home
         flow.src_port, flow.duration = max(given.src_port[row], 0), given.duration[row]
+        flow.packets = min(given.packets_sent[row], _MOST_COUNT)
         flow.log_bytes = math.log(1.0 + sent) if sent >= 0 else -1.0
         flow.sent = _carried(proto, sent, received, given.payload_sent[row], given.packets_sent[row])
         flow.received = _carried(
             proto, received, sent, given.payload_received[row], given.packets_received[row]
         )
-        flow.sent_headers = min(sent - flow.sent, _MOST_HEADERS)
-        flow.received_headers = min(received - flow.received, _MOST_HEADERS)
+        flow.sent_headers = min(sent - flow.sent, _MOST_COUNT)
+        flow.received_headers = min(received - flow.received, _MOST_COUNT)
         flow.log_carried = flow.log_bytes if flow.sent == sent else np.log(np.float32(1 + flow.sent))
         flow.outcome = max(given.outcome[row], UNKNOWN)
         if given.outcome[row] < 0:

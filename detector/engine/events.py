@@ -11,6 +11,7 @@ from detector.signals.batch import Batch
 from stream_features.features import VIEWS
 from stream_features.flows import SECOND
 from stream_features.kernels import kernel
+from stream_features.packing import makes_event
 from stream_features.services import protocol_name
 
 _COLUMNS: dict[str, Any] = {
@@ -74,7 +75,7 @@ def events_of(batch: Batch, lengths: Sequence[float], rule_ids: Sequence[str]) -
         "anomaly": columns["anomaly"].cast(pl.Boolean),
     }
     events = pl.DataFrame([columns[name] for name in _COLUMNS])
-    return events.filter(~batch.records["interim"]) if batch.has_interim else events
+    return events if batch.only_flows and not batch.has_interim else events.filter(makes_event(batch.records))
 
 
 @kernel

@@ -127,10 +127,12 @@ class Shard:
     def _update(self, batch: Batch, rows: np.ndarray, network: Network) -> list[tuple[int, Change]]:
         if batch.has_sites:
             self._note_sites(batch, rows)
+        seen = {kinds: batch.about(kinds, rows) for kinds in {signal.sees for signal in SIGNALS}}
         found = [
             (row, _from(signal, finding))
             for signal, context in self._contexts(network)
-            for row, finding in signal.update(batch, rows, context)
+            if len(seen[signal.sees])
+            for row, finding in signal.update(batch, seen[signal.sees], context)
         ]
         return [
             (row, change)

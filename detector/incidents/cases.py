@@ -62,6 +62,7 @@ def new_case(id_: str, finding: Finding, provisional: bool, min_pts: int) -> Cas
         host=finding.host.address,
         site=finding.host.site,
         home=finding.host.home,
+        role=finding.host.role,
         status="closed",
         provisional=provisional,
         first_seen=to_datetime(finding.first_seen),

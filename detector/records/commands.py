@@ -20,6 +20,7 @@ class Suppress(BaseCommand, tag="suppress"):
 
     host: str | None = None  # an address or a network
     peer: str | None = None  # likewise
+    domain: str | None = None  # the peer's name, or one that it lies under
     site: str | None = None
     port: int | None = None
     reason: str | None = None  # a kind

@@ -10,6 +10,7 @@ from msgspec import Struct
 Feature = Literal["rate", "entropy", "gap_variance", "endpoints", "z"]
 Severity = Literal["low", "medium", "high", "critical"]
 Status = Literal["open", "closed", "suppressed"]
+Role = Literal["source", "target"]
 Word = Literal["acknowledged", "threat", "expected"]
 
 SEVERITY_STARTS = (2, 8, 32)  # the scores at which medium, high and critical begin
@@ -60,6 +61,7 @@ class Reason(Struct, kw_only=True):
     levels: list[float] = []  # the same peaks on the engine's own scale, for a verdict to learn from
     chart: Chart | None = None
     peer: str | None = None  # the one that it is mostly about
+    peer_name: str | None = None  # the name that the host used for it
     peer_ranges: list[str] = []  # addresses or networks that hold its peers, where `peer` is not the only one
     answered: list[str] = []  # of a sweep: the first peers that answered
     flows: int | None = None  # in all, as are the bytes
@@ -128,6 +130,8 @@ class Incident(Struct, kw_only=True):
     host: str
     site: str | None = None
     home: bool
+    role: Role = "source"  # "target" where `host` is the one attacked
+    story: str | None = None  # the id of the intrusion that it is part of
     asset: Asset | None = None
     status: Status
     provisional: bool  # raised on the first day of learning

@@ -22,9 +22,12 @@ _TECHNIQUES = {
     "T1071.004": ("Application Layer Protocol: DNS", "Command and Control"),
     "T1095": ("Non-Application Layer Protocol", "Command and Control"),
     "T1110": ("Brute Force", "Credential Access"),
+    "T1110.003": ("Brute Force: Password Spraying", "Credential Access"),
     "T1213": ("Data from Information Repositories", "Collection"),
     "T1498": ("Network Denial of Service", "Impact"),
+    "T1568.002": ("Dynamic Resolution: Domain Generation Algorithms", "Command and Control"),
     "T1571": ("Non-Standard Port", "Command and Control"),
+    "T1572": ("Protocol Tunneling", "Command and Control"),
     "T1595": ("Active Scanning", "Reconnaissance"),
 }
 _LOGINS = (21, 22, 23, 110, 143, 445, 1433, 3306, 3389, 5432, 5900)
@@ -175,6 +178,45 @@ declare(
             "Check whether the host is an administrator's, and whether the peers have incidents too.",
         ],
         covered_by=("sweep", "port_scan"),
+    ),
+    Kind(
+        "dns_tunnel",
+        "DNS tunnel",
+        [Hint(("T1071.004", "T1572"))],
+        ["Find out who owns the domain, and block it at the resolver if nobody needs it.", _WHICH_PROGRAM],
+    ),
+    Kind(
+        "generated_domains",
+        "Lookups of generated domains",
+        [Hint(("T1568.002",))],
+        ["Look for one of these domains that did resolve, and for flows to its address.", _WHICH_PROGRAM],
+    ),
+    Kind(
+        "indicator",
+        "Contact with a listed peer",
+        next_steps=[
+            "Read what the list's source says of the indicator, and how old that is.",
+            _WHICH_PROGRAM,
+            "Run `rhowatch lookup` on the peer to see who else reached it, and since when.",
+        ],
+    ),
+    Kind(
+        "flood",
+        "Flood",
+        [Hint(("T1498",))],
+        [
+            "Check whether the service still answers.",
+            "Drop the attack upstream with the filter given. Do not block the target.",
+        ],
+    ),
+    Kind(
+        "spray",
+        "Logins tried from many sources",
+        [Hint(("T1110", "T1110.003"))],
+        [
+            "Read the target's own log for the accounts tried, and for a login that succeeded.",
+            "Check whether this service needs to face those sources at all.",
+        ],
     ),
     Kind("unusual", "Unusual traffic"),  # for an incident without reasons
     Kind(

@@ -14,6 +14,7 @@ from detector.signals.batch import Batch
 from detector.signals.finding import Finding, Host
 from stream_features.flows import SECOND
 from stream_features.networks import address_text
+from stream_features.packing import A_FLOW
 from stream_features.rows import Rows
 from stream_features.table import Table, clear
 
@@ -60,6 +61,7 @@ class Signal(ABC):
 
     name: ClassVar[str]  # of its stored sections; it can never change
     memory: ClassVar[float]  # its part of `memory_mb`, relative to the others'
+    sees: ClassVar[tuple[int, ...]] = (A_FLOW,)  # what the rows that it is given may be about
     Summary: ClassVar[type[Struct]] = Nothing  # what a shard tells all others at the end of an epoch
     Known: ClassVar[type[Struct]] = Nothing  # what they then all know; with no arguments, nothing yet
 
@@ -73,7 +75,7 @@ class Signal(ABC):
 
     @abstractmethod
     def update(self, batch: Batch, rows: np.ndarray, context: Context) -> Iterable[tuple[int, Finding]]:
-        """Takes in batch.records[rows], in order. A finding comes with the row that caused it."""
+        """Takes in batch.records[rows], one or more, in order. A finding comes with its row."""
 
     def end_epoch(self, clock: int, held: np.ndarray, context: Context) -> tuple[Any, Iterable[Finding]]:
         """Its `Summary` or None, and findings. `held` has the sorted keys of hosts not to learn from."""

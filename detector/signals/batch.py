@@ -7,6 +7,7 @@ import polars as pl
 
 from stream_features.features import FEATURES
 from stream_features.kernels import record
+from stream_features.packing import A_FLOW
 
 SCORE = record(
     rho="i4",  # -1 while learning
@@ -32,6 +33,7 @@ class Batch:
         self.scores = np.zeros(len(records), SCORE)
         self.home = records["home"].copy()
         self.has_interim = bool(records["interim"].any())
+        self.only_flows = not records["about"].any()
         self.has_sites = bool(len(records)) and flows["site"].null_count() < len(records)
 
     @cached_property
@@ -40,6 +42,12 @@ class Batch:
         return np.stack(
             [self.flows[name].fill_null(0).to_numpy() for name in ("bytes_sent", "bytes_received")]
         )
+
+    def about(self, kinds: tuple[int, ...], rows: np.ndarray) -> np.ndarray:
+        """Those of the rows that are about one of these things."""
+        if self.only_flows:
+            return rows if A_FLOW in kinds else rows[:0]
+        return rows[(sum(1 << kind for kind in kinds) >> self.records["about"][rows]) & 1 > 0]
 
     def finished(self, rows: np.ndarray) -> np.ndarray:
         """Those of the rows that are not the running total of a flow that goes on."""

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from detector.records.incident import Count, Reason, SampleFlow, TrailPoint
+from detector.records.incident import Count, Reason, Role, SampleFlow, TrailPoint
 from detector.records.times import to_datetime
 from stream_features.kernels import inline
 from stream_features.services import protocol_name
@@ -26,6 +26,7 @@ class Host(Struct, frozen=True):
     address: str
     site: str | None
     home: bool
+    role: Role = "source"  # a target has a key of its own, and so incidents of its own
 
 
 class Finding(Struct, kw_only=True, omit_defaults=True):
