@@ -1,0 +1,166 @@
+"""Whose a name is, by the Public Suffix List, and how common, by MISP's warning lists.
+
+The lists come with two packages and change with them. So the router asks `name_facts` and logs the answers,
+and a replay sees what the first run saw. They are read when the first name comes.
+"""
+
+from collections.abc import Iterator
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from stream_features.kernels import inline, kernel, mix, record
+from stream_features.table import Table, find, keyed, new_table, put_all
+
+# The bits of a name's standing.
+POPULAR = 1  # its domain is among the Internet's busiest
+RENTED = 2  # anyone can have a name like it, under a cloud's domain or one for dynamic DNS
+LOCAL = 4  # it is under no public top-level domain, or it is a reverse lookup
+
+FACTS = record(
+    name="u8",  # a hash, which can never change; 0 for no name
+    domain="u8",  # the same hash of its registered domain; 0 where it has none
+    size="i4",  # of that domain, in bytes
+    standing="u1",
+)
+
+DOT = ord(".")
+
+# What the lists say of a name.
+_SUFFIX, _WILDCARD, _EXCEPTION, _BUSY, _BUSY_DOMAIN, _LANDLORD, _DYNAMIC, _REVERSE = (
+    1 << n for n in range(8)
+)
+_ENTRY = keyed(marks="u1")
+_RESERVED = ("example", "test", "invalid")  # they stand for public names in manuals and drills
+
+
+def name_facts(names: pl.Series) -> np.ndarray:
+    """The FACTS of lower-case names without a final dot. Nulls give zeros."""
+    return _facts(names, _lists()) if names.count() else np.zeros(len(names), FACTS)
+
+
+def registered_domains(names: pl.Series) -> pl.Series:
+    """Null for an address, a single label or a public suffix.
+
+    >>> registered_domains(pl.Series(["www.bbc.co.uk", "a.b.github.io", "co.uk", "192.0.2.1"])).to_list()
+    ['bbc.co.uk', 'b.github.io', None, None]
+    """
+    sizes = pl.Series(name_facts(names)["size"].copy())
+    tails = names.cast(pl.Binary).bin.tail(sizes).cast(pl.String)
+    return tails.set(sizes == 0, None)
+
+
+def spelled(names: pl.Series) -> tuple[np.ndarray, np.ndarray]:
+    """For kernels: name i is `text[offsets[i]:offsets[i + 1]]`."""
+    array = names.fill_null("").rechunk().to_arrow(compat_level=pl.CompatLevel.oldest())
+    _, offsets, text = array.buffers()
+    offsets = np.frombuffer(offsets, np.int64)[array.offset : array.offset + len(array) + 1]
+    return np.frombuffer(text or b"", np.uint8).copy(), offsets.copy()
+
+
+@inline
+def absorb(state: np.uint64, byte: Any) -> np.uint64:
+    """Names are hashed from their last byte, so that one pass gives the hash of every parent."""
+    state = (state ^ np.uint64(byte)) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(1)
+    return state ^ (state >> np.uint64(29))
+
+
+def _facts(names: pl.Series, lists: Table) -> np.ndarray:
+    facts = np.zeros(len(names), FACTS)
+    _look_up(*spelled(names), lists, facts)
+    return facts
+
+
+@kernel
+def _look_up(text: np.ndarray, offsets: np.ndarray, lists: Table, facts: np.ndarray) -> None:
+    for row in range(len(facts)):
+        fact, begin, end = facts[row], offsets[row], offsets[row + 1]
+        state, above, owner, standing, is_wanted = np.uint64(0), 0, 0, 0, False
+        for at in range(end - 1, begin - 1, -1):
+            state = absorb(state, text[at])
+            if at > begin and text[at - 1] != DOT:
+                continue
+            is_top, fact.name = fact.name == 0, mix(state, end - at)
+            marks = np.int64(lists.rows[find(lists, fact.name)].marks)
+            if (is_top and not marks & (_SUFFIX | _WILDCARD)) or marks & _REVERSE:
+                standing |= LOCAL
+            if above & (_LANDLORD | _DYNAMIC):
+                standing |= RENTED
+            if marks & _EXCEPTION or not (is_top or marks & _SUFFIX or above & _WILDCARD):
+                if is_wanted or marks & _EXCEPTION:
+                    fact.domain, fact.size, owner, is_wanted = fact.name, end - at, marks, False
+            else:  # a public suffix, so the next label is the owner's. No top-level domain is a number.
+                fact.domain, fact.size, owner = 0, 0, 0
+                is_wanted = not (is_top and ord("0") <= text[at] <= ord("9"))
+            above = marks
+        if owner & _BUSY_DOMAIN and not owner & _DYNAMIC:
+            standing |= POPULAR
+        fact.standing = standing & ~RENTED if above & _BUSY else standing
+
+
+@cache
+def _lists() -> Table:
+    rules = pl.DataFrame(_suffix_rules(), schema={"name": pl.String, "marks": pl.UInt8}, orient="row")
+    suffixes = _facts(rules["name"], new_table(_ENTRY, 1))["name"], rules["marks"].to_numpy()
+    by_suffix = _table([suffixes])
+    busy = _facts(pl.concat([_warning_list("cisco_top20k"), _warning_list("tranco10k")]), by_suffix)
+    trusted = _warning_list("lots-project")  # "living off trusted sites"; a dot marks those that let names
+    landlords, dynamic = (
+        _facts(names.str.strip_prefix("."), by_suffix)["name"]
+        for names in (trusted.filter(trusted.str.starts_with(".")), _warning_list("dynamic-dns"))
+    )
+    return _table(
+        [
+            suffixes,
+            (busy["name"], _BUSY),
+            (busy["domain"][busy["domain"] != 0], _BUSY_DOMAIN),
+            (landlords, _LANDLORD),
+            (dynamic, _DYNAMIC),
+        ]
+    )
+
+
+def _table(marked: list[tuple[np.ndarray, Any]]) -> Table:
+    keys, places = np.unique(np.concatenate([keys for keys, _ in marked]), return_inverse=True)
+    entries, table = np.zeros(len(keys), _ENTRY), new_table(_ENTRY, len(keys))
+    entries["key"] = keys
+    marks = np.concatenate([np.full(len(keys), marks, np.uint8) for keys, marks in marked])
+    np.bitwise_or.at(entries["marks"], places, marks)
+    put_all(table, entries)
+    return table
+
+
+def _suffix_rules() -> Iterator[tuple[str, int]]:
+    yield from ((name, _SUFFIX) for name in _RESERVED)
+    yield "arpa", _REVERSE
+    private = 0
+    for line in _packaged("publicsuffixlist", "public_suffix_list.dat").read_text("utf-8").splitlines():
+        if "===BEGIN PRIVATE DOMAINS===" in line:
+            private = _LANDLORD
+        if line and not line.startswith("//"):
+            # As in browsers, the parent of a wildcard is a suffix too.
+            marks = {"!": _EXCEPTION, "*": _WILDCARD | _SUFFIX}.get(line[0], _SUFFIX) | private
+            yield (name := line.lstrip("!*.")), marks
+            if not name.isascii():
+                yield ".".join(map(_punycode, name.split("."))), marks
+
+
+def _punycode(label: str) -> str:
+    return label if label.isascii() else "xn--" + label.encode("punycode").decode()
+
+
+def _warning_list(name: str) -> pl.Series:
+    path = _packaged("pymispwarninglists", f"data/misp-warninglists/lists/{name}/list.json")
+    return pl.Series(msgspec.json.decode(path.read_bytes())["list"], dtype=pl.String)
+
+
+def _packaged(package: str, path: str) -> Path:
+    """Without importing the package, whose own loader reads all of its lists."""
+    spec = find_spec(package)
+    assert spec and spec.origin, f"{package} is not installed"
+    return Path(spec.origin).parent / path
