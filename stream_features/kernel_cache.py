@@ -14,6 +14,7 @@ from typing import Any
 
 from numba.core import caching
 from numba.core.dispatcher import Dispatcher
+from numba.core.runtime import rtsys
 from numba.np.ufunc.ufuncbuilder import UFuncDispatcher
 
 _PACKAGES = ("detector", "stream_features")
@@ -74,8 +75,10 @@ class _Cache(caching.FunctionCache):
     _impl_class = _Storage
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
+        # Numba would first import all that it takes to compile, which is a third of a short run.
+        rtsys.initialize(target_context)
         with suppress(OSError):  # another user's files may be closed to us
-            return super().load_overload(sig, target_context)
+            return self._load_overload(sig, target_context)
         return None
 
     def save_overload(self, sig: Any, data: Any) -> None:
