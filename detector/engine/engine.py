@@ -73,6 +73,10 @@ class Engine:
     def process(self, flows: pl.DataFrame) -> Result:
         return self._result(self._router.route(flows))
 
+    def wait(self) -> Result:
+        """A minute has passed without a record."""
+        return self._result(self._router.wait())
+
     def flush(self) -> Result:
         """Ends the flows that wait for more records, as the input has ended."""
         return self._result(self._router.flush())
