@@ -1,0 +1,101 @@
+"""Reads a list of indicators in whatever form it has."""
+
+import codecs
+import re
+from pathlib import Path
+
+import msgspec
+import polars as pl
+import pyarrow as pa
+from msgspec import Raw, Struct, field
+
+from detector.indicators import misp, stix
+from detector.indicators.entries import Listed, listed
+from detector.indicators.lists import read_text
+from stream_features.errors import UserError
+
+MOST_BYTES = 1 << 30  # of a file once unpacked, or of a server's answer
+
+_CHUNK = 1 << 22
+_JSON = re.compile(rb'\s*(\{|\[\s*["{\]])')
+_PAGE = re.compile(rb"\s*<(!doctype|html|\?xml)", re.IGNORECASE)
+
+
+class _Document(Struct):
+    """Any of the JSON forms."""
+
+    type: str = ""
+    objects: list[Raw] | None = None
+    event: misp.Event | None = field(default=None, name="Event")
+    response: list[misp.EventFile] | misp.Event | None = None  # of a search for events, or for attributes
+
+
+def read_indicators(path: Path) -> Listed:
+    """A file, which may be compressed, or the folder of a MISP feed. Raises UserError if it is no list."""
+    try:
+        if not path.is_dir():
+            return read_content(_content(path), path.name)
+        ids = misp.read_manifest(_content(path / misp.MANIFEST))
+        entries = [misp.entries_of_file(_content(path / f"{id_}.json"), id_) for id_ in ids]
+        return listed(pl.concat([misp.entries_of([]), *entries]), path.absolute().name)
+    except (OSError, UserError) as error:
+        cause = (
+            f"{error.strerror}: {error.filename}" if isinstance(error, OSError) and error.filename else error
+        )
+        raise UserError(f"cannot read the indicators in {path}: {cause}") from None
+
+
+def read_content(content: bytes, source: str) -> Listed:
+    content = content.removeprefix(codecs.BOM_UTF8)
+    if b"\0" in content[:4096]:
+        raise UserError("it is not text in UTF-8: save it as CSV or plain text in UTF-8")
+    if _PAGE.match(content):
+        raise UserError("it is a web page or XML, not a list")
+    if _JSON.match(content):
+        found = _read_json(content, source)
+    else:
+        found = read_text(content.decode(errors="replace"), source)
+    found.require_sound()
+    return found
+
+
+def _content(path: Path) -> bytes:
+    with path.open("rb") as file, pa.input_stream(file, compression=_compression(path)) as stream:
+        chunks = []
+        while chunk := stream.read(_CHUNK):
+            chunks.append(chunk)
+            if len(chunks) * _CHUNK > MOST_BYTES:
+                raise UserError(f"it holds more than {MOST_BYTES >> 20:,} MB")
+        return b"".join(chunks)
+
+
+def _compression(path: Path) -> str | None:
+    return {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}.get(path.suffix.lower())
+
+
+def _read_json(content: bytes, source: str) -> Listed:
+    try:
+        document = msgspec.json.decode(content, type=_Document | list[Raw], strict=False)
+        if isinstance(document, list):
+            return _read_array(content, document, source)
+        if document.objects is not None or document.type:
+            objects = [Raw(content)] if document.objects is None else document.objects
+            return stix.read_objects(stix.objects_of(objects), source)
+        if isinstance(document.response, list):
+            return listed(misp.entries_of(file.event for file in document.response), source)
+        if event := document.event or document.response:
+            return listed(misp.entries_of([event]), source)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise UserError(f"its JSON is broken: {error}") from None
+    raise UserError(
+        "it is JSON, but neither a STIX bundle nor a MISP event. For a MISP feed, give its folder"
+    )
+
+
+def _read_array(content: bytes, items: list[Raw], source: str) -> Listed:
+    if not items or bytes(items[0]).startswith(b'"'):
+        return read_text("\n".join(msgspec.json.decode(content, type=list[str])), source)
+    if msgspec.json.decode(items[0], type=_Document).event:
+        files = msgspec.json.decode(content, type=list[misp.EventFile], strict=False)
+        return listed(misp.entries_of(file.event for file in files), source)
+    return stix.read_objects(stix.objects_of(items), source)
