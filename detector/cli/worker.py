@@ -31,6 +31,7 @@ def worker(
     # The worker's own threads fill the cores. On batches this small, a pool within each only costs.
     os.environ.setdefault("POLARS_MAX_THREADS", "1")
     from detector.config import load_settings
+    from detector.feed import notifier
     from stream_features.formats import MessageDecoder
 
     settings = load_settings(config, kafka={"brokers": brokers}, detection={"home": home or None})
@@ -38,6 +39,7 @@ def worker(
         raise UserError(f"input.topics has settings for {unread[0]}, which is not in kafka.inputs")
     for topic in settings.kafka.inputs:
         MessageDecoder(settings.input.options(topic))  # refuses an unknown format or zone
+    notifier.check(settings.feed)
     if check:
         _check(settings)
         return

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, HttpUrl, SecretStr, model_validator
 
 from detector.config.section import Section
+from detector.records.incident import Severity
 
 FeedFormat = Literal["json", "ecs", "ocsf"]
 
@@ -27,6 +28,19 @@ Headers = dict[
 ]
 
 
+def _receiver_name(name: str) -> str:
+    if not re.fullmatch(r"[\w-]{1,40}", name, re.ASCII) or name in ("webhook", "alertmanager"):
+        raise ValueError("a receiver's name has letters, digits, - or _, and is not webhook or alertmanager")
+    return name
+
+
+class NotifySettings(Section):
+    url: SecretStr
+    """An Apprise URL, which names the service and holds its token."""
+    severity: Severity = "low"
+    """The least that it is told of."""
+
+
 class FeedSettings(Section):
     format: FeedFormat = "json"
     """How incidents are written to the `incidents` topic, to `--incidents` and to the webhook."""
@@ -38,14 +52,20 @@ class FeedSettings(Section):
     """Receives a POST when an incident opens, changes severity or ends."""
     webhook_headers: Headers = {}
     """Sent with each POST, such as Authorization."""
+    notify: dict[Annotated[str, AfterValidator(_receiver_name)], NotifySettings] = {}
+    """Chat, pagers and mail, each under a name of your choice."""
     console_url: HttpUrl | None = None
-    """Where analysts reach the console, so that alerts can link to their incidents."""
+    """Where analysts reach the console, so that records and notices can link to their incidents."""
     max_age: float = Field(default=7200, gt=0)
     """Seconds. An incident whose last flow was older than this when it was scored pages nobody."""
     resend: float = Field(default=60, ge=1, le=3600)
     """Seconds between repeats of a firing alert. Also the longest wait between retries."""
     min_firing: float = Field(default=360, ge=0, le=86400)
     """Seconds that an alert fires at least. Keep it above Alertmanager's group_wait and group_interval."""
+
+    @property
+    def has_receivers(self) -> bool:
+        return bool(self.alertmanagers or self.webhook or self.notify)
 
     @model_validator(mode="after")
     def _one_credential(self) -> Self:

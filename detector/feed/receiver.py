@@ -8,6 +8,7 @@ import aiohttp
 from detector.records.incident import Incident
 
 _TIMEOUT = aiohttp.ClientTimeout(total=10)
+_OBJECTIONS = set(range(400, 500)) - {401, 404, 407, 408, 425, 429}  # those are never about the body
 
 
 class Undelivered(Exception):
@@ -16,6 +17,11 @@ class Undelivered(Exception):
     def __init__(self, cause: str, status: int | None = None) -> None:
         super().__init__(cause)
         self.status = status
+
+    @property
+    def is_objection(self) -> bool:
+        """The receiver is up and says no: to this notice, or to all, as with a wrong address or token."""
+        return self.status in _OBJECTIONS
 
 
 class Refused(Exception):
@@ -28,6 +34,10 @@ class Receiver(ABC):
     @abstractmethod
     async def send(self, incident: Incident) -> None:
         """Raises Undelivered or Refused. May be called again with the same incident."""
+
+    def wants(self, incident: Incident) -> bool:
+        """Is asked once of each update, in order."""
+        return True
 
     def recall(self, incident: Incident) -> None:  # noqa: B027
         """This was sent before the worker took over."""

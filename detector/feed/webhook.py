@@ -24,8 +24,9 @@ class Webhook(Receiver):
     async def send(self, incident: Incident) -> None:
         headers = {name: value.get_secret_value() for name, value in self._feed.webhook_headers.items()}
         headers["Idempotency-Key"] = quote(alert.update_id(incident))
+        body = encode(incident, self._feed.format, self._feed.console_url)
         try:
-            await post(self._session, str(self._feed.webhook), encode(incident, self._feed.format), headers)
+            await post(self._session, str(self._feed.webhook), body, headers)
         except Undelivered as error:
             if error.status in _ABOUT_THE_BODY:
                 raise Refused(str(error)) from None

@@ -172,7 +172,8 @@ def _size(inputs: Sequence[Input]) -> int | None:
 def _write_incidents(draft: PendingOutput, incidents: list[Incident], settings: Settings) -> None:
     from detector.feed import encode
 
-    draft.write(b"".join(encode(incident, settings.feed.format) + b"\n" for incident in incidents))
+    feed = settings.feed
+    draft.write(b"".join(encode(incident, feed.format, feed.console_url) + b"\n" for incident in incidents))
 
 
 def _write_report(draft: PendingOutput, write_report: ReportWriter, done: Run, title: str) -> None:

@@ -73,6 +73,7 @@ class Hook:
     def __init__(self):
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}/secret-path"
+        self.chat_url = f"mmost://127.0.0.1:{self.port}/secret-token"  # it then stands in for Mattermost
         self.status = 200
         self.requests = []  # (headers, body) of every POST
         self.taken = []  # the bodies that it answered with 200
@@ -91,6 +92,7 @@ class Hook:
                 self.send_response(status)
                 self.send_header("Location", hook.url)
                 self.end_headers()
+                self.wfile.write(b"ok")  # as Slack answers
 
             def do_GET(self):
                 self.send_response(200)

@@ -1,0 +1,84 @@
+"""Notices for people, through Apprise: chat, pagers and mail."""
+
+import asyncio
+import logging
+import re
+from typing import Any, get_args
+
+from detector.config.feed import FeedSettings
+from detector.feed import alert
+from detector.feed.notice import notice
+from detector.feed.receiver import Receiver, Undelivered
+from detector.records.incident import Incident, Severity
+from stream_features.errors import UserError
+
+_SEVERITIES = get_args(Severity)
+_TYPES = {"low": "info", "medium": "warning", "high": "failure", "critical": "failure"}
+_STATUS = re.compile(r"error=(\d{3})\b")  # Apprise gives the service's answer only in its log
+_TIMEOUT = 30  # seconds
+
+
+class Notifier(Receiver):
+    """Tells of an alert when it reaches the receiver's severity, and again each time that it gets worse."""
+
+    def __init__(self, name: str, feed: FeedSettings) -> None:
+        self.name, self._feed = name, feed
+        self._least = _SEVERITIES.index(feed.notify[name].severity)
+        self._told: dict[str, tuple[int, int]] = {}  # by incident: its opening, and the worst severity
+        self._service()
+
+    def wants(self, incident: Incident) -> bool:
+        if incident.status != "open":
+            self._told.pop(incident.id, None)
+            return False
+        standing = incident.opening, _SEVERITIES.index(incident.severity)
+        if standing[1] < self._least or standing <= self._told.get(incident.id, (0, 0)):
+            return False
+        self._told[incident.id] = standing
+        return True
+
+    def forget(self) -> None:
+        self._told.clear()
+
+    async def send(self, incident: Incident) -> None:
+        await asyncio.to_thread(self._send, incident)
+
+    def _send(self, incident: Incident) -> None:
+        import apprise
+
+        service, link = self._service(), alert.link(incident, self._feed.console_url)
+        if service.secure_protocol == "pagerduty":  # a repeat or a rise then joins the page that is open
+            service.dedup, service.click = f"rhowatch/{alert.alert_id(incident)}", link or service.click
+        markdown = service.resolve_format("text") == apprise.NotifyFormat.MARKDOWN
+        title, body = notice(incident, link, markdown, service.body_maxlen)
+        kind, form = _TYPES[incident.severity], "markdown" if markdown else "text"
+        with apprise.Apprise(service).notify(body, title, kind, form, timeout=_TIMEOUT) as result:
+            if result:
+                return
+            found = _STATUS.search(" ".join(entry.message for entry in result.logs()))
+        if found:
+            raise Undelivered(f"HTTP status {found[1]}", int(found[1]))
+        raise Undelivered(f"{service.service_name} could not be reached, or did not take the notice")
+
+    def _service(self) -> Any:
+        import apprise  # slow to import, and only for those who use it
+
+        for library in ("apprise", "urllib3"):  # their messages quote URLs
+            logging.getLogger(library).propagate = False
+        # A redirect would turn a POST into a GET, and the pictures would be fetched from Apprise's site.
+        asset = apprise.AppriseAsset(
+            app_id="rhowatch", app_desc="rhowatch", app_url="", http_redirects=False, interpret_emojis=False
+        )
+        asset.image_url_mask = asset.image_url_logo = ""
+        service = apprise.Apprise.instantiate(self._feed.notify[self.name].url.get_secret_value(), asset)
+        if service is None:
+            raise UserError(
+                f"setting feed.notify.{self.name}.url: Apprise knows no such service, or a part is missing"
+            )
+        return service
+
+
+def check(feed: FeedSettings) -> None:
+    """Refuses at the start a URL that could never be sent to."""
+    for name in feed.notify:
+        Notifier(name, feed)
