@@ -133,7 +133,8 @@ class Scorer:
             outbox.add(context.output(context.topics.changes), msgspec.json.encode(change), key)
             if change.announce:
                 incidents = context.output(settings.kafka.incidents_topic, self._number)
-                outbox.add(incidents, feed.encode(change.incident, settings.feed.format), key)
+                record = feed.encode(change.incident, settings.feed.format, settings.feed.console_url)
+                outbox.add(incidents, record, key)
 
     async def _commit(self, outbox: Outbox) -> None:
         saved = ShardCheckpoint(
