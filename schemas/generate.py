@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 import polars as pl
 
+from detector import feed
 from detector.engine import events
-from detector.records.incident import Incident
 from stream_features.formats import RECORD_SCHEMA
 
 FOLDER = Path(__file__).parent
@@ -69,7 +69,7 @@ def _incident() -> dict[str, Any]:
     return {
         "title": "rhowatch incident record",
         "description": "An incident, as on the incidents topic and in --incidents.",
-        **msgspec.json.schema(Incident),
+        **msgspec.json.schema(feed.Incident),
     }
 
 
