@@ -16,7 +16,7 @@ from pathlib import Path
 
 from detector.config import load_settings
 from detector.kafka.tools import link
-from detector.records.incident import Incident
+from detector.records.incident import Change, Incident
 from detector.records.status import EngineStatus
 from scripts.kafka_broker import Broker, BrokerError, free_port
 from stream_features.errors import UserError
@@ -55,8 +55,9 @@ async def print_incidents(brokers: str, live: bool) -> None:
 async def follow_when_there(brokers: str) -> AsyncGenerator[object, None]:
     while True:
         with suppress(UserError):  # until the worker has made its topics
-            async for item in link.follow(load_settings(kafka={"brokers": brokers})):
-                yield item
+            async for written in link.follow(load_settings(kafka={"brokers": brokers})):
+                if written:
+                    yield written.record.incident if isinstance(written.record, Change) else written.record
         await asyncio.sleep(0.5)
 
 

@@ -14,7 +14,7 @@ from detector.engine import Engine
 from detector.engine.export import unpack
 from detector.kafka.tools import link
 from detector.records.commands import Rebase, Suppress
-from detector.records.incident import Incident
+from detector.records.incident import Change
 from detector.records.status import EngineStatus
 from detector.study.simulator import simulate
 from scripts.kafka_broker import free_port
@@ -68,7 +68,7 @@ def settled(service, flows):
 
 def followed(service):
     async def run():
-        return [item async for item in link.follow(service.settings, live=False)]
+        return [written.record async for written in link.follow(service.settings, live=False) if written]
 
     return asyncio.run(run())
 
@@ -101,7 +101,7 @@ def test_two_workers_give_the_events_and_incidents_of_one_engine(service, values
 
     wait_until(lambda: group_offset() == len(values), "the group's offset")
     items = followed(service)
-    latest = {item.host: item.status for item in items if isinstance(item, Incident)}
+    latest = {item.incident.host: item.incident.status for item in items if isinstance(item, Change)}
     assert (latest[SWEEPER], latest[SCANNER]) == ("closed", "open")
     assert items[-1] == status and isinstance(status, EngineStatus)
     assert [worker.stop() for worker in workers] == [0, 0]

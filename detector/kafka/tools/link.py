@@ -4,7 +4,7 @@ import asyncio
 import uuid
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 from aiokafka import TopicPartition, errors
@@ -17,42 +17,56 @@ from detector.kafka.client.topics import Topics
 from detector.kafka.client.writer import Outbox, Writer, open_producer
 from detector.records.commands import Command, Rebase
 from detector.records.hunt import HuntRow
-from detector.records.incident import Change, Incident
+from detector.records.incident import Change
 from detector.records.status import EngineStatus
 from stream_features.errors import UserError
 
 Record = TypeVar("Record")
 
 
-async def follow(settings: Settings, live: bool = True) -> AsyncIterator[Incident | EngineStatus | Command]:
-    """All commands, each retained state of each incident, and the latest status. If `live`, then the new."""
+class Written(NamedTuple):
+    record: Command | Change | EngineStatus
+    offset: int
+    at: float  # seconds, by the writer's clock
+
+
+async def follow(settings: Settings, live: bool = True) -> AsyncIterator[Written | None]:
+    """The retained commands, changes and statuses, each lot ended by None. If `live`, then the new."""
     topics = Topics(settings.kafka)
-    async with _reach(settings, topics.commands, topics.changes, topics.status) as reader:
-        _, changes, statuses = cursors = [
-            Cursor(TopicPartition(topic, 0), lenient=True)
-            for topic in (topics.commands, topics.changes, topics.status)
-        ]
+    names = topics.commands, topics.changes, topics.status
+    async with reach(settings, *names) as reader:
+        commands, changes, _ = cursors = [Cursor(TopicPartition(name, 0), lenient=True) for name in names]
         joiner = Joiner()
+
+        async def drain(some: list[Cursor]) -> AsyncIterator[Written]:
+            async for cursor, message in reader.drain(some):
+                record: Command | Change | EngineStatus | None
+                if cursor is commands:
+                    whole = joiner.add(message.key, message.value)
+                    record = _command(whole[1]) if whole else None
+                elif cursor is changes:
+                    record = _decode(message.value, Change)
+                else:
+                    record = _decode(message.value, EngineStatus)
+                if record:
+                    yield Written(record, message.offset, message.timestamp / 1000)
+
+        for cursor in cursors:
+            async for written in drain([cursor]):
+                yield written
+            yield None
         with closing(RecordWaiter(reader)) as waiter:
-            while True:
-                latest = None
-                async for cursor, record in reader.drain(cursors):
-                    if cursor is changes:
-                        yield _decode(record.value, Change).incident
-                    elif cursor is statuses:
-                        latest = record.value
-                    elif (whole := joiner.add(record.key, record.value)) and (command := _command(whole[1])):
-                        yield command
-                if latest:
-                    yield _decode(latest, EngineStatus)
-                if not live:
-                    return
+            while live:
                 await waiter.wait(cursors)
+                async for written in drain(cursors):
+                    yield written
+                if any(now < before for cursor in cursors for before, now in cursor.jumps):
+                    raise Unreachable("its topics were made anew")
 
 
 async def latest_status(settings: Settings) -> EngineStatus | None:
     partition = TopicPartition(Topics(settings.kafka).status, 0)
-    async with _reach(settings, partition.topic) as reader:
+    async with reach(settings, partition.topic) as reader:
         value = (await Latest(reader, [partition]).read()).get(partition)
     return _decode(value, EngineStatus) if value else None
 
@@ -61,7 +75,7 @@ async def send(settings: Settings, command: Command) -> None:
     """Returns once the command is stored. It acts when a router reads it."""
     kafka, payload = settings.kafka, msgspec.json.encode(command)
     partition = TopicPartition(Topics(kafka).commands, 0)
-    async with _reach(settings, partition.topic), asyncio.timeout(120):
+    async with reach(settings, partition.topic), asyncio.timeout(120):
         if len(payload) <= PIECE_BYTES:
             async with open_producer(kafka) as producer:
                 outbox = Outbox(producer)
@@ -92,11 +106,11 @@ async def hunt(settings: Settings, limit: int | None = None) -> Iterator[HuntRow
 
 def _reach_shards(settings: Settings) -> AbstractAsyncContextManager[Reader]:
     topics = Topics(settings.kafka)
-    return _reach(settings, topics.checkpoints, topics.snapshots, topics.routed, topics.shares)
+    return reach(settings, topics.checkpoints, topics.snapshots, topics.routed, topics.shares)
 
 
 @asynccontextmanager
-async def _reach(settings: Settings, *topics: str) -> AsyncIterator[Reader]:
+async def reach(settings: Settings, *topics: str) -> AsyncIterator[Reader]:
     kafka = settings.kafka
     try:
         async with Reader.open(kafka) as reader:
