@@ -1,0 +1,1 @@
+"""Hourly totals of every link: how they are counted, stored and searched."""

@@ -1,0 +1,141 @@
+"""The history on disk: Parquet files that never change, and an index that says which of them count.
+
+A part holds totals of one day. Each total stands in it twice, under its host and under its peer, sorted by
+that address, so that either end is found by reading one row group. The part's keys, a second file, list
+its addresses with their names: a search for many terms reads those first.
+"""
+
+import io
+import uuid
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import polars as pl
+import pyarrow.parquet as pq
+
+from detector.history.totals import ASKED, DAY, LAST, SCHEMA, VERSION, require_known
+from stream_features.errors import UserError
+
+IN_STATE = "history"  # in a state folder: the folder of the files, and the mark that holds their index
+PATTERN = "part-*.parquet"
+_GROUP_ROWS = 16384
+_HALVES = ("hi", "lo")
+_WORDY = ["site", "peer_name", "service"]
+
+
+class Part(msgspec.Struct, frozen=True):
+    name: str
+    day: int
+    rows: int
+    size: int  # of both files
+    first: int
+    last: int
+
+    def totals(self, folder: Path) -> Path:
+        return folder / f"part-{self.name}.parquet"
+
+    def keys(self, folder: Path) -> Path:
+        return folder / f"part-{self.name}.keys.parquet"
+
+
+class _Versioned(msgspec.Struct):
+    version: int = VERSION
+
+
+class Index(_Versioned):
+    parts: list[Part] = []  # by day, and within a day oldest first
+    clock: int = 0
+    cut: int | None = None  # what happened before this may have been dropped
+    # In a copy of a Kafka topic: the topic's id, and the next offset.
+    topic: str = ""
+    offset: int = 0
+
+    @classmethod
+    def decode(cls, saved: bytes | None) -> "Index":
+        if not saved:
+            return cls()
+        try:
+            require_known(msgspec.json.decode(saved, type=_Versioned).version)
+            return msgspec.json.decode(saved, type=cls)
+        except msgspec.DecodeError as error:
+            raise UserError(f"the history's index is corrupt: {error}") from None
+
+    def encode(self) -> bytes:
+        return msgspec.json.encode(self)
+
+    def cut_at(self, time: int) -> None:
+        self.cut = time if self.cut is None else max(self.cut, time)
+
+    def drop(self, part: Part) -> None:
+        self.parts.remove(part)
+        self.cut_at(min(part.last, (part.day + 1) * DAY))  # no total in it began later
+
+    def drop_missing(self, folder: Path) -> None:
+        """The oldest parts are deleted before the index is saved without them."""
+        for part in list(self.parts):
+            if not (part.totals(folder).exists() and part.keys(folder).exists()):
+                self.drop(part)
+
+    def period(self) -> tuple[int, int] | None:
+        """That of which nothing is missing."""
+        if not self.parts:
+            return None
+        first, last = min(part.first for part in self.parts), max(part.last for part in self.parts)
+        return first if self.cut is None else min(max(first, self.cut), last), last
+
+
+def pack(rows: pl.DataFrame, day: int) -> tuple[Part, bytes, bytes]:
+    """A part, with the content of its totals and of its keys."""
+    stored = _both_ways(rows)
+    name = pl.when(~pl.col("outbound")).then("peer_name")
+    keys = stored.select("address_hi", "address_lo", name)
+    changes = pl.any_horizontal(pl.all().ne_missing(pl.all().shift()))
+    contents = _parquet(stored), _parquet(keys.filter(changes).unique(maintain_order=True))
+    first, last = rows.select(pl.min("first"), last=LAST.max()).row(0)
+    return Part(uuid.uuid4().hex, day, rows.height, sum(map(len, contents)), first, last), *contents
+
+
+def unpack(part: Part, folder: Path) -> pl.DataFrame:
+    stored = pl.scan_parquet(part.totals(folder), glob=False)
+    return stored.filter(~pl.col("outbound")).with_columns(ENDS).select(SCHEMA.names()).collect()
+
+
+# The host and the peer of a stored row.
+ENDS = [
+    pl.when("outbound").then(f"{one}_{half}").otherwise(f"{other}_{half}").alias(f"{end}_{half}")
+    for end, one, other in (("host", "address", "other"), ("peer", "other", "address"))
+    for half in _HALVES
+]
+
+
+def _both_ways(rows: pl.DataFrame) -> pl.DataFrame:
+    """A name that was only asked for is not listed under its host."""
+    outbound = np.flatnonzero((rows["peer_hi"] != ASKED).to_numpy()).astype(np.uint32)
+    sources = pl.Series(np.concatenate([outbound, np.arange(rows.height, dtype=np.uint32)]))
+    ends = pl.DataFrame(
+        {
+            f"{end}_{half}": rows[f"{one}_{half}"][outbound].extend(rows[f"{other}_{half}"])
+            for end, one, other in (("address", "host", "peer"), ("other", "peer", "host"))
+            for half in _HALVES
+        }
+    )
+    # The low half alone tells nearly all addresses apart, and sorts three times as fast.
+    order = ends["address_lo"].arg_sort()
+    rest = rows.drop(f"{end}_{half}" for end in ("host", "peer") for half in _HALVES)
+    return ends[order].with_columns(*rest[sources[order]], outbound=order < len(outbound))
+
+
+def _parquet(rows: pl.DataFrame) -> bytes:
+    file = io.BytesIO()
+    pq.write_table(
+        rows.to_arrow(),
+        file,
+        row_group_size=_GROUP_ROWS,
+        compression="zstd",
+        compression_level=1,
+        use_dictionary=_WORDY,
+        write_statistics=["address_lo"],
+        store_schema=False,
+    )
+    return file.getvalue()

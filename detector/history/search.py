@@ -1,0 +1,106 @@
+"""Finds the totals of some terms in the history's files."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import polars as pl
+
+from detector.history.files import ENDS, Index, Part
+from detector.history.terms import Terms
+from detector.history.totals import SCHEMA
+from detector.records.history import Searched
+from detector.records.times import to_datetime
+from stream_features.errors import UserError
+
+Answer = TypeVar("Answer")
+
+_ATTEMPTS = 5
+_ADDRESS = ["address_hi", "address_lo"]
+_FOUND = pl.Schema({**SCHEMA, "outbound": pl.Boolean, "matched": pl.String, "by_name": pl.Boolean})
+
+
+class Found(NamedTuple):
+    searched: Searched
+    totals: pl.LazyFrame  # each once, with what it `matched`, whether `by_name`, and `outbound` for its host
+
+
+class History:
+    """Reads beside the writer, and takes no lock. `saved` gives the index as it was last committed."""
+
+    def __init__(self, folder: Path, saved: Callable[[], bytes | None]) -> None:
+        self._folder, self.saved = folder, saved
+
+    def ask(self, terms: Terms, answer: Callable[[Found], Answer]) -> Answer:
+        """Begins again if the writer deletes a file meanwhile."""
+        cause: object = "it keeps changing"
+        for _ in range(_ATTEMPTS):
+            index = Index.decode(saved := self.saved())
+            index.drop_missing(self._folder)
+            if self.saved() == saved:
+                since, until = map(to_datetime, period) if (period := index.period()) else (None, None)
+                searched = Searched(terms=terms.texts, since=since, until=until)
+                try:
+                    return answer(Found(searched, self._find(terms, index.parts)))
+                except (OSError, pl.exceptions.PolarsError) as error:
+                    cause = str(error).splitlines()[0]
+        raise UserError(f"cannot read the history in {self._folder}: {cause}")
+
+    def _find(self, terms: Terms, parts: list[Part]) -> pl.LazyFrame:
+        if not parts:
+            return pl.LazyFrame(schema=_FOUND)
+        if address := terms.only_address():
+            hi, lo = (pl.lit(half, pl.UInt64) for half in address)
+            is_own_caller = ~pl.col("outbound") & (pl.col("other_hi") == hi) & (pl.col("other_lo") == lo)
+            stored = _scan([part.totals(self._folder) for part in parts])
+            found = stored.filter(pl.col("address_lo") == lo, pl.col("address_hi") == hi).filter(
+                ~is_own_caller
+            )
+            found = found.with_columns(matched=pl.lit(terms.texts[0]), by_name=False)
+        else:
+            found = self._find_by_keys(terms, parts)
+        return found.with_columns(ENDS).select(_FOUND.names())
+
+    def _find_by_keys(self, terms: Terms, parts: list[Part]) -> pl.LazyFrame:
+        names = pl.Series(dtype=pl.String)
+        if terms.domains:
+            every = _scan([part.keys(self._folder) for part in parts]).select("peer_name").unique()
+            names = every.collect(engine="streaming").to_series()
+        named = terms.among_names(names)
+        wanted_names = named["peer_name"].implode()
+        matches, scans = [], []
+        for part in parts:
+            keys = (
+                _scan([part.keys(self._folder)]).select(*_ADDRESS, *["peer_name"][: named.height]).collect()
+            )
+            matches.append(terms.among_addresses(keys))
+            wanted = matches[-1]["address_lo"]
+            if named.height:
+                wanted = pl.concat(
+                    [wanted, keys.filter(pl.col("peer_name").is_in(wanted_names))["address_lo"]]
+                )
+            if len(wanted):
+                is_wanted = pl.col("address_lo").is_in(wanted.unique().implode())
+                scans.append(_scan([part.totals(self._folder)]).filter(is_wanted))
+        addresses = pl.concat(matches).unique().lazy()
+        stored = pl.concat(scans or [_scan([parts[0].totals(self._folder)]).clear()])
+        outbound, of_address = pl.col("outbound"), pl.col("matched").is_not_null()
+        return (
+            stored.join(addresses, on=_ADDRESS, how="left")
+            .join(named.lazy(), on="peer_name", how="left", suffix="_name")
+            .join(addresses, left_on=["other_hi", "other_lo"], right_on=_ADDRESS, how="left", suffix="_other")
+            # A total whose host matches is taken from under that host.
+            .filter(
+                (outbound & of_address)
+                | (
+                    ~outbound
+                    & pl.col("matched_other").is_null()
+                    & (of_address | pl.col("matched_name").is_not_null())
+                )
+            )
+            .with_columns(matched=pl.coalesce("matched", "matched_name"), by_name=~of_address)
+        )
+
+
+def _scan(paths: list[Path]) -> pl.LazyFrame:
+    return pl.scan_parquet(paths, glob=False, hive_partitioning=False)
