@@ -1,11 +1,14 @@
 """What a command that reads files sets up for its process."""
 
 import atexit
+import ctypes
 import gc
 import os
 import platform
 import signal
 import sys
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's malloc.h
 
 
 def prepare() -> None:
@@ -16,6 +19,10 @@ def prepare() -> None:
     # Arrow's default pool holds on to freed memory, and in glibc's heap its buffers leave ever more gaps.
     has_jemalloc = sys.platform == "linux" and platform.machine() == "x86_64"
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "jemalloc" if has_jemalloc else "system")
+    # glibc would hand each batch's buffers back to the system, which then has to clear them for the next.
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_MMAP_THRESHOLD, 32 << 20)
+        ctypes.CDLL(None).mallopt(_TRIM_THRESHOLD, 64 << 20)
     os.environ.setdefault("POLARS_MAX_THREADS", "1")  # the stages of a run have threads of their own
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # unused here, and its threads spin as they start
 

@@ -13,7 +13,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from stream_features.errors import UserError
 from stream_features.formats.limits import MAX_NESTING
 from stream_features.formats.spans import PADDING, UNRANKED, Spans, int64
-from stream_features.kernels import inline, kernel
+from stream_features.kernels import inline, kernel, record
 
 WHOLE, MALFORMED, TOO_DEEP, SEVERAL = range(4)
 ANY_KEY = "*"  # at the top of a record, stands for every key that is not otherwise known
@@ -22,12 +22,17 @@ _IGNORED, _ROOT, _UNDER_ANY_KEY = range(3)
 _QUOTE, _BACKSLASH, _COMMA, _COLON, _NEWLINE, _OBJECT, _ARRAY, _DASH = b'"\\,:\n{[-'
 _ONES, _HIGHS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
 _QUOTES, _BACKSLASHES = _ONES * np.uint64(_QUOTE), _ONES * np.uint64(_BACKSLASH)
+_DASHES, _SLASHES, _PAST_NINES = (_ONES * np.uint64(byte) for byte in (_DASH, ord("/"), 127 - ord("9")))
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 _MASKS = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)
 _NULL, _TRUE, _FALSE = (np.uint64(int.from_bytes(word, "little")) for word in (b"null", b"true", b"false"))
 # Python writes NaN and Infinity. They cost a record only where they are read.
 _IN_NUMBER = np.isin(np.arange(256), list(b"0123456789+-.eENaNInfinity"))
 _TABLE_BITS = 11
+# The text, through its colon, of the key that last followed another. Records mostly repeat their keys in
+# one order, so comparing saves the search. No result depends on it.
+_KEY = record(words=("u8", 2), masks=("u8", 2), size="i8", parent="i8", node="i8", next="u8")
+_KEY_BITS = 9
 _trailing_zeros: Any = trailing_zeros
 
 
@@ -77,7 +82,8 @@ class Trie:
         stack, ranks = np.empty((MAX_NESTING + 1, 2), np.int64), np.empty(slots + 1, np.int8)
         _scan(
             records.text, _words(records.data), records.begins, records.ends,
-            self._hashes, self._children, self._marks, targets, stack, ranks, cells, states, marks,
+            self._hashes, self._children, self._marks, targets,
+            np.zeros(1 << _KEY_BITS, _KEY), stack, ranks, cells, states, marks,
         )  # fmt: skip
         return cells, states, marks
 
@@ -128,6 +134,38 @@ def _closing_quote(words: np.ndarray, at: int, end: int) -> int:
 
 
 @inline
+def _past_digits(words: np.ndarray, at: int) -> int:
+    """Past digits, points and dashes, eight at a time: no processor can foresee where a number ends."""
+    while True:
+        word = words[np.uint64(at)]
+        # The lowest high bit set is in the first byte that is below "-", above "9", or the "/" between.
+        others = (word - _DASHES | word + _PAST_NINES | ~((word ^ _SLASHES) + ~_HIGHS)) & _HIGHS
+        if others:
+            return at + (int64(_trailing_zeros(others)) >> 3)
+        at += 8
+
+
+@inline
+def _is_foreseen(key: Any, words: np.ndarray, at: int, parent: int) -> bool:
+    return (
+        words[np.uint64(at)] & key.masks[0] == key.words[0]
+        and words[np.uint64(at + 8)] & key.masks[1] == key.words[1]
+        and key.parent == parent
+        and key.size > 0
+    )
+
+
+@inline
+def _foresee(key: Any, words: np.ndarray, begin: int, end: int, parent: int, node: int, place: Any) -> None:
+    size = end - begin
+    if size <= 16:
+        key.masks[0], key.masks[1] = _MASKS[min(size, 8)], _MASKS[max(size - 8, 0)]
+        key.words[0] = words[np.uint64(begin)] & key.masks[0]
+        key.words[1] = words[np.uint64(begin + 8)] & key.masks[1]
+        key.size, key.parent, key.node, key.next = size, parent, node, place
+
+
+@inline
 def _skip_space(text: np.ndarray, at: int, end: int) -> int:
     while text[np.uint64(at)] <= 32 and at < end and text[np.uint64(at)] >= 9:
         at += 1
@@ -144,6 +182,7 @@ def _scan(
     children: np.ndarray,
     mark_of: np.ndarray,
     targets: np.ndarray,
+    keys: np.ndarray,
     stack: np.ndarray,
     ranks: np.ndarray,
     cells: np.ndarray,
@@ -161,22 +200,28 @@ def _scan(
         if at == end or text[at] != _OBJECT:
             states[row], marks[row] = SEVERAL if at < end and text[at] == _ARRAY else MALFORMED, mark
             continue
-        closing = False
+        closing, expected = False, np.uint64(0)
         while at < end:
             if not closing and opener == _OBJECT:
-                key_end = _closing_quote(words, at + 1, end)
-                if text[np.uint64(at)] != _QUOTE or key_end >= end:
-                    break
-                code = _hash(words, at + 1, key_end, parent)
-                place = code >> np.uint64(64 - _TABLE_BITS)
-                while hashes[place] != code and children[place]:
-                    place = place + np.uint64(1) & np.uint64(len(children) - 1)
-                node = int64(children[place])
+                key = keys[expected]
+                if _is_foreseen(key, words, at, parent) and at + key.size < end:
+                    node, expected, at = key.node, key.next, at + key.size
+                else:
+                    key_end = _closing_quote(words, at + 1, end)
+                    if text[np.uint64(at)] != _QUOTE or key_end >= end:
+                        break
+                    code = _hash(words, at + 1, key_end, parent)
+                    place = code >> np.uint64(64 - _TABLE_BITS)
+                    while hashes[place] != code and children[place]:
+                        place = place + np.uint64(1) & np.uint64(len(children) - 1)
+                    node, expected = int64(children[place]), code >> np.uint64(64 - _KEY_BITS)
+                    colon = _skip_space(text, key_end + 1, end)
+                    if colon == end or text[np.uint64(colon)] != _COLON:
+                        break
+                    _foresee(key, words, at, colon + 1, parent, node, expected)
+                    at = colon + 1
                 mark = min(mark, mark_of[np.uint64(node)])
-                at = _skip_space(text, key_end + 1, end)
-                if at == end or text[np.uint64(at)] != _COLON:
-                    break
-                at = _skip_space(text, at + 1, end)
+                at = _skip_space(text, at, end)
 
             first, letter = at, int64(text[np.uint64(at)])
             if closing:
@@ -202,6 +247,7 @@ def _scan(
                 closing = text[at] == opener + 2
                 continue
             elif _IN_NUMBER[letter] and letter < 97:
+                at = _past_digits(words, at)
                 while _IN_NUMBER[text[np.uint64(at)]]:
                     at += 1
                 last = at

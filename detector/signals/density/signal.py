@@ -19,6 +19,7 @@ from stream_features.kernels import kernel, record
 from stream_features.rows import Rows
 
 _WINDOWS, _HABITS, _EVIDENCE = 0.7, 0.15, 0.075  # of the memory
+_TIDY_EVERY = 3  # epochs: a sweep of every window only frees memory
 _TOTALS = record(flows="i8", scored="i8", flagged="i8", late="i8")
 
 
@@ -61,7 +62,8 @@ class Density(Signal):
         if len(barred):
             held = np.union1d(held, barred)
         offers = self._learner.end_epoch(clock, held, reference, context.stage)
-        self._windows.tidy(clock)
+        if context.stage.epochs % _TIDY_EVERY == 0:
+            self._windows.tidy(clock)
         census = Rows.of(self._learner.census()) if _version_is_due(context.stage) else None
         return Contribution(Rows.of(offers) if len(offers) else None, census), findings
 
