@@ -17,6 +17,7 @@ from pydantic_settings import (
 from detector.config.console import ConsoleSettings
 from detector.config.detection import DetectionSettings
 from detector.config.feed import FeedSettings
+from detector.config.history import HistorySettings
 from detector.config.inputs import InputSettings
 from detector.config.kafka import KafkaSettings
 from stream_features.errors import UserError
@@ -34,6 +35,7 @@ class Settings(BaseSettings):
     kafka: KafkaSettings = Field(default_factory=KafkaSettings)
     feed: FeedSettings = Field(default_factory=FeedSettings)
     console: ConsoleSettings = Field(default_factory=ConsoleSettings)
+    history: HistorySettings = Field(default_factory=HistorySettings)
 
 
 def load_settings(config: Path | None = None, **flags: dict[str, Any]) -> Settings:

@@ -34,6 +34,7 @@ class Result(NamedTuple):
     rejected: pl.DataFrame
     changes: list[Change]
     skipped: dict[str, int]  # records that are no flows of their own
+    batch: Batch
 
 
 class Engine:
@@ -86,7 +87,7 @@ class Engine:
         events = self._shards[0].events(batch)  # they all have the same rules
         if self._observe:
             self._observe(routed.whole, batch, events)
-        return Result(events, routed.rejected, changes, routed.skipped)
+        return Result(events, routed.rejected, changes, routed.skipped, batch)
 
     def apply(self, command: Command) -> list[Change]:
         return self._run(self._router.command(command))[1]

@@ -43,6 +43,7 @@ class Outcome(NamedTuple):
     events: pl.DataFrame
     changes: list[Change]
     summary: bytes | None
+    batch: Batch
 
 
 class Header(Struct):
@@ -99,7 +100,7 @@ class Shard:
         changes, summary = self.step(
             entry.commands, batch, np.arange(len(entry.records)), entry.end_clock, network
         )
-        return Outcome(self.events(batch), [change for _, change in changes], summary)
+        return Outcome(self.events(batch), [change for _, change in changes], summary, batch)
 
     def new_batch(self, flows: pl.DataFrame, records: np.ndarray) -> Batch:
         return Batch(flows, records, len(self.density.profile.lengths))
