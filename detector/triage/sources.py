@@ -37,13 +37,13 @@ class KafkaSource:
         self.name = f"Kafka at {settings.kafka.brokers}"
 
     async def follow(self, live: bool = True) -> AsyncIterator[Item]:
-        from detector.kafka.tools.history import read_history
+        from detector.kafka.tools import link
 
         commands, incidents = AllCommands(set(), time.time()), AllIncidents(set())
         ends: list[Item | None] = [commands, incidents, None]  # of the lots that were retained
         waiting: dict[int, Command] = {}  # by offset
         taken = 0
-        async for written in read_history(self._settings, live):
+        async for written in link.follow(self._settings, live):
             match written:
                 case None:
                     if end := ends.pop(0):
