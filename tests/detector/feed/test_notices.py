@@ -28,8 +28,10 @@ from tests.support.office_log import cli  # noqa: F401
 # ruff: noqa: F811
 
 CONSOLE = "https://soc.example/incidents/a1"
-HOSTILE = "@channel <!here> <at>boss</at> [pay](http://evil.example) "
+HOSTILE = (
+    "@channel <!here> <at>boss</at> [pay](http://evil.example) "
     "www.evil.example *a* _b_ `c`\r\nBcc: x@evil.example"
+)
 
 
 def notifier(url, **more):
