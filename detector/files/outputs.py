@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from detector.disk import sync_folder
 from stream_features.errors import UserError
 
 STANDARD = Path("-")
@@ -101,13 +102,3 @@ class PendingOutput:
         if not is_stdout(self.target):
             with self.writing():
                 self.file.close()
-
-
-def sync_folder(folder: Path) -> None:
-    """Makes the names in a folder survive a power cut."""
-    if os.name == "posix":
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

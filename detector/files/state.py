@@ -19,7 +19,7 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from detector.config.detection import DetectionSettings
-from detector.files.outputs import sync_folder
+from detector.disk import sync_folder
 from detector.records.commands import Command, Rebase
 from detector.records.incident import Incident
 from detector.records.status import EngineStatus
