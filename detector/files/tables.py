@@ -11,6 +11,7 @@ from stream_features.errors import UserError
 
 ROW_GROUP = 60_000
 _UNCOPIED = pl.CompatLevel.newest()  # hands over strings as views
+_RANDOM = ("uid", "community_id", "src_port", "duration", "gap_variance", "z")  # they hardly compress
 JSON_SUFFIXES = (".ndjson", ".jsonl", ".json", "")
 
 
@@ -45,7 +46,8 @@ class Parquet:
             self._writer = ParquetWriter(
                 draft.file,
                 self._waiting.to_arrow(compat_level=_UNCOPIED).schema,
-                compression="snappy",
+                compression={name: "none" if name in _RANDOM else "snappy" for name in schema},
+                write_batch_size=1 << 14,
                 use_dictionary=False,
                 write_statistics=["ts"],
                 store_schema=False,  # so that readers see plain strings
