@@ -9,7 +9,7 @@ from detector.signals.sums.rows import EPOCHS_AN_HOUR, WARM_UP, YOUTH, add, new_
 from detector.signals.sums.votes import voters
 from stream_features.flows import REFUSED, UNANSWERED
 from stream_features.formats.protocols import UDP
-from stream_features.kernels import inline, inner, kernel, mix
+from stream_features.kernels import inline, inner, kernel, mix, record
 from stream_features.services import port_of, proto_of
 from stream_features.table import Table, find, insert, keyed, room
 
@@ -43,6 +43,7 @@ _ROAMING, _FEWEST_ROAMERS, _MESHED = 2, 5, 4  # peers, hosts, and times the limi
 _EVERY_HOST, _ROAMERS = np.uint64(1), np.uint64(2)  # keys to vote for
 _SWEEPING = 256  # peers tried in an hour; from there on they are not remembered
 _HANDSHAKE = 600  # bytes: a SYN with all its repeats
+_BARE = 60  # bytes: one packet with no payload, such as a SYN or the reset that answers it
 _NARROW = 8  # peers of any kind
 _SETTLED = 2 * EPOCHS_AN_HOUR
 
@@ -54,7 +55,9 @@ HOST = keyed(
     period="i4",  # in which it has voted, from 1
     entered="f4",  # the worth of its first flows in that period
 )
-LINK = keyed(seen="i4", first="i4", period="i4", entered="u2", tried="u2", voted="u2")
+LINK = keyed(seen="i4", first="i4", period="i4", entered="u2", tried="u2", voted="u2", carried="u2")
+# A host got into a peer that is no server. Stories ask for these, once the host has an incident.
+ENTRY = record(host="u8", peer_hi="u8", peer_lo="u8", start="i8", service="u4")
 
 
 class Store(NamedTuple):
@@ -63,6 +66,8 @@ class Store(NamedTuple):
     sums: Table
     state: np.ndarray
     ballot: np.ndarray
+    entries: np.ndarray  # a ring of the latest
+    entry_count: np.ndarray  # ever
 
 
 @kernel
@@ -135,7 +140,8 @@ def _note_link(store: Store, counts: np.ndarray, host: Any, flow: Any, way: int)
     state, links = store.state[0], store.links
     # A flow that carried more than a handshake got through, even where the sensor missed the reply.
     is_silent = flow.outcome in (REFUSED, UNANSWERED) or (flow.received == 0 and not flow.continued)
-    failed = is_silent and flow.sent <= _HANDSHAKE
+    is_probe = 0 < flow.sent <= _BARE and 0 < flow.received <= _BARE and not flow.continued
+    failed = is_probe or (is_silent and flow.sent <= _HANDSHAKE)
     key, subject = mix(flow.host, flow.peer), TRIED if failed else ENTERED
     place = find(links, key)
     if not place:
@@ -150,7 +156,14 @@ def _note_link(store: Store, counts: np.ndarray, host: Any, flow: Any, way: int)
         link.period, link.voted = state.period, 0
     if not (failed or link.voted & way) and host.entered < _WIDE and _vote(store, peer + np.uint64(way)):
         link.voted |= way
-    if way >= DIRECTORY or (link.entered | link.tried * failed) & way:
+    if way >= DIRECTORY:
+        return 0, 0
+    if not (failed or link.carried & way or 0 <= flow.sent <= _HANDSHAKE):
+        link.carried |= way
+        is_new = not link.entered & way or state.age - link.first < EPOCHS_AN_HOUR
+        if is_new and state.age >= WARM_UP and voters(counts, peer + np.uint64(way)) <= _FEW:
+            _note_entry(store, flow)
+    if (link.entered | link.tried * failed) & way:
         return 0, 0
 
     clients = voters(counts, peer + np.uint64(way))
@@ -184,6 +197,14 @@ def _note_link(store: Store, counts: np.ndarray, host: Any, flow: Any, way: int)
     row.least_hour, row.least_day = leeway * LEAST_HOUR, leeway * LEAST_DAY if state.age >= YOUTH else np.inf
     # Failed attempts always wait, as they may be the start of a loud sweep.
     return own * add(row, state, flow, worth, np.int64(not is_further), False, 0.0 if failed else np.inf), hub
+
+
+@inline
+def _note_entry(store: Store, flow: Any) -> None:
+    entry = store.entries[store.entry_count[0] % len(store.entries)]
+    entry.host, entry.peer_hi, entry.peer_lo = flow.host, flow.peer_hi, flow.peer_lo
+    entry.start, entry.service = flow.start, flow.service
+    store.entry_count[0] += 1
 
 
 @inline

@@ -13,6 +13,7 @@ from detector.signals.batch import Batch
 from detector.signals.finding import Finding, sample_of
 from detector.signals.lateral.entering import (
     ENTERED,
+    ENTRY,
     HOST,
     LINK,
     Store,
@@ -32,6 +33,7 @@ from stream_features.table import new_table, row_bytes, used_rows
 _A_DAY = 24 * EPOCHS_AN_HOUR
 _REMEMBERED = 35 * _A_DAY  # so that a monthly job finds its links
 _MOST_VOTES = 4096  # in one epoch; a link that finds no room votes with its next flow
+_MOST_ENTRIES = 4096
 
 
 class Lateral(Summing):
@@ -44,17 +46,29 @@ class Lateral(Summing):
 
     def __init__(self, detection: DetectionSettings, shard: int, budget: int) -> None:
         votes = min(_MOST_VOTES, budget // 10 // KEY.itemsize)
-        budget -= votes * KEY.itemsize
+        entries = np.zeros(min(_MOST_ENTRIES, budget // 20 // ENTRY.itemsize + 1), ENTRY)
+        budget -= votes * KEY.itemsize + entries.nbytes
         super().__init__(detection, shard, budget // 2)
         hosts, links = (
             new_table(row, budget * part // 6 // row_bytes(row)) for row, part in ((HOST, 1), (LINK, 2))
         )
-        self._store = Store(hosts, links, self._sums, self._state, np.zeros(votes, KEY))
+        ballot, entry_count = np.zeros(votes, KEY), np.zeros(1, np.int64)
+        self._store = Store(hosts, links, self._sums, self._state, ballot, entries, entry_count)
         self._votes = self._state["votes"]
 
     def stored(self) -> Stored:
-        store = self._store
-        return {**super().stored(), "hosts": store.hosts, "links": store.links, "ballot": store.ballot}
+        own = ("hosts", "links", "ballot", "entries", "entry_count")
+        return {**super().stored(), **{name: getattr(self._store, name) for name in own}}
+
+    def entries(self, hosts: list[int], take: bool) -> np.ndarray:
+        """The ENTRY rows of these hosts that have not been taken yet."""
+        ring = self._store.entries[: self._store.entry_count[0]]
+        if not len(ring):
+            return ring
+        found = ring[places := np.flatnonzero(np.isin(ring["host"], np.array(hosts, np.uint64)))]
+        if take:
+            ring["host"][places] = 0
+        return found
 
     def update(self, batch: Batch, rows: np.ndarray, context: Context) -> Iterable[tuple[int, Finding]]:
         counts = context.known.counts.read(COUNT)

@@ -1,27 +1,42 @@
-"""A morning at the office with five attacks."""
+"""A morning at the office with one whole intrusion, a flood, and three attacks that have no part in them."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
+from ipaddress import IPv4Address
 
 import polars as pl
 
-from detector.study.simulator.attacks import Attack
+from detector.study.simulator.attacks import Attack, own_servers
 from detector.study.simulator.columns import microseconds
-from detector.study.simulator.office import Office
+from detector.study.simulator.office import Duty, Office
 from detector.study.simulator.stream import simulate
 
 DEMO_HOURS = 3.0
 _MORNING = datetime(2026, 3, 5, 9, 30, tzinfo=UTC)  # a Thursday
-_SCRIPT = {"sweep": 75, "dns_tunnel": 90, "upload": 110, "brute_force": 135, "port_scan": 160}  # minutes in
+_UNRELATED = {"sweep": 75, "brute_force": 135, "port_scan": 160}  # minutes in
 
 
 def demo_attacks(seed: int = 0, start: datetime = _MORNING) -> list[Attack]:
+    """In the intrusion a PC calls home and enters six more. One of those fetches files and sends them out."""
     office = Office(seed)
-    victims = office.random("victims").choice(office.workstations, len(_SCRIPT), replace=False).tolist()
-    peers = {"dns_tunnel": office.resolver}
+    hosts = office.random("victims").choice(office.workstations, 10, replace=False).tolist()
+    first, second, *entered = hosts[len(_UNRELATED) :]
+    (controller,), (drop,) = own_servers(1, first), own_servers(2, second)
+    files = str(IPv4Address(office.server(Duty.FILES)))
+
+    def at(minute: int) -> datetime:
+        return start + timedelta(minutes=minute)
+
     return [
-        Attack(kind, host, start + timedelta(minutes=minute), peer=peers.get(kind))
-        for (kind, minute), host in zip(_SCRIPT.items(), victims, strict=True)
+        *(
+            Attack(kind, host, at(minute))
+            for (kind, minute), host in zip(_UNRELATED.items(), hosts, strict=False)
+        ),
+        Attack("beacon", first, at(65), size=1, peer=controller),
+        Attack("lateral", first, at(95), pace=3, size=1.5, peers=(second, *entered)),
+        Attack("beacon", second, at(100), peer=controller),
+        Attack("pull", second, at(105), peer=files),
+        Attack("split_upload", second, at(119), peer=drop),
     ]
 
 

@@ -191,7 +191,8 @@ def rarity(clients):
 
 def lateral_store():
     hosts, links = new_table(entering.HOST, 20), new_table(entering.LINK, 200)
-    return entering.Store(hosts, links, new_table(SUM, 100), new_state(), np.zeros(500, np.uint64))
+    rest = np.zeros(500, np.uint64), np.zeros(4, entering.ENTRY), np.zeros(1, np.int64)
+    return entering.Store(hosts, links, new_table(SUM, 100), new_state(), *rest)
 
 
 @settings(max_examples=30)
@@ -208,7 +209,7 @@ def test_what_a_first_flow_is_worth_and_who_counts_as_a_client(seed):
         host, peer = rng.choice([*HOME[:2] * 4, "203.0.113.9"]), rng.choice([*peers, "203.0.112.9"])
         port, proto = rng.choice([*WAYS, 443, 50_000, None]), rng.choice(["tcp"] * 9 + ["udp"])
         outcome, received = rng.choice(
-            [(ANSWERED, 900), (UNKNOWN, -1), (UNKNOWN, 0), (REFUSED, 40), (UNANSWERED, -1)]
+            [(ANSWERED, 900), (ANSWERED, 54), (UNKNOWN, -1), (UNKNOWN, 0), (REFUSED, 40), (UNANSWERED, -1)]
         )
         sent, before = rng.choice([60, 600, 601]), used_rows(store.sums).tobytes()
         flow = flow_of(host, peer, now, port, proto, outcome=outcome, sent=sent, received=received)
@@ -219,6 +220,7 @@ def test_what_a_first_flow_is_worth_and_who_counts_as_a_client(seed):
             WAYS.get(port) if proto == "tcp" and host != peer and {host, peer} <= {*HOME} else None,
         )
         subject = TRIED if sent <= 600 and (outcome in (REFUSED, UNANSWERED) or not received) else ENTERED
+        subject = TRIED if (sent, received) == (60, 54) else subject
         if way and subject == ENTERED:
             voted.add((host, key_of(peer) + way))
         if way and way not in used[host, peer, subject] | used[host, peer, ENTERED]:

@@ -1,0 +1,146 @@
+"""The rules by which one incident belongs with another."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from detector.incidents.stories.notes import HOUR, MINUTE, Deed, Member, Note, Reach
+from detector.records.ties import Tie
+
+AFTER_REACH = HOUR  # a host that begins later than this was not set off by it
+_SKEW = MINUTE  # between two sensors' clocks
+_TOGETHER = 30 * MINUTE
+_SPREADING = 6 * HOUR  # from one host to the next, while those before still go on
+_CROWD = 3  # hosts; fewer may well do the same vague thing by chance
+_SAME_HOST = 6 * HOUR
+_MOST_TRIED = 8  # of one peer's reaches, or of one host's incidents: the latest
+
+# Their signals raise only peers that few hosts use, or that a list names.
+_CONTROL = ("beacon", "long_session", "dns_tunnel", "indicator")
+_EVERYDAY = ("tcp/80", "tcp/443", "udp/443", "udp/53")
+_SUFFERED = ("flood", "spray")
+
+
+def likeness(deed: Deed) -> tuple[str, int] | None:
+    """What hosts that begin this together have in common, and how many of them make that no chance."""
+    on = f" on {deed.service}" if deed.service else ""
+    if deed.kind == "sweep":
+        return f"sweep{on}", 2 if deed.service and (deed.inside or deed.service not in _EVERYDAY) else _CROWD
+    if deed.kind == "lateral":
+        return f"lateral movement{on}", _CROWD
+    if deed.kind in ("port_scan", "generated_domains"):
+        return deed.kind.replace("_", " "), _CROWD
+    if deed.new_peer:
+        return f"{deed.kind} to {deed.peer}", 2
+    return None
+
+
+def _controllers(deed: Deed) -> list[str]:
+    """An address may serve many names, so where there is a name, only that marks the controller."""
+    if deed.kind not in _CONTROL:
+        return []
+    is_by_address = not (deed.domain or deed.inside or deed.kind == "dns_tunnel")  # whose peer is a resolver
+    return [name for name in [deed.peer if is_by_address else deed.domain] if name]
+
+
+@dataclass(slots=True)
+class _Wave:
+    """Hosts that began the same thing, one after another."""
+
+    first: Note
+    began: int
+    latest: int  # beginning
+    until: int
+    hosts: set[tuple[str | None, str]]
+
+    def takes(self, began: int) -> bool:
+        gap = began - self.latest
+        goes_on = gap <= _SPREADING and began <= self.until
+        return began >= self.began - _TOGETHER and (gap <= _TOGETHER or goes_on)
+
+    def is_no_chance(self, least: int) -> bool:
+        count = len(self.hosts)
+        return count >= _CROWD or (count >= least and self.latest - self.began <= _TOGETHER)
+
+
+class Index:
+    """The members, by all that another incident could have in common with them."""
+
+    def __init__(self, members: Mapping[str, Member], reaches: Iterable[Reach]) -> None:
+        self._members = members
+        self._controllers: dict[str, Note] = {}  # the first that called each
+        self._waves: dict[str, list[_Wave]] = defaultdict(list)
+        self._reaches: dict[tuple[str | None, str], list[Reach]] = defaultdict(list)
+        self._by_host: dict[tuple[str | None, str], list[Member]] = defaultdict(list)
+        for member in members.values():
+            self._by_host[member.note.site, member.note.host].append(member)
+        for reach in sorted(reaches, key=lambda reach: reach.began):
+            if (member := members.get(reach.incident)) and member.note.deeds:
+                self._reaches[reach.site, reach.peer].append(reach)
+        deeds = ((deed, m.note) for m in members.values() if m.note.home for deed in m.note.deeds)
+        for deed, note in sorted(deeds, key=lambda pair: (pair[0].began, pair[1].incident)):
+            for controller in _controllers(deed):
+                self._controllers.setdefault(controller, note)
+            if like := likeness(deed):
+                self._add_to_wave(self._waves[like[0]], deed, note)
+
+    @staticmethod
+    def _add_to_wave(waves: list[_Wave], deed: Deed, note: Note) -> None:
+        if not (waves and waves[-1].takes(deed.began)):
+            waves.append(_Wave(note, deed.began, deed.began, deed.until, set()))
+        wave = waves[-1]
+        wave.latest, wave.until = deed.began, max(wave.until, deed.until)
+        wave.hosts.add((note.site, note.host))
+
+    def ties(self, note: Note) -> Iterator[Tie]:
+        """The most telling first. The note need not be a member's yet."""
+        if note.home:
+            for rule in (self._reached, self._same_controller, self._together, self._same_host):
+                yield from rule(note)
+
+    def _reached(self, note: Note) -> Iterator[Tie]:
+        """Only by the last to get in: one entry explains it, and the others would join strangers."""
+        for reach in reversed(self._reaches.get((note.site, note.host), [])[-_MOST_TRIED:]):
+            if reach.incident != note.incident and any(
+                deed.kind not in _SUFFERED and reach.began - _SKEW <= deed.began <= reach.until + AFTER_REACH
+                for deed in note.deeds
+            ):
+                yield _tie("reached", self._members[reach.incident].note, reach.service)
+                return
+
+    def _same_controller(self, note: Note) -> Iterator[Tie]:
+        for deed in note.deeds:
+            for name in (deed.domain, deed.peer) if deed.kind not in _SUFFERED else ():
+                if (other := self._controllers.get(name)) and _differ(note, other):
+                    yield _tie("controller", other, name)
+
+    def _together(self, note: Note) -> Iterator[Tie]:
+        for deed in note.deeds:
+            if like := likeness(deed):
+                for wave in self._waves.get(like[0], ()):
+                    if wave.takes(deed.began) and wave.is_no_chance(like[1]) and _differ(note, wave.first):
+                        yield _tie("together", wave.first, like[0])
+
+    def _same_host(self, note: Note) -> Iterator[Tie]:
+        """A host that others tie to a story brings what it does next, or did just before."""
+        for member in self._by_host.get((note.site, note.host), [])[-_MOST_TRIED:]:
+            is_tied = member.story and (not member.ties or any(tie.kind != "host" for tie in member.ties))
+            if is_tied and member.note.incident != note.incident and _are_close(note, member.note):
+                yield _tie("host", member.note)
+
+
+def _are_close(note: Note, other: Note) -> bool:
+    return any(
+        its.began - AFTER_REACH <= own.began <= its.until + _SAME_HOST
+        for own in note.deeds
+        for its in other.deeds
+        if own.kind not in _SUFFERED and its.kind not in _SUFFERED
+    )
+
+
+def _differ(note: Note, other: Note) -> bool:
+    return (note.site, note.host) != (other.site, other.host)
+
+
+def _tie(kind: str, other: Note, what: str = "") -> Tie:
+    return Tie(kind=kind, incident=other.incident, host=other.host, what=what)  # type: ignore[arg-type]
