@@ -118,7 +118,7 @@ class Engine:
 
     def incidents(self) -> list[Incident]:
         """Those that are live or could still reopen, as they stand now."""
-        return hunting.incidents(self._shards, self._network)
+        return hunting.incidents(self._shards, self._network, self._summaries)
 
     def hunt(self, limit: int | None = None) -> Iterator[HuntRow]:
         """Every link that has lasted, highest score first."""

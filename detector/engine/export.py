@@ -4,10 +4,13 @@ import io
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from detector.config.detection import DetectionSettings
 from detector.engine import formats, storage
 from detector.engine.network import Network, StoredNetwork
 from detector.engine.storage import FixedSettings, take
+from detector.incidents.stories.notes import StoredStories
 from detector.records.status import BaselineStatus
 from stream_features.rows import Rows
 
@@ -21,10 +24,8 @@ class Export(NamedTuple):
 def pack(detection: DetectionSettings, network: Network, shards: Sequence[dict[str, Rows]]) -> bytes:
     """`shards` holds each one's `learned()`."""
     learned = {name: [shard[name] for shard in shards] for name in shards[0]}
-    file = io.BytesIO()
-    storage.write(
-        file, "export", Export(FixedSettings.of(detection), network.stored(), learned)._asdict().items()
-    )
+    file, known = io.BytesIO(), replace(network.stored(), stories=StoredStories())  # those are no habits
+    storage.write(file, "export", Export(FixedSettings.of(detection), known, learned)._asdict().items())
     return file.getvalue()
 
 

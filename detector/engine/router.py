@@ -14,7 +14,7 @@ from detector.config.detection import DetectionSettings, SuppressionRule
 from detector.engine import export, formats, storage, waiting
 from detector.engine.log import SHOWN, LogEntry
 from detector.engine.storage import FixedSettings, take
-from detector.records.commands import Command, Configure, Logged, Rebase, Suppress, Verdict
+from detector.records.commands import Command, Configure, Logged, Rebase, StoryVerdict, Suppress, Verdict
 from detector.records.incident import Asset
 from detector.records.status import SensorStatus
 from detector.records.times import to_datetime
@@ -181,9 +181,11 @@ class Router:
                     reason=command.reason,
                 )
                 compile_rules([command])
-            elif isinstance(command, Verdict):
-                key_of_host(command.host, command.site)
-                rulings_of([command])
+            elif isinstance(command, Verdict | StoryVerdict):
+                verdicts = [command] if isinstance(command, Verdict) else command.verdicts
+                for verdict in verdicts:
+                    key_of_host(verdict.host, verdict.site)
+                    rulings_of([verdict])
         except (ValueError, OverflowError) as error:
             cause = error.errors()[0]["msg"] if hasattr(error, "errors") else error
             raise UserError(f"cannot carry out the command {command.id}: {cause}") from None

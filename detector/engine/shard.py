@@ -2,7 +2,7 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from copy import copy, deepcopy
 from operator import itemgetter
 from typing import IO, Any, NamedTuple
@@ -19,8 +19,12 @@ from detector.engine.log import LogEntry
 from detector.engine.network import Network, Rebasing, StoredNetwork, Summary, to_raw
 from detector.engine.storage import FixedSettings, take
 from detector.incidents import ledger
+from detector.incidents.cases import Case
 from detector.incidents.ledger import Cases, Ledger
-from detector.records.commands import Configure, Logged, Rebase, Suppress, Undo, Verdict
+from detector.incidents.stories import noting
+from detector.incidents.stories.notes import Notes
+from detector.incidents.stories.novelty import is_new
+from detector.records.commands import Configure, Logged, Rebase, StoryVerdict, Suppress, Undo, Verdict
 from detector.records.incident import Change, Incident
 from detector.records.status import Counters
 from detector.signals.answers import Answers
@@ -28,6 +32,7 @@ from detector.signals.base import Context, Signal
 from detector.signals.batch import Batch
 from detector.signals.density.signal import Density
 from detector.signals.finding import Finding
+from detector.signals.lateral import Lateral
 from detector.signals.links.hunt import ShardLinks
 from detector.signals.links.signal import Links
 from detector.signals.registry import SIGNALS
@@ -57,6 +62,7 @@ class Header(Struct):
     command_ids: list[str] = []
     inherited_bytes: int = 0  # that a migrated state's density tables had, while they still need them
     sites: dict[int, str] = {}  # by their codes
+    heard: int = 0  # the epoch whose stories its incidents have been given
 
 
 class Shard:
@@ -110,14 +116,19 @@ class Shard:
 
     def step(
         self,
-        commands: Iterable[Logged],
+        commands: Sequence[Logged],
         batch: Batch,
         rows: np.ndarray,
         end_clock: int | None,
         network: Network,
     ) -> tuple[list[tuple[int, Change]], bytes | None]:
         """Commands, then flows, then perhaps the end of the epoch. A change comes with its row."""
-        changes = [(-1, change) for command in commands for change in self._obey(command, network)]
+        self._ledger.welcome = lambda case: noting.welcome(case, network.stories, self._is_new)
+        changes: list[tuple[int, Change]] = []
+        if commands or len(rows) or end_clock is not None:  # wherever batches are cut, it is the same row
+            first = -1 if commands else int(rows[0]) if len(rows) else len(batch.records)
+            changes += [(first, change) for change in self._hear_of_stories(network)]
+        changes += [(-1, change) for command in commands for change in self._obey(command, network)]
         if len(rows):
             changes += self._update(batch, rows, network)
         if end_clock is None:
@@ -158,9 +169,29 @@ class Shard:
             if own is not None:
                 summary.signals[signal.name] = to_raw(own)
             changes += self._take((_from(signal, finding) for finding in findings), clock, network)
+        if (live := self._ledger.live()) and (notes := self._notes(live, take=True)):
+            summary.stories = notes
+            changes += noting.sent(live, notes)
         changes += self._ledger.end_epoch(clock, network.stage.provisional)
         header.epoch, header.clock, header.rebases = header.epoch + 1, clock, []
         return formats.message(summary), changes
+
+    def _hear_of_stories(self, network: Network) -> Iterable[Change]:
+        if not network.stories.stored.changed or self._header.heard == network.epoch:
+            return ()
+        self._header.heard = network.epoch
+        return noting.hear([*self._ledger.state.closed.values(), *self._ledger.live()], network.stories)
+
+    def _notes(self, live: list[Case], take: bool) -> Notes | None:
+        lateral = self.signals[Lateral.name]
+        assert isinstance(lateral, Lateral)
+        hosts = [
+            case.host for case in live if (case.incident.status, case.incident.role) == ("open", "source")
+        ]
+        return noting.news(live, lateral.entries(hosts, take), self._is_new)
+
+    def _is_new(self, peer: str) -> bool:
+        return is_new(self.links.use, peer, self._header.clock)
 
     def _take(self, findings: Iterable[Finding], clock: int, network: Network) -> list[Change]:
         provisional = network.stage.provisional
@@ -185,6 +216,8 @@ class Shard:
                 return self._answer(self._answers.plus(command), network)
             case Verdict():
                 return self._judge(command, network)
+            case StoryVerdict():
+                return self._judge_story(command, network)
             case Undo() if any(answer.id == command.target for answer in header.answers):
                 return self._answer(self._answers.without(command.target), network)
             case Configure():
@@ -200,6 +233,19 @@ class Shard:
         elif verdict.scope != "every_host" and not self._owns(key_of_host(verdict.host, verdict.site)):
             return []
         return self._answer(self._answers.plus(verdict), network)
+
+    def _judge_story(self, command: StoryVerdict, network: Network) -> list[Change]:
+        held = {case.incident.id for case in self._ledger.live()} | self._ledger.state.closed.keys()
+        own = [
+            replace(verdict, id=command.id)
+            for verdict in command.verdicts
+            if verdict.incident in held or self._owns(key_of_host(verdict.host, verdict.site))
+        ]
+        return (
+            self._answer(Answers(self._detection.suppress, [*self._answers.given, *own]), network)
+            if own
+            else []
+        )
 
     def _owns(self, key: int) -> bool:
         return key % self._detection.shards == self._header.number
@@ -228,16 +274,21 @@ class Shard:
         if self._owns(zlib.crc32(command.id.encode())):  # every shard hears of it, and one passes it on
             self._header.rebases.append(Rebasing(command.action, imported.network if imported else None))
 
-    def incidents(self, network: Network, use: np.ndarray | None = None) -> list[Incident]:
-        """With the `use` of the networks that its sessions wait to hear of, also what those will raise."""
+    def outlook(self, network: Network, use: np.ndarray | None = None) -> tuple[list[Incident], Notes | None]:
+        """Its incidents as they stand, and what it has yet to tell the others of them. It changes nothing.
+
+        With the `use` of the networks that its sessions wait to hear of, also what those will raise.
+        """
         book, clock = self._ledger, self._header.clock
         context = Context(network.known[Links.name], network.stage, self._header.sites, self.brief)
         if use is not None and (foreseen := self.links.foreseen(use, clock, context)):
             book = copy(book)
             book.state = deepcopy(book.state)
+            book.welcome = lambda case: noting.welcome(case, network.stories, self._is_new)
             for finding in foreseen:
                 book.take(_from(self.links, finding), clock, network.stage.provisional)
-        return book.incidents(self._grown(network))
+        live = book.grown(self._grown(network))
+        return [case.incident for case in (*book.state.closed.values(), *live)], self._notes(live, take=False)
 
     def for_hunt(self) -> ShardLinks:
         return self.links.for_hunt(self._header.sites, self._header.clock)

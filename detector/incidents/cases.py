@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from detector.incidents.stories.notes import Note
 from detector.records.incident import Change, Incident, Opening, Reason, behaviour
 from detector.records.times import to_datetime
 from detector.signals.finding import Finding
@@ -21,6 +22,8 @@ class Case(Struct):
     earlier_flows: int = 0  # from before that
     told: list[str] = []  # the behaviours that the SOC has heard of in this opening
     closed_at: int = 0  # by the clock
+    note: Note | None = None  # for stories
+    noted: bool = False  # the other shards have been sent it
 
 
 def is_recurrence(incident: Incident, reasons: Sequence[Reason]) -> bool:

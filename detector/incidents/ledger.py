@@ -1,6 +1,6 @@
 """One shard's incidents: gathers each host's findings, and applies suppressions and verdicts to them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 from msgspec import Struct
@@ -38,6 +38,7 @@ class Ledger:
     ) -> None:
         self.state, self._answers, self._min_pts = state, answers, min_pts
         self._threshold = 1 / detection.sensitivity
+        self.welcome: Callable[[Case], None] = lambda case: None  # may amend an incident as it opens
         self._most = max(budget // _BYTES_A_CASE, 24)  # hosts with a live case
 
     def take(self, finding: Finding, clock: int, provisional: bool) -> list[Change]:
@@ -112,7 +113,9 @@ class Ledger:
         self.state.live.setdefault(case.host, []).append(case)
         rule, asset = self._answers.muting(findings[0]), asset_of(self.state.assets, incident.host)
         status: Status = "suppressed" if rule else "open"
-        return self._add(case, findings, replace(incident, status=status, suppressed_by=rule, asset=asset))
+        changes = self._add(case, findings, replace(incident, status=status, suppressed_by=rule, asset=asset))
+        self.welcome(case)
+        return [replace(change, incident=case.incident) for change in changes]
 
     def _add(self, case: Case, findings: Sequence[Finding], incident: Incident | None = None) -> list[Change]:
         fresh = [finding for finding in findings if self._has_news(finding, case)]
@@ -138,7 +141,7 @@ class Ledger:
 
     def end_epoch(self, clock: int, provisional: bool) -> list[Change]:
         changes = []
-        for case in self._live():
+        for case in self.live():
             raised = case.incident.status == "open"
             active = [f for f in case.findings if f.until > clock and not (raised and self._is_answered(f))]
             if not any(finding.alone for finding in active) and compose.weight_of(active) < self._threshold:
@@ -179,7 +182,7 @@ class Ledger:
         for case in self.state.closed.values():
             if (incident := self._answered(case)) != case.incident:
                 changes.append(cases.revise(case, incident))
-        for case in self._live():
+        for case in self.live():
             if (incident := self._answered(case)) == case.incident:
                 continue
             if case.incident.status == "open" and incident.status != "open":
@@ -219,23 +222,26 @@ class Ledger:
         self.state.assets = assets
         return [
             change
-            for case in self._live()
+            for case in self.live()
             for change in self._add(
                 case, [], replace(case.incident, asset=asset_of(assets, case.incident.host))
             )
         ]
 
-    def incidents(self, grown: Iterable[Finding]) -> list[Incident]:
-        """As they would stand with findings that have grown since they were taken."""
-        latest = {(finding.host.key, finding.identity): finding for finding in grown}
+    def grown(self, findings: Iterable[Finding]) -> list[Case]:
+        """The live cases, as they would stand with findings that have grown since they were taken."""
+        latest = {(finding.host.key, finding.identity): finding for finding in findings}
         live = []
-        for case in self._live():
+        for case in self.live():
             newer = [latest[key] for old in case.findings if (key := (case.host, old.identity)) in latest]
-            live.append(_composed(case, newer, case.incident)[1] if newer else case.incident)
-        return [case.incident for case in self.state.closed.values()] + live
+            held, incident = (
+                _composed(case, newer, case.incident) if newer else (case.findings, case.incident)
+            )
+            live.append(replace(case, incident=incident, findings=held))
+        return live
 
     def incident(self, id_: str) -> Incident | None:
-        case = self.state.closed.get(id_) or next((c for c in self._live() if c.incident.id == id_), None)
+        case = self.state.closed.get(id_) or next((c for c in self.live() if c.incident.id == id_), None)
         return case.incident if case else None
 
     def held(self) -> np.ndarray:
@@ -243,7 +249,7 @@ class Ledger:
         return np.array(sorted([*self.state.live, *self._unraised()]), np.uint64)
 
     def open_severities(self) -> list[str]:
-        return [case.incident.severity for case in self._live() if case.incident.status == "open"]
+        return [case.incident.severity for case in self.live() if case.incident.status == "open"]
 
     def unraised(self) -> int:
         return len(list(self._unraised()))
@@ -256,7 +262,7 @@ class Ledger:
             return False
         return compose.weight_of(f for f in waiting if not self._is_answered(f)) >= self._threshold
 
-    def _live(self) -> list[Case]:
+    def live(self) -> list[Case]:
         return [case for live in self.state.live.values() for case in live]
 
     def _waiting(self, finding: Finding) -> list[Finding]:

@@ -44,6 +44,14 @@ class Verdict(BaseCommand, tag="verdict"):
     scope: Literal["peers", "any_peer", "every_host"] = "peers"
 
 
+class StoryVerdict(BaseCommand, tag="story_verdict"):
+    """One word on the incidents of a story. Their verdicts have its id, so one undo takes back all."""
+
+    verdict: Word
+    story: str
+    verdicts: list[Verdict]
+
+
 class Undo(BaseCommand, tag="undo"):
     target: str  # the id of a suppression or a verdict
 
@@ -61,5 +69,5 @@ class Configure(BaseCommand, tag="configure"):
     assets: dict[str, Asset] = {}  # by network
 
 
-Command = Suppress | Verdict | Undo | Rebase
+Command = Suppress | Verdict | StoryVerdict | Undo | Rebase
 Logged = Command | Configure

@@ -7,6 +7,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from detector.records.ties import Part
+
 Feature = Literal["rate", "entropy", "gap_variance", "endpoints", "z"]
 Severity = Literal["low", "medium", "high", "critical"]
 Status = Literal["open", "closed", "suppressed"]
@@ -124,7 +126,7 @@ class Opening(Struct, kw_only=True):
 
 class Incident(Struct, kw_only=True):
     id: str
-    revision: int  # rises by one with each change of status or severity, and each new behaviour
+    revision: int  # rises by one with each change of status, severity or story, and each new behaviour
     opening: int  # 1, and one more each time it reopens
     opening_revision: int = 1  # the revision at which this opening began
     host: str
@@ -132,6 +134,7 @@ class Incident(Struct, kw_only=True):
     home: bool
     role: Role = "source"  # "target" where `host` is the one attacked
     story: str | None = None  # the id of the intrusion that it is part of
+    part: Part | None = None  # in that story
     asset: Asset | None = None
     status: Status
     provisional: bool  # raised on the first day of learning

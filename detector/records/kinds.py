@@ -30,7 +30,7 @@ _TECHNIQUES = {
     "T1572": ("Protocol Tunneling", "Command and Control"),
     "T1595": ("Active Scanning", "Reconnaissance"),
 }
-_LOGINS = (21, 22, 23, 110, 143, 445, 1433, 3306, 3389, 5432, 5900)
+LOGINS = (21, 22, 23, 110, 143, 445, 1433, 3306, 3389, 5432, 5900)
 
 
 class Hint(NamedTuple):
@@ -120,7 +120,7 @@ declare(
         "burst",
         "Burst of connections",
         [
-            Hint(("T1110",), ports=_LOGINS),
+            Hint(("T1110",), ports=LOGINS),
             Hint(("T1498",), least_rate=10),
             Hint(("T1071.004",), home=True, ports=(53,)),
         ],

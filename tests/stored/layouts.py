@@ -21,7 +21,16 @@ from stream_features.rows import Rows, dtype_of
 
 PINNED = Path(__file__).with_name(f"layouts-v{storage.VERSION}.json")
 VALUES = (
-    *(storage.FixedSettings, router._Position, log._Wire, network.Summary, shard.Header, Cases, Logged),
+    *(
+        storage.FixedSettings,
+        router._Position,
+        log._Wire,
+        network.Summary,
+        network.StoredNetwork,
+        shard.Header,
+        Cases,
+        Logged,
+    ),
     *(RouterCheckpoint, ShardCheckpoint, EngineStatus),
     *(kind for signal in SIGNALS for kind in (signal.Summary, signal.Known)),
 )
