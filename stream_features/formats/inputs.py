@@ -55,6 +55,10 @@ class Input:
         stream.fault = self.member.fault if self.member else None
         return stream
 
+    def reader(self, head: bytes, options: ReadOptions) -> TextReader:
+        """An input that is the next lines of a growing log goes on with that log's reader."""
+        return TextReader(head, options)
+
     def _open(self) -> IO[bytes]:
         if self.archive and self.member:
             return self.archive.open(self.member)
@@ -142,11 +146,15 @@ class Survey:
             )
 
 
-def find_inputs(paths: Iterable[Path | str], options: ReadOptions) -> list[Input]:
-    """The files that these paths name, with folders and archives searched, in the order of their starts."""
+def find_inputs(paths: Iterable[Path | str], options: ReadOptions, chosen: bool = True) -> list[Input]:
+    """The files that these paths name, with folders and archives searched, in the order of their starts.
+
+    Files that no user has `chosen` are judged as those in a folder are.
+    """
     candidates(options)
     surveyed: list[tuple[Input, Survey]] = []
-    for path, named in _files(map(Path, paths)):
+    for path, given in _files(map(Path, paths)):
+        named = given and chosen
         found = Input(path, path.stat().st_size if str(path) != "-" and path.is_file() else None)
         survey = Survey() if found.size is None else _look_into(found, named, options)
         if surveyed and (last := surveyed[-1][0].archive):

@@ -166,7 +166,7 @@ class _Run:
                 head += block
             options, survey = _settle(head, [head], options, source.name)
             source.newest_first = len(survey.starts) >= _FLOWS_TO_HOLD_A_PIPE and survey.newest_first
-        reader, prefix = TextReader(head, options), ""
+        reader, prefix = source.reader(head, options), ""
         for tally, lines in reader.batches(chain([head], blocks), lambda: stream.fault is not None):
             prefix = prefix or self._prefix(f"{source.name}@{reader.tag}")
             yield _decoded(tally, lines + stream.first_line, prefix)

@@ -49,6 +49,15 @@ class TextReader:
         self.ends_early = False
         self.tag = ""  # from the first record, to tell files of one name apart
 
+    @property
+    def has_lines(self) -> bool:
+        """Whether each record ends with a line feed, so that the text can be read as it grows."""
+        return self._shape.newline == ord("\n") and not self._shape.is_document
+
+    def resume(self, line: int, tag: str) -> None:
+        """The next block starts with this line of the text, counted from 0."""
+        self._next_line, self.tag = line, tag
+
     def batches(self, blocks: Iterable[bytes], is_cut: Callable[[], bool]) -> Iterator[Batch]:
         """`is_cut` is asked at the end whether the blocks stopped before the text did."""
         rest = b""
