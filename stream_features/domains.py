@@ -19,8 +19,9 @@ from stream_features.table import Table, find, keyed, new_table, put_all
 
 # The bits of a name's standing.
 POPULAR = 1  # its domain is among the Internet's busiest
-RENTED = 2  # anyone can have a name like it, under a cloud's domain or one for dynamic DNS
+RENTED = 2  # anyone can be behind it: a cloud's tenant, a user of dynamic DNS, a bot on a chat service
 LOCAL = 4  # it is under no public top-level domain, or it is a reverse lookup
+REPUTATION = 8  # its domain answers mail filters or antivirus, which put their questions in names
 
 FACTS = record(
     name="u8",  # a hash, which can never change; 0 for no name
@@ -32,11 +33,17 @@ FACTS = record(
 DOT = ord(".")
 
 # What the lists say of a name.
-_SUFFIX, _WILDCARD, _EXCEPTION, _BUSY, _BUSY_DOMAIN, _LANDLORD, _DYNAMIC, _REVERSE = (
-    1 << n for n in range(8)
-)
-_ENTRY = keyed(marks="u1")
+_SUFFIX, _WILDCARD, _EXCEPTION, _REVERSE = 1, 2, 4, 8
+_BUSY, _BUSY_DOMAIN, _LANDLORD, _DYNAMIC, _OPEN, _JUDGE = 16, 32, 64, 128, 256, 512
+_ENTRY = keyed(marks="u2")
 _RESERVED = ("example", "test", "invalid")  # they stand for public names in manuals and drills
+_ANY_ADDRESS = "nip.io sslip.io"  # they answer with whatever address a name spells
+_JUDGES = (
+    "abuseat.org abusix.zone barracudabrts.com barracudacentral.org cymru.com dnswl.org e5.sk mailshell.net "
+    "mailspike.net mcafee.com msbl.org nessus.org rspamd.com senderbase.org senderscore.com sophosxl.com "
+    "sophosxl.net sorbs.net spamcop.net spameatingmonkey.net spamhaus.net spamhaus.org surbl.org "
+    "trendmicro.com uribl.com"
+)
 
 
 def name_facts(names: pl.Series) -> np.ndarray:
@@ -70,6 +77,17 @@ def absorb(state: np.uint64, byte: Any) -> np.uint64:
     return state ^ (state >> np.uint64(29))
 
 
+@inline
+def domain_begins(text: np.ndarray, begin: int, end: int, domain: np.uint64) -> int:
+    """Where in text[begin:end] the parent with that hash begins, or `end`. It needs no list."""
+    state = np.uint64(0)
+    for at in range(end - 1, begin - 1, -1):
+        state = absorb(state, text[at])
+        if (at == begin or text[at - 1] == DOT) and mix(state, end - at) == domain:
+            return at
+    return end
+
+
 def _facts(names: pl.Series, lists: Table) -> np.ndarray:
     facts = np.zeros(len(names), FACTS)
     _look_up(*spelled(names), lists, facts)
@@ -100,36 +118,37 @@ def _look_up(text: np.ndarray, offsets: np.ndarray, lists: Table, facts: np.ndar
             above = marks
         if owner & _BUSY_DOMAIN and not owner & _DYNAMIC:
             standing |= POPULAR
-        fact.standing = standing & ~RENTED if above & _BUSY else standing
+        if above & _BUSY:  # a tenant that the whole Internet uses
+            standing &= ~RENTED
+        fact.standing = standing | RENTED * (above & _OPEN > 0) | REPUTATION * (owner & _JUDGE > 0)
 
 
 @cache
 def _lists() -> Table:
-    rules = pl.DataFrame(_suffix_rules(), schema={"name": pl.String, "marks": pl.UInt8}, orient="row")
+    rules = pl.DataFrame(_suffix_rules(), schema={"name": pl.String, "marks": pl.UInt16}, orient="row")
     suffixes = _facts(rules["name"], new_table(_ENTRY, 1))["name"], rules["marks"].to_numpy()
     by_suffix = _table([suffixes])
     busy = _facts(pl.concat([_warning_list("cisco_top20k"), _warning_list("tranco10k")]), by_suffix)
     trusted = _warning_list("lots-project")  # "living off trusted sites"; a dot marks those that let names
-    landlords, dynamic = (
-        _facts(names.str.strip_prefix("."), by_suffix)["name"]
-        for names in (trusted.filter(trusted.str.starts_with(".")), _warning_list("dynamic-dns"))
-    )
-    return _table(
-        [
-            suffixes,
-            (busy["name"], _BUSY),
-            (busy["domain"][busy["domain"] != 0], _BUSY_DOMAIN),
-            (landlords, _LANDLORD),
-            (dynamic, _DYNAMIC),
-        ]
-    )
+    lets = trusted.str.starts_with(".")
+    listed = {
+        _LANDLORD: trusted.filter(lets),
+        _OPEN: trusted.filter(~lets),
+        _DYNAMIC: _warning_list("dynamic-dns").append(pl.Series(_ANY_ADDRESS.split())),
+        _JUDGE: pl.Series(_JUDGES.split()),
+    }
+    marked = [
+        (_facts(names.str.strip_prefix("."), by_suffix)["name"], mark) for mark, names in listed.items()
+    ]
+    domains = busy["domain"][busy["domain"] != 0]
+    return _table([suffixes, (busy["name"], _BUSY), (domains, _BUSY_DOMAIN), *marked])
 
 
 def _table(marked: list[tuple[np.ndarray, Any]]) -> Table:
     keys, places = np.unique(np.concatenate([keys for keys, _ in marked]), return_inverse=True)
     entries, table = np.zeros(len(keys), _ENTRY), new_table(_ENTRY, len(keys))
     entries["key"] = keys
-    marks = np.concatenate([np.full(len(keys), marks, np.uint8) for keys, marks in marked])
+    marks = np.concatenate([np.full(len(keys), marks, np.uint16) for keys, marks in marked])
     np.bitwise_or.at(entries["marks"], places, marks)
     put_all(table, entries)
     return table

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from publicsuffixlist import PSLFILE, PublicSuffixList
 
-from stream_features.domains import LOCAL, POPULAR, RENTED, name_facts, registered_domains
+from stream_features.domains import LOCAL, POPULAR, RENTED, REPUTATION, name_facts, registered_domains
 
 TWIN = PublicSuffixList()
 
@@ -42,6 +42,9 @@ def test_addresses_have_no_domain():
         ("evil-4711.sharepoint.com", POPULAR | RENTED),
         ("www.googleapis.com", POPULAR),
         ("evil.mooo.com", RENTED),
+        ("192.0.2.1.nip.io", RENTED),
+        ("api.telegram.org", POPULAR | RENTED),
+        ("2.0.0.127.list.dnswl.org", REPUTATION),
         ("printer.office.lan", LOCAL),
         ("1.2.0.192.in-addr.arpa", LOCAL),
         ("c2.evil.example", 0),
