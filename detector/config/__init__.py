@@ -20,6 +20,7 @@ from detector.config.feed import FeedSettings
 from detector.config.history import HistorySettings
 from detector.config.inputs import InputSettings
 from detector.config.kafka import KafkaSettings
+from detector.config.owners import OwnerSettings
 from stream_features.errors import UserError
 
 PREFIX = "RHOWATCH_"
@@ -34,6 +35,7 @@ class Settings(BaseSettings):
     input: InputSettings = Field(default_factory=InputSettings)
     kafka: KafkaSettings = Field(default_factory=KafkaSettings)
     feed: FeedSettings = Field(default_factory=FeedSettings)
+    owners: OwnerSettings = Field(default_factory=OwnerSettings)
     console: ConsoleSettings = Field(default_factory=ConsoleSettings)
     history: HistorySettings = Field(default_factory=HistorySettings)
 

@@ -1,5 +1,6 @@
 """How flows are scored and incidents raised."""
 
+import re
 from datetime import UTC, date, datetime, time
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -14,6 +15,14 @@ from stream_features.networks import parse_network
 
 def _network(text: str) -> str:
     return str(parse_network(text))
+
+
+def _domain(text: str) -> str:
+    name = text.strip().lower().removeprefix("*").strip(".")
+    name = name if name.isascii() else name.encode("idna").decode()
+    if len(name) > 253 or not re.fullmatch(r"([\w-]{1,63}\.)*(?!\d+$)[\w-]{1,63}", name):
+        raise ValueError("a domain is a name such as example.com; an address is a peer")
+    return name
 
 
 def _kind(name: str) -> str:
@@ -43,6 +52,8 @@ class SuppressionRule(Section):
     """An address, or a network in CIDR form."""
     peer: Network | None = None
     """Likewise, for the destination."""
+    domain: Annotated[str, AfterValidator(_domain)] | None = None
+    """The peer's name, or one that it lies under."""
     site: str | None = Field(default=None, min_length=1)
     """Without it, the rule holds at every site."""
     port: int | None = Field(default=None, ge=0, le=65535)
@@ -53,8 +64,8 @@ class SuppressionRule(Section):
 
     @model_validator(mode="after")
     def _matches_something(self) -> Self:
-        if (self.host, self.peer, self.site, self.port, self.reason) == (None,) * 5:
-            raise ValueError("a suppression needs a host, peer, site, port or reason")
+        if (self.host, self.peer, self.domain, self.site, self.port, self.reason) == (None,) * 6:
+            raise ValueError("a suppression needs a host, peer, domain, site, port or reason")
         return self
 
 

@@ -176,6 +176,7 @@ class Router:
                 SuppressionRule(
                     host=command.host,
                     peer=command.peer,
+                    domain=command.domain,
                     site=command.site,
                     port=command.port,
                     reason=command.reason,

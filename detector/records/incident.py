@@ -64,6 +64,9 @@ class Reason(Struct, kw_only=True):
     chart: Chart | None = None
     peer: str | None = None  # the one that it is mostly about
     peer_name: str | None = None  # the name that the host used for it
+    domain: str | None = (
+        None  # that name's, where answers can go by it: it is not in doubt, and fits all peers
+    )
     peer_ranges: list[str] = []  # addresses or networks that hold its peers, where `peer` is not the only one
     answered: list[str] = []  # of a sweep: the first peers that answered
     flows: int | None = None  # in all, as are the bytes
@@ -111,6 +114,14 @@ class Asset(Struct, kw_only=True):
     criticality: Severity | None = None
 
 
+class Owner(Struct, kw_only=True):
+    """Of an address, by the MMDB files in the settings."""
+
+    asn: int | None = None
+    organization: str | None = None
+    country: str | None = None  # ISO 3166, two letters
+
+
 class Opening(Struct, kw_only=True):
     """How an incident stood before it recurred."""
 
@@ -150,6 +161,7 @@ class Incident(Struct, kw_only=True):
     flows: int  # that gave evidence, at least
     min_pts: int
     top_peers: list[Count]
+    owners: dict[str, Owner] = {}  # of its peers and its host, by address; added outside the engine
     top_ports: list[Count]
     samples: list[SampleFlow]
     trail: list[TrailPoint]
@@ -194,4 +206,4 @@ def behaviour(reason: Reason) -> tuple:
         return (reason.kind,)
     if reason.view == "service":  # as an attack grows, its shape may pass from a burst to a sweep
         return reason.proto, reason.port, reason.inside, reason.kind == "upload"
-    return reason.view, reason.kind, reason.proto, reason.port, reason.peer
+    return reason.view, reason.kind, reason.proto, reason.port, reason.domain or reason.peer

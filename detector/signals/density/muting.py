@@ -32,7 +32,7 @@ def compile_rules(rules: Sequence[Suppress]) -> np.ndarray:
             (
                 network_bits(rule.host or "::/0"),
                 network_bits(rule.peer or "::/0"),
-                to_micros(rule.expires) if rule.expires else _NEVER,
+                _until(rule),
                 rule_key(rule),
                 site_code(rule.site),
                 -1 if rule.port is None else rule.port,
@@ -42,6 +42,12 @@ def compile_rules(rules: Sequence[Suppress]) -> np.ndarray:
         ],
         RULE,
     )
+
+
+def _until(rule: Suppress) -> int:
+    if rule.domain:  # it matches no flow here: the ledger applies it to reasons, which have names
+        return -_NEVER
+    return to_micros(rule.expires) if rule.expires else _NEVER
 
 
 @inline
