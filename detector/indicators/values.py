@@ -7,12 +7,12 @@ import idna
 import numpy as np
 import polars as pl
 
+from detector.signals.indicators.matching import IPV4_BITS, MASKS
 from stream_features.addresses import parse_addresses, spell_addresses
 from stream_features.domains import LOCAL, POPULAR, RENTED, name_facts, spelled
 from stream_features.networks import IPV4_MAPPED, PRIVATE, network_bits
 
 KIND = pl.Enum(["address", "network", "domain"])
-IPV4_BITS = 96  # that come before an IPv4 address among the 128
 
 UNREADABLE = "no address, network or domain"
 UNSEEN = "of a type that flows do not show, such as a hash or an e-mail address"
@@ -56,12 +56,6 @@ def classify(texts: pl.Series) -> pl.DataFrame:
     return pl.concat([addresses, _domains(parts.filter(~is_address))], how="diagonal").sort("index")[:, 1:]
 
 
-def masks(prefixes: np.ndarray) -> np.ndarray:
-    """uint64[n, 2] for lengths out of 128."""
-    every = [divmod((1 << 128) - (1 << 128 - length), 1 << 64) for length in range(129)]
-    return np.array(every, np.uint64)[prefixes]
-
-
 def _parts(texts: pl.Series) -> pl.DataFrame:
     text = refanged(pl.col("text").fill_null("").str.head(_LONGEST).str.to_lowercase())
     frame = texts.to_frame("text").select(text.str.strip_chars(_WRAPPING).str.strip_chars_end(".,;"))
@@ -85,7 +79,7 @@ def _addresses(parts: pl.DataFrame, bits: np.ndarray) -> pl.DataFrame:
     length += pl.when(pl.col("host").str.contains(":", literal=True)).then(0).otherwise(IPV4_BITS)
     given = parts.select(pl.when(suffix.is_null()).then(128).otherwise(length)).to_series().to_numpy()
     prefixes = given.clip(0, 128)
-    bits = bits & (own := masks(prefixes))
+    bits = bits & (own := MASKS[prefixes])
     is_ipv4 = (bits[:, 0] == 0) & (bits[:, 1] >> np.uint64(32) == IPV4_MAPPED >> 32)
     reserved = np.zeros(len(bits), np.bool_)
     for hi, lo, mask_hi, mask_lo in np.array([network_bits(network) for network in _RESERVED], np.uint64):

@@ -1,7 +1,16 @@
-"""STIX objects and MISP events."""
+"""Lists of indicators, STIX objects and MISP events."""
 
 import json
+from functools import cache
 from uuid import UUID
+
+from detector.indicators.reading import read_content
+from detector.signals.indicators.matching import Indicators
+
+
+@cache
+def listing(*lines):
+    return Indicators(read_content("\n".join(lines).encode(), "partner").frame)
 
 
 def indicator(number, pattern, **fields):

@@ -26,6 +26,7 @@ from tests.support.engine import (
     HOST,
     OTHER,
     START,
+    STORE,
     addresses,
     backup,
     calm,
@@ -39,6 +40,7 @@ from tests.support.engine import (
     spread,
     sweep,
 )
+from tests.support.indicators import listing
 from tests.support.windows import oracle
 
 both_profiles = pytest.mark.parametrize("profile", ["default", "paper"])
@@ -88,6 +90,7 @@ def cut(entries, seed, pieces):
 def run(entries, detection, threads=1, restarts=False):
     engine, events, changes = Engine(detection, threads), [], []
     for entry in entries:
+        engine.watch(listing(STORE))
         if isinstance(entry, pl.DataFrame):
             result = engine.process(entry)
             events.append(result.events)
@@ -144,6 +147,7 @@ def test_shards_that_read_their_logs_apart_equal_the_engine(profile):
     detection, logs = smallest(profile), defaultdict(lambda: defaultdict(list))
     router = Router(detection)
     for entry in cut(log(profile), 2, 20):
+        router.watch(listing(STORE))
         routed = router.route(entry) if isinstance(entry, pl.DataFrame) else router.command(entry)
         router = Router.restore(router.state(), detection)
         for number, entry in routed.log_entries():
@@ -176,6 +180,7 @@ def test_shards_that_read_their_logs_apart_equal_the_engine(profile):
 @pytest.mark.parametrize("signal", SIGNALS, ids=lambda signal: signal.name)
 def test_the_log_above_gives_every_signal_something_to_keep(signal):
     engine = Engine(smallest("default"))
+    engine.watch(listing(STORE))
     engine.process(log("default")[1])
     parts = [part for shard in engine._shards for part in shard.signals[signal.name].stored().values()]
     assert any(size(part) if isinstance(part, Table) else any(part.tobytes()) for part in parts)

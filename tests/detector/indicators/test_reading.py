@@ -102,7 +102,7 @@ def test_networks_get_the_bits_that_the_standard_library_gives():
     ]
     texts += [f"2a0{n % 10}:{rng.getrandbits(16):x}::{n:x}/{rng.randint(16, 128)}" for n in range(200)]
     frame = read("\n".join(texts)).frame
-    got = zip(frame["hi"], frame["lo"], *values.masks(frame["prefix"].to_numpy()).T.tolist(), strict=True)
+    got = zip(frame["hi"], frame["lo"], *values.MASKS[frame["prefix"].to_numpy()].T.tolist(), strict=True)
     assert list(got) == [network_bits(text) for text in texts]
     assert list(map(ip_network, frame["value"])) == [ip_network(text, strict=False) for text in texts]
 
