@@ -12,6 +12,15 @@ _REPLAYED = 2 * 86400 * SECOND
 
 # A flow's outcome.
 UNKNOWN, ANSWERED, REFUSED, UNANSWERED = range(4)
+RELAYED = 4  # only of a name: the peer is a web proxy, which was asked for it
+
+# What a row is about. Rows that are no flows travel among the flows, so that a shard sees all in one order.
+A_FLOW = 0
+A_LOOKUP = 1  # the host asked the peer, a resolver, for a name. REFUSED is "no such name"
+A_NAME = 2  # the host used a name for the peer, in TLS or HTTP
+A_TARGET = 3  # what reached a home host, for the shard that owns its network
+A_QUESTION = 4  # as a lookup, from a sensor that logs the answer apart: that, if it comes, is the A_LOOKUP
+A_LEASE = 5  # DHCP gave the host its address, and the name is the host's own
 
 # A record's extent: how much of its flow it counts.
 WHOLE = 0  # all of it, and so the last word after any running totals
@@ -61,6 +70,11 @@ SCHEMA = pl.Schema(
         "icmp_type": pl.UInt8,  # in a one-way record
         "vantage": pl.UInt32,  # a code for the interface, where one sensor may see a flow at several
         "file_code": pl.UInt32,  # tells apart the files of one run, as two may hold the same record
+        # Of rows that are no flows. A lookup's `duration` is its TTL.
+        "about": pl.UInt8,  # null is A_FLOW
+        "peer_name": pl.String,
+        "answers": pl.Binary,  # 16 bytes an address, in network order
+        "mac": pl.Int64,  # the host's; some flows have it too
     }
 )
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
+import pyarrow as pa
 
 from stream_features.formats.cells import Cells
 from stream_features.formats.options import ReadOptions
@@ -48,6 +49,9 @@ class Candidates:
     extent: np.ndarray = field(init=False)  # WHOLE, INTERIM, PART or LAST_PART
     icmp_type: np.ndarray = field(init=False)
     direction: np.ndarray = field(init=False)  # how far the sensor's source is the client
+    about: np.ndarray | None = None
+    mac: np.ndarray | None = None
+    texts: dict[str, pa.Array] = field(default_factory=dict)  # further columns of the batch
 
     fates: np.ndarray = field(init=False)  # 0 for a flow, else the number of a cause, counted from 1
     causes: list[tuple[str, Callable[[int], str] | None]] = field(default_factory=list)

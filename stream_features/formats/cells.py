@@ -57,6 +57,16 @@ class Cells:
     def has(self, field: str) -> np.ndarray:
         return self[field].ends > 0
 
+    def put(self, field: str, rows: np.ndarray, spans: np.ndarray) -> None:
+        self.spans[self.slots[field]][:, rows] = spans
+        self._present.add(field)
+
+    def copy(self, source: str, field: str, rows: np.ndarray) -> None:
+        """Gives a field the values of another, where `rows` is true."""
+        if source in self:
+            np.copyto(self.spans[self.slots[field]], self.spans[self.slots[source]], where=rows)
+            self._present.add(field)
+
     def numbers(
         self, field: str, scale: int = COUNT, named: Callable[[str], int] | None = None
     ) -> np.ndarray:

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from stream_features.flows import WHOLE
 from stream_features.formats.candidates import Candidates
+from stream_features.formats.cells import Cells
 
 # The fields that a column mapping may name. A format may declare others, for its own rules.
 FIELDS = (
@@ -33,6 +34,10 @@ class Format:
     """A pattern for the lines of a summary."""
     rules: Callable[[Candidates], None] | None = None
     """Skips what is no flow, and corrects what the fields alone get wrong."""
+    prepare: Callable[[Cells], None] | None = None
+    """Moves values between fields, before any is read."""
+    naming: "Format | None" = None
+    """How the records that `rules` skips as no flows are read, as they may give names."""
     mapped: tuple[str, ...] = ()
     """The fields whose columns the user has named."""
     one_way: bool = False

@@ -13,6 +13,8 @@ from stream_features.formats import limits
 
 _SKIPS = {
     "not_a_flow": "not a flow record",
+    "name": "a DNS, TLS, HTTP or DHCP record, read for its name",
+    "no_name": "a DNS, TLS, HTTP or DHCP record that gives no name",
     "not_ip": "not IP traffic",
     "no_data": "an interval without data",
     "joined": "the other direction of a flow, a part of one, or a running total",

@@ -40,6 +40,7 @@ class Input:
     date_order: str | None = None
     start: int | None = None  # None if its first lines hold no flow; 0 if its oldest rows come last
     newest_first: bool = False
+    of_names: bool = False  # a log of DNS, TLS, HTTP or DHCP records
     finished: bool = False  # it gave flows, and was read to its end without a fault
 
     @property
@@ -78,6 +79,7 @@ class Survey:
     first_flows: pl.DataFrame | None = None
     foreign: bool = True  # it has only records that are known to be no flows, or of no known format
     formats: frozenset[str] = frozenset()
+    of_names: bool = True  # no row so far is a flow
 
     @classmethod
     def of(cls, batches: Iterator[Batch], options: ReadOptions) -> "Survey":
@@ -86,6 +88,7 @@ class Survey:
             survey.clues |= tally.clues
             survey.formats |= tally.mappings.keys()
             survey.flows += sum(len(records) for records, _ in tally.parts)
+            survey.of_names &= not any(rows["about"].null_count() for _, rows in tally.parts)
             unsure = [each.detail for each in tally.rejections if each.reason == "ambiguous_time"]
             survey.ambiguous += len(unsure)
             survey.example = survey.example or next(iter(unsure), "")
@@ -209,8 +212,15 @@ def _look_into(found: Input, named: bool, options: ReadOptions) -> Survey:
         found.problem = Unreadable("holds other records than flows", foreign=True)
     if survey.first_flows is not None:
         found.newest_first = survey.newest_first
+        # Suricata logs a flow only after its end, so the first may be far down.
+        found.of_names = survey.of_names and not (SURICATA.name in survey.formats and _is_eve(found))
         found.start = 0 if found.newest_first else survey.start
     return replace(survey, first_flows=None)  # thousands of surveys are kept
+
+
+def _is_eve(found: Input) -> bool:
+    """Whether it may hold Suricata's events of all kinds, as its name shows no one kind."""
+    return not any(kind in found.name.lower() for kind in ("dns", "tls", "quic", "http", "dhcp"))
 
 
 def _look_into_archive(found: Input, named: bool, options: ReadOptions) -> list[tuple[Input, Survey]]:

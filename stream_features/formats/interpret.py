@@ -53,8 +53,20 @@ _BENIGN = UNSET | {
 _ARROW_TYPES = {field.name: field.type for field in SCHEMA.to_frame().drop("id").to_arrow().schema}
 
 
-def interpret(cells: Cells, records: np.ndarray, format: Format, options: ReadOptions, tally: Tally) -> None:
-    """Add the outcome of each record to the tally, where `records` holds their numbers."""
+def interpret(
+    cells: Cells,
+    records: np.ndarray,
+    format: Format,
+    options: ReadOptions,
+    tally: Tally,
+    read_others: Callable[[np.ndarray], None] | None = None,
+) -> None:
+    """Add the outcome of each record to the tally, where `records` holds their numbers.
+
+    `read_others` takes over the rows that are no flows.
+    """
+    if format.prepare:
+        format.prepare(cells)
     reading = _Reading(cells, format, options)
     candidates = reading.candidates
     reading.addresses()
@@ -71,6 +83,8 @@ def interpret(cells: Cells, records: np.ndarray, format: Format, options: ReadOp
         rows = np.flatnonzero(candidates.fates == number)
         if detail:
             tally.rejections += [Rejection(int(records[row]), reason, detail(row)) for row in rows.tolist()]
+        elif reason == "not_a_flow" and read_others and len(rows):
+            read_others(rows)
         else:
             tally.skip(len(rows), reason)
     kept = np.flatnonzero(candidates.fates == 0)
@@ -327,7 +341,8 @@ def _to_frame(candidates: Candidates, kept: np.ndarray) -> pl.DataFrame:
             pa.bool_(), size, [_bits(home >= 0), _bits(home > 0)]
         )
     for name, dtype in _NUMBERS.items():
-        values = getattr(candidates, name)
+        if (values := getattr(candidates, name)) is None:
+            continue
         given = pick(values > 0 if name in _NULL_AT_ZERO else values >= 0)
         if given.any():
             buffers = [_bits(given), pa.py_buffer(pick(values).astype(dtype, copy=False))]
@@ -339,6 +354,7 @@ def _to_frame(candidates: Candidates, kept: np.ndarray) -> pl.DataFrame:
         if name in cells:
             columns[name] = pa.array(cells.words(name, _code), pa.uint32(), mask=~cells.has(name))
     columns |= {name: cells.texts(name) for name in _TEXTS if name in cells}
+    columns |= {name: texts if whole else texts.take(kept) for name, texts in candidates.texts.items()}
     if "site" in cells or candidates.options.site:
         columns["site"] = cells.names("site", lambda site: site or candidates.options.site)
     if "label" in cells:
@@ -355,15 +371,16 @@ _NUMBERS = {
     "bytes_sent": np.int64, "bytes_received": np.int64, "duration": np.int64, "packets_sent": np.int64,
     "packets_received": np.int64, "payload_sent": np.int64, "payload_received": np.int64, "outcome": np.uint8,
     "arrived": np.int64, "sampling": np.uint32, "extent": np.uint8, "tcp_flags": np.uint8,
-    "icmp_type": np.uint8,
+    "icmp_type": np.uint8, "about": np.uint8, "mac": np.int64,
 }  # fmt: skip
-_NULL_AT_ZERO = ("outcome", "extent", "sampling")
+_NULL_AT_ZERO = ("outcome", "extent", "sampling", "about", "mac")
 
 
 @cache
 def _nulls(kind: pa.DataType, bits: int) -> pa.Array:
     """Shared by all batches, and of a type that polars takes without a copy."""
-    return pa.nulls(1 << bits, pa.string_view() if kind == pa.large_string() else kind)
+    views = {pa.large_string(): pa.string_view(), pa.large_binary(): pa.binary_view()}
+    return pa.nulls(1 << bits, views.get(kind, kind))
 
 
 def _name(text: str) -> str | None:

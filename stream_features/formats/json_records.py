@@ -1,11 +1,12 @@
 """JSON records of any mixture of formats. Each is recognised by its own keys."""
 
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 
 import numpy as np
 
 from stream_features.formats.catalog import candidates
 from stream_features.formats.cells import Cells
+from stream_features.formats.declaration import Format
 from stream_features.formats.decoded import Tally, excerpt
 from stream_features.formats.interpret import interpret
 from stream_features.formats.limits import MAX_MESSAGE_BYTES, MAX_RECORD_BYTES, most_records
@@ -65,7 +66,8 @@ class _Reader:
                 found = spans if len(rows) == records.size else spans.take(rows, axis=2)
             format = self._formats[mark]
             cells = Cells(records.data, found, format.slots, is_json=True)
-            interpret(cells, rows, format, options, tally)
+            others = format.naming and partial(_read_names, records, rows, format.naming, options, tally)
+            interpret(cells, rows, format, options, tally, others)
             tally.mappings[format.name] = {
                 field: keys for field, keys in format.fields.items() if field in cells
             }
@@ -75,6 +77,21 @@ class _Reader:
 
     def _scan(self, records: Spans, number: int) -> tuple[np.ndarray, ...]:
         return self._trie.scan(records, self._targets[number], len(self._formats[number].fields))
+
+
+def _read_names(
+    records: Spans, rows: np.ndarray, format: Format, options: ReadOptions, tally: Tally, some: np.ndarray
+) -> None:
+    """With a trie of their own, so that flows do not pay for its keys."""
+    (trie, targets), rows = _trie_of(format), rows[some]
+    found = trie.scan(records.take(rows), targets, len(format.fields))[0]
+    interpret(Cells(records.data, found, format.slots, is_json=True), rows, format, options, tally)
+
+
+@cache
+def _trie_of(format: Format) -> tuple[Trie, np.ndarray]:
+    trie = Trie((path for paths in format.paths for path in paths), [])
+    return trie, trie.targets(format.paths)
 
 
 def _split(segments: Spans, several: np.ndarray) -> tuple[Spans, np.ndarray]:

@@ -26,7 +26,7 @@ BATCH_ROWS = 1 << 16
 _RUN_ROWS = 1 << 10
 _REACH = 4  # neighbours on each side
 _ROWS_A_FILE = 1 << 40
-_NEVER = 2 * LATEST  # after the end of any flow
+NEVER = 2 * LATEST  # after the end of any flow
 
 Sift = Callable[[Iterator[Decoded]], Iterator[Decoded]]  # takes some flows out of one input's batches
 Position = tuple[int, int]  # a time, and a place that is unique to one row of one file
@@ -41,10 +41,19 @@ def oldest_first(batches: Iterable[Decoded], spool: Spool, sift: Sift) -> Iterat
             middles.append(np.median(batch.flows["start"].to_numpy()))
         yield _without_flows(batch)
     if middles and middles[-1] > middles[0]:
-        yield from (_as_batch(spool.get(ticket)) for ticket in tickets)
+        yield from (as_batch(spool.get(ticket)) for ticket in tickets)
     else:
         # An export that has grown has its new rows on top, so its old ones are known only this way round.
-        yield from sift(_as_batch(spool.get(ticket).reverse()) for ticket in reversed(tickets))
+        yield from sift(as_batch(spool.get(ticket).reverse()) for ticket in reversed(tickets))
+
+
+def timed_rows(batches: Iterator[Decoded], accounts: list[Decoded]) -> Iterator[pl.DataFrame]:
+    """The rows, with their `_time`. What else the batches tell is added to `accounts`."""
+    file = _File(0, 0, batches, None)
+    for batch in batches:
+        accounts.append(_without_flows(batch))
+        yield file.timed(batch) if batch.flows.height else NO_ROWS
+    yield file.timed(None)
 
 
 class Merge:
@@ -65,7 +74,7 @@ class Merge:
     def batches(self, read: Callable[[Input], Iterator[Decoded]]) -> Iterator[Decoded]:
         latest: dict[str | None, _File] = {}
         for rank, source in enumerate(self._inputs):
-            latest[source.sensor] = _File(source, rank, read(source), latest.get(source.sensor))
+            latest[source.sensor] = _File(source.start or 0, rank, read(source), latest.get(source.sensor))
             self._enqueue(latest[source.sensor])
         while self._queue:
             position, _, lowest = self._queue[0]
@@ -79,7 +88,7 @@ class Merge:
                 self._add(lowest.advance())
             else:
                 self._advance(self._next_to_read(lowest))
-        yield from self._release((_NEVER + 1, 0))
+        yield from self._release((NEVER + 1, 0))
 
     def _enqueue(self, source: "_File | _Run") -> None:
         heapq.heappush(self._queue, (source.position, next(self._tiebreak), source))
@@ -115,7 +124,7 @@ class Merge:
     def _release(self, horizon: Position) -> Iterator[Decoded]:
         """The rows before `horizon`, which nothing that is still unread can precede."""
         account = replace(join(self._accounts), flows=SCHEMA.to_frame())
-        rows = pl.concat([_NO_ROWS, *self._pool])
+        rows = pl.concat([NO_ROWS, *self._pool])
         times, places = rows["_time"].to_numpy(), rows["_place"].to_numpy()
         if (np.diff(times) < 0).any() or (np.diff(places) < 0).any():
             order = np.lexsort((places, times))
@@ -124,18 +133,18 @@ class Merge:
         waiting = rows.slice(ripe)
         if waiting.height > POOL_ROWS:
             self._enqueue(_Run(waiting, self._spool))
-            waiting = _NO_ROWS
+            waiting = NO_ROWS
         self._pool, self._held, self._accounts, self._fresh = [waiting], waiting.height, [], 0
         for at in range(0, max(ripe, 1), BATCH_ROWS):
-            batch = _as_batch(rows.slice(at, min(BATCH_ROWS, ripe - at)).rechunk())
+            batch = as_batch(rows.slice(at, min(BATCH_ROWS, ripe - at)).rechunk())
             yield batch if at else replace(account, flows=batch.flows, index=batch.index)
 
 
 class _File:
-    def __init__(self, source: Input, rank: int, batches: Iterator[Decoded], before: "_File | None") -> None:
+    def __init__(self, start: int, rank: int, batches: Iterator[Decoded], before: "_File | None") -> None:
         self.rank, self.batches = rank, batches
         self.before = before  # the same sensor's previous file, until it is known whether they overlap
-        self.start = self.time = source.start or 0
+        self.start = self.time = start
         self.finished = False
         self._place = rank * _ROWS_A_FILE
         self._behind = np.zeros(_REACH, np.int64)
@@ -150,7 +159,7 @@ class _File:
         """The rows whose times are known with this batch, which is None at the file's end."""
         self.finished = batch is None
         rows = self._untimed.vstack(_indexed(batch)) if batch else self._untimed
-        beyond = np.full(_REACH * self.finished, _NEVER)
+        beyond = np.full(_REACH * self.finished, NEVER)
         starts = np.concatenate([self._behind, logged_at(rows), beyond])
         medians = pl.Series(starts).rolling_median(2 * _REACH + 1).to_numpy()[2 * _REACH :]
         times = np.maximum.accumulate(np.append(self.time, medians.astype(np.int64)))
@@ -158,7 +167,7 @@ class _File:
         places = np.arange(self._place, self._place + known)
         self.time, self._place = int(times[-1]), self._place + known
         self._behind = starts[known : known + _REACH].copy()
-        self._untimed = _NO_ROWS if self.finished else rows.slice(known)
+        self._untimed = NO_ROWS if self.finished else rows.slice(known)
         return rows.head(known).hstack([pl.Series("_time", times[1:]), pl.Series("_place", places)])
 
 
@@ -182,14 +191,14 @@ class _Run:
         return self._spool.get(self._pieces.pop()[1])
 
 
-_NO_ROWS = pl.DataFrame(schema={**SCHEMA, "_index": pl.Int64, "_time": pl.Int64, "_place": pl.Int64})
+NO_ROWS = pl.DataFrame(schema={**SCHEMA, "_index": pl.Int64, "_time": pl.Int64, "_place": pl.Int64})
 
 
 def _indexed(batch: Decoded) -> pl.DataFrame:
     return batch.flows.hstack([pl.Series("_index", batch.index, pl.Int64)])
 
 
-def _as_batch(rows: pl.DataFrame) -> Decoded:
+def as_batch(rows: pl.DataFrame) -> Decoded:
     return Decoded(rows.drop("_index", "_time", "_place", strict=False), rows["_index"].to_numpy())
 
 

@@ -16,6 +16,7 @@ from stream_features.formats.catalog.zeek import RUNNING_TOTALS
 from stream_features.formats.decoded import Decoded, Tally, explain, join
 from stream_features.formats.frames import as_text
 from stream_features.formats.inputs import Input, Survey, settled
+from stream_features.formats.name_order import among_flows
 from stream_features.formats.options import ReadOptions
 from stream_features.formats.order import Merge, Sift, oldest_first
 from stream_features.formats.spool import Spool
@@ -36,17 +37,15 @@ def read_flows(inputs: Iterable[Input], options: ReadOptions, sift: Sift | None 
     `sift` is given the batches of each input by itself, before they are merged.
     """
     inputs = list(inputs)
-    timed = [each for each in inputs if each.start is not None]
-    merged = timed if len(timed) > 1 else []
     with closing(Spool()) as spool:
-        merge = Merge(merged, spool)
-        run = _Run(options, spool, sift or iter, merge.open_files)
-        run.several_files = len(timed) > 1
-        if merged:
-            yield from merge.batches(run.read)
-        for source in inputs:
-            if not merged or source.start is None:
-                yield from run.read(source)
+        flows, names = (_Group([e for e in inputs if e.of_names == kind], spool) for kind in (False, True))
+        run = _Run(options, spool, sift or iter, lambda: flows.merge.open_files() + names.merge.open_files())
+        run.several_files = bool(flows.merged)
+        batches = flows.batches(run.read)
+        if names.inputs and any(each.start is not None for each in flows.inputs):
+            yield from among_flows(names.batches(run.read), batches)
+        else:
+            yield from chain(batches, names.batches(run.read))
     if foreign := [each for each in inputs if each.problem and each.problem.foreign]:
         names = ", ".join(list(dict.fromkeys(each.name for each in foreign))[:3])
         yield Decoded(notes=[f"files passed over, as they hold no flows: {len(foreign):,}, such as {names}"])
@@ -98,11 +97,27 @@ def _decoded(tally: Tally, places: np.ndarray, prefix: str, offset: int = 0) -> 
     return tally.decoded(places, lambda some: prefix + pl.Series(some + offset).cast(pl.String))
 
 
+class _Group:
+    """Inputs that are read as one stream."""
+
+    def __init__(self, inputs: list[Input], spool: Spool) -> None:
+        timed = [each for each in inputs if each.start is not None]
+        self.inputs, self.merged = inputs, timed if len(timed) > 1 else []
+        self.merge = Merge(self.merged, spool)
+
+    def batches(self, read: Callable[[Input], Iterator[Decoded]]) -> Iterator[Decoded]:
+        if self.merged:
+            yield from self.merge.batches(read)
+        for source in self.inputs:
+            if not self.merged or source.start is None:
+                yield from read(source)
+
+
 class _Run:
     def __init__(self, options: ReadOptions, spool: Spool, sift: Sift, open_files: Callable[[], int]) -> None:
         self.options = options
         self._spool, self._sift, self._open_files = spool, sift, open_files
-        self.flows = 0
+        self.flows = self._names = 0
         self.several_files = False
         self.fields: set[str] = set()
         self._prefixes: Counter[str] = Counter()
@@ -147,7 +162,9 @@ class _Run:
         if self.several_files:
             code = zlib.crc32(str(source.place).encode(errors="replace")) or 1
             shown.append(pl.lit(code, pl.UInt32).alias("file_code"))
-        if any(log in source.name for log in RUNNING_TOTALS):  # Zeek's JSON need not name its log
+        if not source.of_names and any(
+            log in source.name for log in RUNNING_TOTALS
+        ):  # Zeek's JSON need not name its log
             shown.append(
                 pl.when(pl.col("uid").is_not_null())
                 .then(INTERIM)
@@ -182,7 +199,8 @@ class _Run:
         decoded.notes = [note for note in decoded.notes if note not in self._notes]
         self._notes.update(decoded.notes)
         self.fields.update(*decoded.mappings.values())
-        self.flows += decoded.flows.height
+        self.flows += decoded.flows["about"].null_count()
+        self._names += decoded.flows["about"].count()
         if not self.flows:
             self._reasons.update(decoded.skipped)
             self._reasons.update(decoded.rejected["reason"])
@@ -197,6 +215,8 @@ class _Run:
             + self._examples.get(reason, "")
             for reason, count in self._reasons.most_common(2)
         ]
+        if self._names:
+            causes.insert(0, f"{self._names:,} records give names, which need the flows of the same time too")
         if self.options.format and self._reasons:
             causes.append(f"the format was given as {self.options.format}")
         causes += self._faults[:1] or [problem for _, problem in sorted(problems)[:1]]

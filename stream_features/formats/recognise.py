@@ -103,7 +103,7 @@ def _with_marks(layout: TableShape, rows: Spans) -> TableShape:
 
 def _holds_addresses(layout: TableShape, rows: Spans) -> int:
     cells, widths, _ = layout.scan(rows)
-    hosts = cells["host"]
+    hosts = cells["assigned" if "assigned" in cells else "host"]
     valid = parse_addresses(hosts.text, hosts.begins, hosts.ends)[1]
     if "status" in cells:  # a VPC log may have nothing but intervals without data
         valid |= cells.words("status", lambda status: status.endswith("data"))

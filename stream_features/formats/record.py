@@ -2,13 +2,30 @@
 
 from typing import Any
 
+import numpy as np
 import polars as pl
+import pyarrow as pa
 
-from stream_features.flows import ANSWERED, INTERIM, LAST_PART, PART, REFUSED, SECOND, UNANSWERED
-from stream_features.formats.limits import MAX_TEXT_BYTES
+from stream_features.addresses import spell_addresses
+from stream_features.flows import (
+    A_LEASE,
+    A_LOOKUP,
+    A_NAME,
+    A_QUESTION,
+    ANSWERED,
+    INTERIM,
+    LAST_PART,
+    PART,
+    REFUSED,
+    RELAYED,
+    SECOND,
+    UNANSWERED,
+)
+from stream_features.formats.limits import MAX_NAME_BYTES, MAX_TEXT_BYTES
 from stream_features.formats.protocols import PROTOCOL_NAMES
 
-OUTCOMES = {ANSWERED: "answered", REFUSED: "refused", UNANSWERED: "unanswered"}
+OUTCOMES = {ANSWERED: "answered", REFUSED: "refused", UNANSWERED: "unanswered", RELAYED: "relayed"}
+ABOUT = {A_LOOKUP: "lookup", A_NAME: "name", A_QUESTION: "question", A_LEASE: "lease"}
 EXTENTS = {INTERIM: "interim", PART: "part", LAST_PART: "last_part"}
 
 
@@ -23,7 +40,7 @@ def _text(description: str) -> dict[str, Any]:
 RECORD_SCHEMA: dict[str, Any] = {
     "$schema": "https://json-schema.org/draft/2020-12/schema",
     "title": "rhowatch flow record",
-    "description": "One flow, both directions. Other keys are ignored.",
+    "description": "One flow, both directions, or a record that gives a name. Other keys are ignored.",
     "type": "object",
     "required": ["ts", "host", "peer"],
     "properties": {
@@ -68,12 +85,37 @@ RECORD_SCHEMA: dict[str, Any] = {
         "vantage": _field(
             "integer string null", "Tells apart the places at which one sensor may see the same flow."
         ),
+        "mac": _text("The host's MAC address."),
+        "about": _field("string null", "Marks a record that is no flow.", enum=[*ABOUT.values(), None]),
+        "peer_name": _field(
+            "string null",
+            "The name that such a record gives; in a lease, the host's.",
+            maxLength=MAX_NAME_BYTES,
+        ),
+        "answers": _field(
+            "array null", "A lookup's addresses. Its duration is their TTL.", items={"type": "string"}
+        ),
     },
 }
 
 
 def _spelled_time(column: str) -> pl.Expr:
     return pl.col(column).cast(pl.Datetime("us")).dt.to_string("%Y-%m-%dT%H:%M:%S%.6fZ")
+
+
+def _spelled_answers(answers: pl.Series) -> pl.Series:
+    array = answers.fill_null(b"").rechunk().to_arrow(compat_level=pl.CompatLevel.oldest())
+    ends = np.append(0, answers.bin.size().fill_null(0).to_numpy().cumsum(dtype=np.int64) // 16)
+    bits = np.frombuffer(array.buffers()[2] or b"", ">u8").astype(np.uint64).reshape(-1, 2)
+    return pl.Series(
+        pa.LargeListArray.from_arrays(ends, spell_addresses(bits), mask=answers.is_null().to_arrow())
+    )
+
+
+def _spelled_macs(macs: pl.Series) -> pl.Series:
+    octets = pa.py_buffer(macs.fill_null(0).to_numpy().astype(">i8"))
+    digits = pl.Series(pa.Array.from_buffers(pa.binary(8), len(macs), [None, octets])).bin.encode("hex")
+    return digits.str.slice(4).str.replace_all("(..)", "${1}:").str.head(17).set(macs.is_null(), None)
 
 
 def write_records(flows: pl.DataFrame) -> pl.Series:
@@ -87,6 +129,12 @@ def write_records(flows: pl.DataFrame) -> pl.Series:
         proto=proto.replace_strict(PROTOCOL_NAMES, default=proto.cast(pl.String), return_dtype=pl.String),
         duration=(pl.col("duration") / SECOND).round(6),
     )
+    if flows["about"].count() or flows["mac"].count():
+        spelled = spelled.with_columns(
+            about=pl.col("about").replace_strict(ABOUT, default=None, return_dtype=pl.String),
+            answers=_spelled_answers(flows["answers"]),
+            mac=_spelled_macs(flows["mac"]),
+        )
     members = [
         pl.when(pl.col(key).is_not_null()).then(pl.struct(key).struct.json_encode().str.head(-1).str.slice(1))
         for key in RECORD_SCHEMA["properties"]

@@ -9,11 +9,13 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from stream_features.formats.catalog import TABLE, ZEEK, candidates
+from stream_features.formats.catalog.zeek import ZEEK_FLOW_FIELDS
 from stream_features.formats.cells import Cells
 from stream_features.formats.declaration import Format
 from stream_features.formats.decoded import Tally, excerpt
 from stream_features.formats.interpret import interpret
 from stream_features.formats.limits import MAX_RECORD_BYTES
+from stream_features.formats.name_records import NAMING
 from stream_features.formats.options import ReadOptions
 from stream_features.formats.scan_rows import scan_rows
 from stream_features.formats.spans import UNRANKED, Spans
@@ -48,11 +50,30 @@ class TableShape:
     def _reach(self) -> int:
         return 1 + max(max(columns) for columns in self.columns.values())
 
+    @property
+    def gives_names(self) -> bool:
+        return "query" in self.format.fields
+
+    @cached_property
+    def _naming(self) -> "TableShape | None":
+        """How the rows that are no flows are read, if the columns can give names."""
+        if not self.format.naming:
+            return None
+        layout = match_header(self.header, self.separator, [self.format.naming])
+        return layout if layout.columns.keys() & NAMING and not layout.lacks() else None
+
+    def or_names(self) -> "TableShape":
+        """Zeek keeps each kind of record in a table of its own."""
+        is_other_log = self.format.name == ZEEK.name and not self.columns.keys() & ZEEK_FLOW_FIELDS
+        return (self._naming or self) if is_other_log else self
+
     def lacks(self) -> list[str]:
         """In words, what the columns would need to make flows."""
         has = self.columns.keys()
         timed = "start" in has or "logged" in has or "arrived" in has or {"end", "duration"} <= has
         needs = {"start time": timed, "source address": "host" in has, "destination address": "peer" in has}
+        if "assigned" in has:  # a lease has one address
+            needs = {"start time": timed}
         needs |= {
             f"{field} (input.columns names {self.format.fields[field]!r})": field in has
             for field in self.format.mapped
@@ -96,12 +117,19 @@ class TableShape:
                 ),
             )
             cells = cells.take(np.flatnonzero(good))
+
+        def read_names(some: np.ndarray) -> None:
+            assert self._naming
+            some = np.flatnonzero(good)[some]
+            self._naming.read(rows.take(some), records[some], options, tally)
+
         if cells.size:
-            interpret(cells, records[good], self.format, options, tally)
-        tally.mappings[self.format.name] = {
-            field: "|".join(self.header[column] for column in columns)
-            for field, columns in self.columns.items()
-        }
+            interpret(cells, records[good], self.format, options, tally, self._naming and read_names)
+        if not self.gives_names:
+            tally.mappings[self.format.name] = {
+                field: "|".join(self.header[column] for column in columns)
+                for field, columns in self.columns.items()
+            }
         # Headers and summaries fail as rows, so only failures need be looked at.
         failures, tally.rejections[before:] = tally.rejections[before:], []
         for failure, row in zip(
@@ -160,7 +188,7 @@ def match_header(header: Sequence[str], separator: str, formats: Sequence[Format
                 columns[field] = found
         if len(formats) == 1 or _is_distinctive(format, places, header):
             layouts.append(TableShape(format, tuple(header), separator, columns))
-    return max(layouts, key=TableShape.merit)
+    return max(layouts, key=TableShape.merit).or_names()
 
 
 def _is_distinctive(format: Format, places: dict[str, int], header: Sequence[str]) -> bool:

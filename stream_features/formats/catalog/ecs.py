@@ -9,6 +9,7 @@ from stream_features.formats.candidates import CLIENT, FIRST_SEEN, SENDER, Candi
 from stream_features.formats.catalog.firewalls import fortigate_sessions
 from stream_features.formats.catalog.netflow import icmp_type_in_port
 from stream_features.formats.declaration import Format
+from stream_features.formats.name_records import names_format
 from stream_features.formats.numbers import ABSENT
 
 _ECS_NOT_FLOWS = re.compile(
@@ -23,6 +24,9 @@ def _ecs(candidates: Candidates) -> None:
     cells = candidates.cells
     for field in ("dataset", "kind"):
         candidates.skip(cells.words(field, lambda kind: bool(_ECS_NOT_FLOWS.match(kind))), "not_a_flow")
+    if "question" in cells:  # from a source that names no data set
+        is_flow = cells.has("bytes_sent") | cells.has("bytes_total") | cells.has("dataset")
+        candidates.skip(cells.has("question") & ~is_flow, "not_a_flow")
     if "final" in cells:
         going_on, over = (PART, LAST_PART) if candidates.options.delta_reports else (INTERIM, WHOLE)
         candidates.extent = cells.words(
@@ -37,6 +41,35 @@ def _ecs(candidates: Candidates) -> None:
     fortigate_sessions(candidates)
 
 
+_SENSOR = "observer.name|observer.hostname|observer.ip|device.ip|agent.name"
+_NAMES = names_format(
+    "ecs",
+    ("_source",),
+    start="event.start|@timestamp",
+    host="source.ip|client.ip",
+    peer="destination.ip|server.ip",
+    proto="network.iana_number|network.transport",
+    port="destination.port|server.port",
+    src_port="source.port|client.port",
+    sensor=_SENSOR,
+    community_id="network.community_id",
+    event="suricata.eve.event_type",
+    query="dns.question.name",
+    qtype="dns.question.type",
+    part="suricata.eve.dns.type",
+    rcode="dns.response_code",
+    answers="dns.resolved_ip|dns.answers.data",
+    ttls="dns.answers.ttl|dns.answers",
+    server_name="tls.client.server_name|zeek.ssl.server.name",
+    http_host="url.domain",
+    method="http.request.method",
+    uri="url.original",
+    assigned="zeek.dhcp.address.assigned|dhcpv4.assigned_ip|suricata.eve.dhcp.assigned_ip",
+    mac="zeek.dhcp.address.mac|dhcpv4.client_mac|suricata.eve.dhcp.client_mac",
+    host_name="zeek.dhcp.hostname|dhcpv4.option.hostname|suricata.eve.dhcp.hostname",
+    dhcp_type="zeek.dhcp.msg.types|zeek.dhcp.msg_types|dhcpv4.option.message_type"
+    "|suricata.eve.dhcp.dhcp_type",
+)
 ECS = Format(
     "ecs",
     dict(
@@ -59,7 +92,7 @@ ECS = Format(
         packets_received="destination.packets",
         packets_total="network.packets",
         application="network.protocol",
-        sensor="observer.name|observer.hostname|observer.ip|device.ip|agent.name",
+        sensor=_SENSOR,
         sampling_rate="netflow.sampling_interval",
         tcp_flags="netflow.tcp_control_bits",
         type_and_code="netflow.icmp_type_code_ipv4|netflow.icmp_type_code_ipv6",
@@ -67,6 +100,7 @@ ECS = Format(
         community_id="network.community_id",
         dataset="suricata.eve.event_type|event.dataset|data_stream.dataset|type",
         kind="event.kind",
+        question="dns.question.name",
         final="flow.final",
         log_type="fortinet.firewall.type",
         log_id="event.code",

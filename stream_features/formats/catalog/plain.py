@@ -2,19 +2,32 @@
 
 from functools import partial
 
-from stream_features.formats.candidates import SENDER, Candidates
+from stream_features.flows import A_LEASE, RELAYED, UNKNOWN
+from stream_features.formats.candidates import CLIENT, SENDER, Candidates
 from stream_features.formats.declaration import Format
-from stream_features.formats.record import EXTENTS, OUTCOMES, RECORD_SCHEMA
+from stream_features.formats.name_records import take_names
+from stream_features.formats.record import ABOUT, EXTENTS, OUTCOMES, RECORD_SCHEMA
+from stream_features.formats.scan_names import read_answers, read_macs
 
 
 def _rhowatch(candidates: Candidates) -> None:
     cells = candidates.cells
-    for field, names in (("outcome", OUTCOMES), ("extent", EXTENTS)):
+    for field, names in (("outcome", OUTCOMES), ("extent", EXTENTS), ("about", ABOUT)):
         if field in cells:
             numbers = {word: number for number, name in names.items() for word in (name, str(number))}
             setattr(candidates, field, cells.words(field, partial(_number_of, numbers)))
     if "one_way" in cells:
         candidates.direction[cells.words("one_way", lambda word: word == "true")] = SENDER
+    if candidates.about is not None and candidates.about.any():
+        candidates.direction[candidates.about > 0] = CLIENT
+        sizes, _ = take_names(candidates)
+        candidates.texts["answers"] = read_answers(cells["answers"])
+        candidates.skip((candidates.about > 0) & (candidates.about != A_LEASE) & (sizes == 0), "no_name")
+    if candidates.outcome.max() == RELAYED:
+        is_flow = True if candidates.about is None else candidates.about == 0
+        candidates.outcome[(candidates.outcome == RELAYED) & is_flow] = UNKNOWN
+    if "mac" in cells:
+        candidates.mac = read_macs(cells["mac"])
 
 
 def _number_of(numbers: dict[str, int], word: str) -> int:

@@ -6,6 +6,7 @@ import numpy as np
 
 from stream_features.formats.candidates import Candidates
 from stream_features.formats.declaration import Format
+from stream_features.formats.name_records import names_format
 from stream_features.formats.numbers import ABSENT
 from stream_features.formats.protocols import SYN
 
@@ -40,6 +41,27 @@ _EVE = dict(
     application="app_proto",
     sensor="firewall_name|host",
     event="event_type",
+)
+_NAMES = names_format(
+    "suricata",
+    ("event",),
+    **{field: keys for field, keys in _EVE.items() if field != "application"},
+    start="timestamp",
+    query="dns.rrname",
+    queries="dns.queries",
+    qtype="dns.rrtype",
+    part="dns.type",
+    rcode="dns.rcode",
+    answers="dns.answers|dns.grouped|dns.rdata",
+    ttls="dns.ttl",
+    server_name="tls.sni|quic.sni",
+    http_host="http.hostname",
+    method="http.http_method",
+    uri="http.url",
+    assigned="dhcp.assigned_ip",
+    mac="dhcp.client_mac",
+    host_name="dhcp.hostname",
+    dhcp_type="dhcp.dhcp_type",
 )
 SURICATA = Format(
     "suricata",

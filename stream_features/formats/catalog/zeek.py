@@ -6,6 +6,7 @@ from stream_features.flows import ANSWERED, INTERIM, REFUSED, UNANSWERED, UNKNOW
 from stream_features.formats.candidates import Candidates
 from stream_features.formats.cells import OTHER
 from stream_features.formats.declaration import Format
+from stream_features.formats.name_records import names_format
 from stream_features.formats.numbers import ABSENT
 from stream_features.formats.protocols import ICMP, ICMPV6
 from stream_features.formats.scan_json import ANY_KEY
@@ -14,16 +15,15 @@ _OUTCOMES = {"s0": UNANSWERED, "rej": REFUSED} | dict.fromkeys(
     ("sf", "s1", "s2", "s3", "rsto", "rstr"), ANSWERED
 )
 _MIDWAY = -1
+ZEEK_FLOW_FIELDS = ("state", "bytes_sent", "payload_sent")
 RUNNING_TOTALS = ("conn_long", "open_conn")
 
 
 def _zeek(candidates: Candidates) -> None:
     cells = candidates.cells
     # dns.log, http.log and others have a connection's addresses too, but other fields and no state.
-    candidates.skip(
-        cells.has(OTHER) & ~cells.has("state") & ~cells.has("bytes_sent") & ~cells.has("payload_sent"),
-        "not_a_flow",
-    )
+    is_flow = np.logical_or.reduce([cells.has(field) for field in ZEEK_FLOW_FIELDS])
+    candidates.skip(cells.has(OTHER) & ~is_flow, "not_a_flow")
     if "log" in cells:
         candidates.extent[cells.words("log", lambda log: log in RUNNING_TOTALS)] = INTERIM
     states = cells.words("state", lambda state: _MIDWAY if state == "oth" else _OUTCOMES.get(state, UNKNOWN))
@@ -49,16 +49,41 @@ _ZEEK_COLUMNS = (
     "local_orig local_resp missed_bytes history orig_pkts orig_ip_bytes resp_pkts resp_ip_bytes "
     "tunnel_parents"
 ).replace(" ", "\t")
+_CONNECTION = dict(
+    start="ts",
+    host="id.orig_h|id_orig_h",
+    peer="id.resp_h|id_resp_h",
+    proto="ip_proto|proto",
+    port="id.resp_p|id_resp_p",
+    src_port="id.orig_p|id_orig_p",
+    sensor="_system_name",
+    uid="uid",
+)
+_NAMES = names_format(
+    "zeek",
+    (ANY_KEY,),
+    **_CONNECTION,
+    query="query",
+    qtype="qtype_name",
+    rcode="rcode_name|rcode",
+    answers="answers",
+    ttls="TTLs",
+    server_name="server_name",
+    handshake="established",
+    http_host="host",
+    method="method",
+    uri="uri",
+    assigned="assigned_addr|assigned_ip",
+    mac="mac",
+    host_name="host_name|client_fqdn",
+    dhcp_type="msg_types",
+)
+_MARKS = ("id.orig_h", "id_orig_h", "msg_types", "assigned_addr")
 ZEEK = Format(
     "zeek",
-    dict(
-        start="ts",
+    _CONNECTION
+    | dict(
         duration="duration",
-        host="id.orig_h|id_orig_h",
-        peer="id.resp_h|id_resp_h",
-        proto="ip_proto|proto",
-        port="id.resp_p|id_resp_p",
-        src_port="id.orig_p|id_orig_p",
         bytes_sent="orig_ip_bytes",
         bytes_received="resp_ip_bytes",
         payload_sent="orig_bytes",
@@ -67,17 +92,15 @@ ZEEK = Format(
         packets_received="resp_pkts",
         missed="missed_bytes",
         application="service",
-        sensor="_system_name",
         host_is_home="local_orig",
         peer_is_home="local_resp",
-        uid="uid",
         community_id="community_id",
         label="label",
         label_detail="detailed-label|detailedlabel",
         state="conn_state",
         log="_path",
     ),
-    marks=("id.orig_h", "id_orig_h", "_path", f"{ANY_KEY}.id.orig_h", f"{ANY_KEY}.id_orig_h"),
+    marks=("_path", *_MARKS, *(f"{ANY_KEY}.{mark}" for mark in _MARKS)),
     wrappers=(ANY_KEY,),
     bare_rows=(_ZEEK_COLUMNS, _ZEEK_COLUMNS + "\tip_proto", _ZEEK_COLUMNS.replace("local_resp\t", "")),
     rules=_zeek,

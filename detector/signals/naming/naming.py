@@ -1,0 +1,112 @@
+"""One shard's names: of its hosts' peers, and of the hosts themselves."""
+
+import re
+
+import numpy as np
+from msgspec.structs import replace
+
+from detector.records.incident import Reason
+from detector.signals.base import Stored
+from detector.signals.batch import Batch
+from detector.signals.finding import Finding
+from detector.signals.naming.matching import name_rows
+from detector.signals.naming.tables import make_room, new_store
+from stream_features.formats.limits import MAX_NAME_BYTES
+from stream_features.kernels import kernel, mix
+from stream_features.networks import network_bits
+from stream_features.packing import CLAIMED, RESOLVED
+from stream_features.table import Table, find
+
+MEMORY = 0.08  # relative to the signals'
+_AT_ONCE = 4096  # rows, for whose names there is room
+
+
+class Naming:
+    def __init__(self, budget: int) -> None:
+        self._store = new_store(budget)
+        self._serial = self._store.state["serial"]
+        self._taken = np.empty(0, np.int64)  # the rows of the last update
+
+    def stored(self) -> Stored:
+        return self._store._asdict()
+
+    def update(self, batch: Batch, rows: np.ndarray) -> np.ndarray:
+        """Returns the first rows, which it has taken. Their findings must be labelled before the next."""
+        names = batch.names
+        if not (names.are_given or self._serial[0]):
+            return rows
+        rows = rows[:_AT_ONCE]
+        text, ends = np.empty(len(rows) * MAX_NAME_BYTES, np.uint8), np.zeros(len(rows) + 1, np.int64)
+        while not (
+            taken := name_rows(self._store, batch.records, rows, names.starts, names.given, text, ends)
+        ):
+            for table in self._store[1:]:
+                make_room(table)
+        self._taken = rows[:taken]
+        names.add(self._taken, ends[: taken + 1], text)
+        return self._taken
+
+    def end_epoch(self) -> None:
+        self._store.state["epoch_began"] = self._serial
+
+    def text(self, name: int) -> str | None:
+        """Of a name's hash, unless it has been forgotten for lack of room."""
+        texts, text = self._store.texts, b""
+        while name and len(text) < (piece := texts.rows[_row_of(texts, name, len(text))])["size"]:
+            text += piece["text"].tobytes()
+            if len(text) >= piece["size"]:
+                return text[: piece["size"]].decode()
+        return None
+
+    def label(self, finding: Finding, batch: Batch | None = None, row: int = 0) -> Finding:
+        """With the names of its host and its peers, as they were known at the row that caused it."""
+        serial, host = int(self._serial[0]), finding.host
+        if not serial:
+            return finding
+        own: dict[str, tuple[str | None, int]] = {}
+        if batch:
+            serial -= len(self._taken) - 1 - int(self._taken.searchsorted(row))
+            if how := int(batch.records["named"][row]):
+                name, id_ = batch.names.at(row), batch.flows["id"][row]
+                own = {batch.flows["peer"][row]: (name, how)} if how in (RESOLVED, CLAIMED) else {}
+                samples = [replace(s, peer_name=name) if s.id == id_ else s for s in finding.samples]
+                finding = replace(finding, samples=samples)
+
+        def labelled(reason: Reason) -> Reason:
+            if not reason.peer or "/" in reason.peer or reason.peer_name:
+                return reason
+            hi, lo, _, _ = map(np.uint64, network_bits(reason.peer))
+            name, how = own.get(reason.peer) or self._shown(host.key, _peer_key(hi, lo), serial)
+            return with_name(reason, name, how) if name else reason
+
+        named = replace(host, name=self._shown(host.key, 0, serial)[0])
+        return replace(finding, host=named, reasons=list(map(labelled, finding.reasons)))
+
+    def _shown(self, host: int, peer: int, serial: int) -> tuple[str | None, int]:
+        pair = self._store.pairs.rows[_row_of(self._store.pairs, host, peer)]
+        which = "shown" if pair["since"] <= serial else "before"
+        return self.text(int(pair[which])), int(pair[f"{which}_how"])
+
+
+def with_name(reason: Reason, name: str, how: int) -> Reason:
+    """The reason, saying the name where it first has its peer's address, or else at its end."""
+    peer = reason.peer or ""
+    said = f"{name} ({peer})" if how == RESOLVED else f"{peer} (claimed as {name})"
+    text, found = re.subn(
+        rf"(?<![\w.:]){re.escape(peer)}(?![\w/]|[.:]\w)", lambda _: said, reason.text, count=1
+    )
+    return replace(reason, peer_name=name, text=text if found else f"{text}; its main peer is {said}")
+
+
+def _row_of(table: Table, key: int, part: int) -> int:
+    return _find(table._replace(rows=table.links), np.uint64(key), np.uint64(part))
+
+
+@kernel
+def _find(table: Table, key: np.uint64, part: np.uint64) -> int:
+    return find(table, mix(key, part) if part else key)
+
+
+@kernel
+def _peer_key(hi: np.uint64, lo: np.uint64) -> int:
+    return mix(hi, lo)  # type: ignore[return-value]
