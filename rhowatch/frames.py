@@ -1,6 +1,7 @@
 """Detection on DataFrames, with the same engine and the same results as `rhowatch detect`."""
 
 import struct
+import weakref
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -13,6 +14,7 @@ from detector.cores import cores
 from detector.engine import Engine
 from detector.files.outputs import PendingOutput
 from detector.files.scoring import Scored, Scoring
+from detector.indicators.supply import Supply
 from detector.records.hunt import HuntRow
 from detector.records.incident import Incident
 from detector.records.status import EngineStatus
@@ -44,31 +46,41 @@ class Detector:
     """Scores frames one after another. Where they are cut changes no result.
 
     `config` is a TOML settings file. Keywords are settings of its `detection` and `input` sections,
-    such as `home`, `sensitivity`, `format` and `timezone`. Use one detector from one thread at a time.
+    such as `home`, `sensitivity`, `format` and `timezone`. `indicators` names more files of them, and all
+    lists are read again as they change. Use one detector from one thread at a time.
     """
+
+    _reads_lists_once = False
 
     def __init__(self, config: str | Path | None = None, **settings: Any) -> None:
         if isinstance(settings.get("home"), str):
             settings["home"] = [settings["home"]]
+        lists = settings.pop("indicators", None) or []
         reading = {key: settings.pop(key) for key in InputSettings.model_fields if key in settings}
         loaded = load_settings(Path(config) if config else None, detection=settings, input=reading)
         self._detection = loaded.detection
         self._options = loaded.input.options()
         self._scoring = Scoring(Engine(self._detection, cores()))
         self._rows = 0
+        loaded.indicators.files += map(Path, [lists] if isinstance(lists, str | Path) else lists)
+        self._supply = Supply(loaded.indicators, once=self._reads_lists_once)
+        weakref.finalize(self, self._supply.close)
+        self._supply.start()
 
     def process(self, frame: Any) -> Detection:
         """Takes a polars or pandas DataFrame. The incidents are those that opened, closed or got worse."""
         if not hasattr(frame, "shape"):
             raise UserError(f"expected a polars or pandas DataFrame, not {type(frame).__name__}")
         batch = read_frame(frame, self._options, first_row=self._rows)
+        notes = self._supply.update(self._scoring.engine)
         scored = self._scoring.score(batch)
         self._rows += len(frame)
-        return self._detection_of(scored, batch.notes)
+        return self._detection_of(scored, [*batch.notes, *notes])
 
     def flush(self) -> Detection:
         """Ends the flows that wait for more records. Call it after the last frame of one-way input."""
-        return self._detection_of(self._scoring.flush(), [])
+        notes = self._supply.update(self._scoring.engine)
+        return self._detection_of(self._scoring.flush(), notes)
 
     def _detection_of(self, scored: Scored, notes: list[str]) -> Detection:
         learning = self._scoring.engine.learning
@@ -105,9 +117,13 @@ class Detector:
         return detector
 
 
+class _OneCall(Detector):
+    _reads_lists_once = True
+
+
 def detect(frame: Any, config: str | Path | None = None, **settings: Any) -> Detection:
     """Scores a polars or pandas DataFrame of flows, in its order. The incidents are final, worst first."""
-    detector = Detector(config, **settings)
+    detector = _OneCall(config, **settings)
     result = detector.process(frame)
     if detector._scoring.engine.waiting:
         rest = detector.flush()

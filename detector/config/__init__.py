@@ -18,6 +18,7 @@ from detector.config.console import ConsoleSettings
 from detector.config.detection import DetectionSettings
 from detector.config.feed import FeedSettings
 from detector.config.history import HistorySettings
+from detector.config.indicators import IndicatorSettings
 from detector.config.inputs import InputSettings
 from detector.config.kafka import KafkaSettings
 from detector.config.owners import OwnerSettings
@@ -33,6 +34,7 @@ class Settings(BaseSettings):
 
     detection: DetectionSettings = Field(default_factory=DetectionSettings)
     input: InputSettings = Field(default_factory=InputSettings)
+    indicators: IndicatorSettings = Field(default_factory=IndicatorSettings)
     kafka: KafkaSettings = Field(default_factory=KafkaSettings)
     feed: FeedSettings = Field(default_factory=FeedSettings)
     owners: OwnerSettings = Field(default_factory=OwnerSettings)

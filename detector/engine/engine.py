@@ -21,6 +21,7 @@ from detector.records.hunt import HuntRow
 from detector.records.incident import Asset, Change, Incident
 from detector.records.status import EngineStatus, total
 from detector.signals.batch import Batch
+from detector.signals.indicators.matching import Indicators
 from detector.signals.links.hunt import hunt
 from stream_features.errors import StateError
 from stream_features.rows import joined
@@ -95,6 +96,10 @@ class Engine:
     def configure(self, assets: dict[str, Asset]) -> list[Change]:
         """Brings open incidents into line with the asset list, and with the suppressions in the settings."""
         return self._run(self._router.configure(assets))[1]
+
+    def watch(self, indicators: Indicators) -> None:
+        """Replaces the indicators for all later flows. They are no part of what `save` stores."""
+        self._router.watch(indicators)
 
     def _run(self, routed: Routed) -> tuple[Batch, list[Change]]:
         batch = self._shards[0].new_batch(routed.flows, routed.records)

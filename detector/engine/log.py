@@ -92,7 +92,7 @@ class LogEntry:
         records = joined([entry.records for entry in entries])
         return cls(
             first.epoch,
-            pl.concat(flows) if flows else first.flows,
+            pl.concat(flows, how="diagonal") if flows else first.flows,  # only some have indicators' hits
             records,
             rest[-1].end_clock,
             first.commands,

@@ -21,6 +21,7 @@ from detector.records.times import to_datetime
 from detector.signals.base import EPOCH
 from detector.signals.density.muting import compile_rules
 from detector.signals.density.rulings import rulings_of
+from detector.signals.indicators.matching import Indicators, Matching
 from stream_features.errors import UserError
 from stream_features.packing import FLOW, Packer, key_of_host
 from stream_features.pairing import Paired, Pairing
@@ -80,6 +81,7 @@ class Router:
         self._sensors = Sensors()
         self._pairing = Pairing(waiting.budget(detection))
         self._position = _Position()
+        self._matching = Matching()
 
     @property
     def waiting(self) -> int:
@@ -90,6 +92,10 @@ class Router:
     def has_paired(self) -> bool:
         """Whether there is anything for `snapshot` to hold."""
         return self._pairing.is_used
+
+    def watch(self, indicators: Indicators) -> None:
+        """From now on, rows that meet one of them are marked. Only those marks enter the log."""
+        self._matching.indicators = indicators
 
     def route(self, records: pl.DataFrame) -> Routed:
         stamps, rejected = self._sensors.stamp(records), _NONE_REJECTED
@@ -116,7 +122,8 @@ class Router:
         steps.append(Step(position.epoch, slice(first, flows.height)))
         position.clock = int(clocks[-1]) if len(clocks) else position.clock
         shown, skipped = pl.DataFrame(list(map(flows.get_column, SHOWN))), self._pairing.take_skipped()
-        return Routed(self._detection.shards, steps, shown, self._pack(paired), rejected, skipped, flows)
+        shown = self._matching.marked(shown, flows, packed := self._pack(paired))
+        return Routed(self._detection.shards, steps, shown, packed, rejected, skipped, flows)
 
     def _pack(self, paired: Paired) -> np.ndarray:
         flows, stamps, rows = paired
@@ -139,7 +146,7 @@ class Router:
 
     def doubts(self) -> list[str]:
         """About the settings, from the flows since it was made or restored."""
-        return self._packer.doubts()
+        return self._packer.doubts() + self._matching.doubts()
 
     def sensors(self) -> list[SensorStatus]:
         return _statuses(self._sensors)
@@ -201,6 +208,8 @@ class Router:
             **sensors.arrays(),
             "pairing": self._pairing.store.state,
         }
+        if self._matching.resolvers[0]:
+            sections["resolvers"] = self._matching.resolvers
         if waiting_too and self.has_paired:
             sections["waiting"] = waiting.snapshot(self._pairing)
         storage.write(file, "router", sections.items())
@@ -230,7 +239,9 @@ class Router:
             router._pairing = waiting.restore(snapshot, journal, detection)
         if "pairing" not in sections:  # version 1, in which no flow waited
             router._position.clock = int(router._sensors.clock["clock"][0])
-        storage.fill({"pairing": router._pairing.store.state}, sections)
+        storage.fill(
+            {"pairing": router._pairing.store.state, "resolvers": router._matching.resolvers}, sections
+        )
         return router
 
 

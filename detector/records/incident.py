@@ -47,6 +47,15 @@ class Chart(Struct, kw_only=True):
     usual: float | None = None  # a line to compare them with
 
 
+class Listing(Struct, kw_only=True):
+    """What a list says of a peer. All of it is the source's own text."""
+
+    value: str  # the address, network or domain that is listed
+    source: str
+    labels: list[str] = []
+    confidence: int | None = None  # 0 to 100
+
+
 class Reason(Struct, kw_only=True):
     """One thing that the host did."""
 
@@ -68,6 +77,7 @@ class Reason(Struct, kw_only=True):
         None  # that name's, where answers can go by it: it is not in doubt, and fits all peers
     )
     peer_ranges: list[str] = []  # addresses or networks that hold its peers, where `peer` is not the only one
+    indicator: Listing | None = None
     answered: list[str] = []  # of a sweep: the first peers that answered
     flows: int | None = None  # in all, as are the bytes
     bytes_sent: int | None = None

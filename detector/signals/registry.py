@@ -2,6 +2,7 @@
 
 from detector.signals.base import Signal
 from detector.signals.density.signal import Density
+from detector.signals.indicators.signal import Contacts
 from detector.signals.lateral import Lateral
 from detector.signals.links.signal import Links
 from detector.signals.probes import Probes
@@ -13,4 +14,5 @@ SIGNALS: list[type[Signal]] = [
     Links,
     Volume,
     Lateral,
+    Contacts,
 ]
