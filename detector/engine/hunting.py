@@ -6,18 +6,15 @@ import numpy as np
 
 from detector.engine.network import Network
 from detector.engine.shard import Shard
+from detector.incidents.stories.noting import in_its_story
 from detector.records.incident import Incident
 from detector.signals.links.prevalence import summed
 
 
-def incidents(shards: Sequence[Shard], network: Network, summaries: Sequence[bytes] = ()) -> list[Incident]:
+def incidents(shards: Sequence[Shard], network: Network, summaries: Sequence[bytes]) -> list[Incident]:
     """With what would take some more epochs: those of sessions that have just been logged, and stories."""
     waiting = np.unique(np.concatenate([shard.links.unjudged_networks() for shard in shards]))
     use = summed([shard.links.use(waiting) for shard in shards]) if len(waiting) else None
-    if not hasattr(network, "stories"):
-        return [incident for shard in shards for incident in shard.incidents(network, use)]
-    from detector.incidents.stories.noting import in_its_story
-
     outlooks = [shard.outlook(network, use) for shard in shards]
     stories = network.foreseen_stories(summaries, [notes for _, notes in outlooks if notes])
     return [in_its_story(incident, stories) for own, _ in outlooks for incident in own]
