@@ -1,5 +1,6 @@
 """What a suppression or a verdict covers. The engine and the console both ask here, so they agree."""
 
+import math
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
@@ -26,6 +27,7 @@ def covers(rule: Suppress, host: str, site: str | None, reason: Reason) -> bool:
         and (rule.reason is None or _is_of_kind(reason, rule.reason))
         and (rule.host is None or lies_within(host, rule.host))
         and (rule.peer is None or _peers_within(reason, [rule.peer]))
+        and (rule.domain is None or _is_named(reason, rule.domain))
     )
 
 
@@ -37,7 +39,8 @@ def narrowest_rule(incident: Incident, rules: Sequence[Suppress] = ()) -> dict[s
     fields: dict[str, str | int | None] = {
         "host": incident.host,
         "site": incident.site,
-        "peer": tightly_enclosing(peers_of(reason)),
+        "peer": None if reason.domain else tightly_enclosing(peers_of(reason)),
+        "domain": reason.domain,
         "port": reason.port,
         "reason": reason.kind,
     }
@@ -69,15 +72,15 @@ def _answers(verdict: Verdict, incident: Incident) -> bool:
         return True
     # What has joined the incident since the analyst read it is neither expected nor acknowledged.
     return all(
-        any(_is_as_seen(reason, seen, expected_peers(verdict, seen)) for seen in verdict.reasons)
+        any(_is_as_seen(reason, seen, verdict) for seen in verdict.reasons)
         for reason in telling(incident.reasons)
     )
 
 
-def _is_as_seen(reason: Reason, seen: Reason, peers: Sequence[str]) -> bool:
+def _is_as_seen(reason: Reason, seen: Reason, verdict: Verdict) -> bool:
     # A sweep's network grows while the analyst reads, so it need only still hold what was seen.
-    grown = any("/" in network and _peers_within(seen, peers_of(reason)) for network in peers)
-    same_peers = not peers or grown or _peers_within(reason, peers)
+    grown = any("/" in peer and _peers_within(seen, peers_of(reason)) for peer in peers_of(seen))
+    same_peers = grown or _has_expected_peers(reason, seen, verdict)
     return behaviour(seen) == behaviour(reason) and _is_no_more(reason, seen) and same_peers
 
 
@@ -98,10 +101,26 @@ def excuses(verdict: Verdict, host: str, site: str | None, reason: Reason) -> bo
             _is_of_kind(reason, seen.kind)
             and (seen.port is None or (reason.proto, reason.port) == (seen.proto, seen.port))
             and (reason.kind != seen.kind or _is_no_more(reason, seen))
-            and (not (peers := expected_peers(verdict, seen)) or _peers_within(reason, peers))
+            and _has_expected_peers(reason, seen, verdict)
+            and (not reason.levels or _has_only_moved(reason, seen))
             for seen in telling(verdict.reasons)
         )
     )
+
+
+def _has_expected_peers(reason: Reason, seen: Reason, verdict: Verdict) -> bool:
+    if verdict.scope == "any_peer" or verdict.verdict != "expected":
+        return True
+    if seen.domain and reason.domain:  # whatever its address, which a proxy or a CDN shares with others
+        return reason.domain == seen.domain
+    return _peers_within(reason, peers_of(seen)) if peers_of(seen) else not seen.domain
+
+
+def _has_only_moved(reason: Reason, seen: Reason) -> bool:
+    """The density rule has measured from what is expected already, but it knows peers only by address."""
+    if not seen.domain or reason.domain != seen.domain or len(reason.levels) != len(seen.levels):
+        return False
+    return all(now - then <= math.log(_LEEWAY) for now, then in zip(reason.levels, seen.levels, strict=True))
 
 
 def expected_peers(verdict: Verdict, reason: Reason) -> list[str]:
@@ -117,6 +136,10 @@ def peers_of(reason: Reason) -> list[str]:
 def _peers_within(reason: Reason, networks: Sequence[str]) -> bool:
     peers = peers_of(reason)
     return bool(peers) and all(any(lies_within(peer, network) for network in networks) for peer in peers)
+
+
+def _is_named(reason: Reason, domain: str) -> bool:
+    return bool(reason.domain) and f".{reason.peer_name}".endswith(f".{domain.lower()}")
 
 
 def _is_of_kind(reason: Reason, kind: str) -> bool:

@@ -16,10 +16,8 @@ from detector.signals.finding import Finding
 
 def rule_key(rule: Suppress) -> int:
     """Never 0. A rule in the settings has only its place for an id, so its fields count too."""
-    return (
-        zlib.crc32(msgspec.json.encode([rule.id, rule.host, rule.peer, rule.site, rule.port, rule.reason]))
-        + 1
-    )
+    fields = [rule.id, rule.host, rule.peer, rule.site, rule.port, rule.reason]
+    return zlib.crc32(msgspec.json.encode([*fields, rule.domain] if rule.domain else fields)) + 1
 
 
 class Answers:
@@ -62,12 +60,11 @@ class Answers:
         return found[0] if all(found) else None
 
     def excuse(self, finding: Finding) -> bool:
-        """Whether all of it is expected. Reasons with levels were measured from what is expected already."""
+        """Whether all of it is expected."""
         host = finding.host
         lessons = [*self._by_host.get(host.address, ()), *self._by_host.get(None, ())]
         return bool(lessons) and all(
-            not reason.levels
-            and any(excuses(verdict, host.address, host.site, reason) for verdict in lessons)
+            any(excuses(verdict, host.address, host.site, reason) for verdict in lessons)
             for reason in telling(finding.reasons)
         )
 

@@ -57,7 +57,7 @@ def test_a_command_waits_visibly_while_a_run_holds_the_folder(console, state):
 def test_bad_requests_name_their_cause_and_send_nothing(console, state):
     rule = "/api/v1/suppressions"
     for path, fields, status, message in [
-        (rule, {"comment": "everything"}, 400, "needs a host, peer, site, port or reason"),
+        (rule, {"comment": "everything"}, 400, "needs a host, peer, domain, site, port or reason"),
         (rule, {"host": "10.0.0.300"}, 400, "host: "),
         (rule, {"hosts": "10.0.0.1", "port": 22}, 400, "hosts: "),
         (rule, {"port": 70000}, 400, "port: "),
