@@ -42,6 +42,7 @@ _EVENT_FIELDS = {
     "community_id": "The Community ID flow hash.",
     "duration": "In seconds.",
     "sensor": "The sensor that saw it: its own name, its exporter's address, its folder or its topic.",
+    "peer_name": "The name that the host used for the peer, from DNS, TLS or HTTP records.",
 }
 _NEVER_NULL = ("id", "ts", "host", "peer", "anomaly")
 

@@ -9,18 +9,22 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from stream_features.flows import UNANSWERED, UNKNOWN
+from stream_features.domains import name_facts
+from stream_features.flows import A_FLOW as A_FLOW
+from stream_features.flows import A_LOOKUP as A_LOOKUP
+from stream_features.flows import A_NAME as A_NAME
+from stream_features.flows import A_TARGET as A_TARGET
+from stream_features.flows import UNANSWERED, UNKNOWN, filled
 from stream_features.formats.outcome import outcome_of
 from stream_features.formats.protocols import TCP
 from stream_features.kernels import inline, kernel, mix, plain, record
 from stream_features.networks import PRIVATE, network_bits
 from stream_features.services import INSIDE, service_code
 
-# What a row is about. Rows that are no flows travel among the flows, so that a shard sees all in one order.
-A_FLOW = 0
-A_LOOKUP = 1  # the host asked DNS for a name
-A_NAME = 2  # the host used a name for the peer
-A_TARGET = 3  # what reached a home host, for the shard that owns its network
+# How a flow, or an A_NAME row, has its name.
+RESOLVED = 1  # DNS answered the host with this peer for it
+CLAIMED = 2  # only TLS or HTTP says so, which can be forged
+PROXIED = 3  # the host asked the peer, a web proxy, for it
 
 FLOW = record(
     start="i8",
@@ -32,6 +36,9 @@ FLOW = record(
     host_lo="u8",
     peer_hi="u8",
     peer_lo="u8",
+    # The FACTS of its name, or zeros. A flow gets them in its shard: see `detector.signals.naming`.
+    name="u8",
+    domain="u8",
     duration="i8",  # so far; -1 where the sensor does not say, as for the next two
     # Bytes that no earlier row of the flow has counted. The lesser direction is without its headers, as
     # they are mostly acknowledgements of the other.
@@ -47,6 +54,8 @@ FLOW = record(
     src_port="u2",  # 0 where there is none
     outcome="u1",
     about="u1",
+    standing="u1",
+    named="u1",  # RESOLVED, CLAIMED or PROXIED
     home="?",
     peer_home="?",
     interim="?",  # a running total of a flow that goes on, which makes no event
@@ -97,6 +106,10 @@ class Packer:
         for column in columns:  # polars lends some and copies others, and Numba would compile for each mix
             column.flags.writeable = False
         _fill(packed, _Columns._make(columns), self._home)
+        if flows["about"].count():
+            packed["about"], facts = filled(flows["about"], A_FLOW), name_facts(flows["peer_name"])
+            for field in ("name", "domain", "standing"):
+                packed[field] = facts[field]
         self._unmet = [network for network in self._unmet if not _meets(network, packed)]
         return packed
 

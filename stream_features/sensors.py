@@ -22,6 +22,7 @@ FAR = 365 * 86400 * SECOND  # a record further from `now` is rejected...
 FAR_RUN = 9  # ...until this many agree with each other
 REJECTED = -1
 
+_NO_FLOW = -1  # in place of a row's sampling
 _MINUTE = 60 * SECOND
 _HOUR = 60 * _MINUTE
 _IN_STEP = 10 * _MINUTE
@@ -111,6 +112,8 @@ class Sensors:
             written = filled(records["extent"], 0) == INTERIM
             starts, durations = starts + durations * written, durations * ~written
         arrivals, sampling = filled(records["arrived"], 0), filled(records["sampling"], 1)
+        if records["about"].count():
+            sampling[records["about"].is_not_null().to_numpy()] = _NO_FLOW
         _stamp(self.clock, self.stream, self.clocks, starts, durations, arrivals, sampling, stamps)
         return stamps
 
@@ -169,6 +172,12 @@ def _stamp(
     for row in range(len(starts)):
         stamp, start = stamps[row], starts[row]
         number = 2 * stamp.sensor
+        if sampling[row] == _NO_FLOW:  # it follows its sensor's clocks, and moves none
+            number += abs(start + sensors[number].shift - state.now) > FAR
+            is_far = state.seen >= RECENT and abs(start + sensors[number].shift - state.now) > FAR
+            stamp.clock, stamp.shift = REJECTED if is_far else state.clock, sensors[number].shift
+            stamp.now = state.now if state.seen else start
+            continue
         if arrivals[row]:
             start = _checked_start(sensors[number], start, durations[row], arrivals[row])
         arrival = sensors[number]

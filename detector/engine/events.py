@@ -43,6 +43,7 @@ _COLUMNS: dict[str, Any] = {
     "community_id": pl.String,
     "duration": pl.Float64,
     "sensor": pl.String,
+    "peer_name": pl.String,
 }
 SCHEMA = pl.Schema(_COLUMNS)
 _EMPTY = pl.DataFrame(schema=SCHEMA)
@@ -73,6 +74,7 @@ def events_of(batch: Batch, lengths: Sequence[float], rule_ids: Sequence[str]) -
         "view": _VIEWS[pl.Series(numbers["view"].view(np.uint32))],
         "suppressed_by": rules[pl.Series(numbers["rule"].view(np.uint32))],
         "anomaly": columns["anomaly"].cast(pl.Boolean),
+        "peer_name": batch.names.of_flows(),
     }
     events = pl.DataFrame([columns[name] for name in _COLUMNS])
     return events if batch.only_flows and not batch.has_interim else events.filter(makes_event(batch.records))

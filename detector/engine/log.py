@@ -30,6 +30,7 @@ SHOWN = (
     "community_id",
     "sensor",
 )
+NAMED = ("peer_name", "answers")  # and these too, in a batch in which some row gives a name
 
 
 class _Wire(msgspec.Struct, array_like=True):

@@ -12,7 +12,7 @@ import polars as pl
 
 from detector.config.detection import DetectionSettings, SuppressionRule
 from detector.engine import export, formats, storage, waiting
-from detector.engine.log import SHOWN, LogEntry
+from detector.engine.log import NAMED, SHOWN, LogEntry
 from detector.engine.storage import FixedSettings, take
 from detector.records.commands import Command, Configure, Logged, Rebase, StoryVerdict, Suppress, Verdict
 from detector.records.incident import Asset
@@ -25,6 +25,7 @@ from detector.signals.indicators.matching import Indicators, Matching
 from stream_features.errors import UserError
 from stream_features.packing import FLOW, Packer, key_of_host
 from stream_features.pairing import Paired, Pairing
+from stream_features.pairing.passing import pair_among_others
 from stream_features.pairing.tables import STATE
 from stream_features.sensors import REJECTED, Sensors
 
@@ -102,7 +103,7 @@ class Router:
         if not (kept := stamps["clock"] != REJECTED).all():
             rejected = _rejections(records, stamps["now"], np.flatnonzero(~kept))
             records, stamps = records.filter(kept), stamps[kept]
-        return self._cut(self._pairing.pair(records, stamps), rejected)
+        return self._cut(pair_among_others(self._pairing, records, stamps, self._position.clock), rejected)
 
     def wait(self) -> Routed:
         """A minute has passed without a record."""
@@ -122,6 +123,8 @@ class Router:
         steps.append(Step(position.epoch, slice(first, flows.height)))
         position.clock = int(clocks[-1]) if len(clocks) else position.clock
         shown, skipped = pl.DataFrame(list(map(flows.get_column, SHOWN))), self._pairing.take_skipped()
+        if names := flows["about"].count():
+            shown, skipped["name"] = shown.hstack(list(map(flows.get_column, NAMED))), names
         shown = self._matching.marked(shown, flows, packed := self._pack(paired))
         return Routed(self._detection.shards, steps, shown, packed, rejected, skipped, flows)
 

@@ -35,6 +35,7 @@ from detector.signals.finding import Finding
 from detector.signals.lateral import Lateral
 from detector.signals.links.hunt import ShardLinks
 from detector.signals.links.signal import Links
+from detector.signals.naming import naming
 from detector.signals.registry import SIGNALS
 from stream_features.errors import StateError
 from stream_features.packing import key_of_host
@@ -78,7 +79,7 @@ class Shard:
         unit = (
             ((detection.memory_mb << 20) - waiting.budget(detection))
             / detection.shards
-            / (ledger.MEMORY + sum(s.memory for s in SIGNALS))
+            / (ledger.MEMORY + naming.MEMORY + sum(s.memory for s in SIGNALS))
         )
         budgets = {signal: round(unit * signal.memory) for signal in SIGNALS}
         budgets[Density] = max(budgets[Density], self._header.inherited_bytes)
@@ -87,6 +88,7 @@ class Shard:
         assert isinstance(density, Density) and isinstance(links, Links)
         self.links = links  # the hunt reads it
         self.density = density  # events are made of its work
+        self.names = naming.Naming(round(unit * naming.MEMORY))
         self._set_answers(Answers(detection.suppress, self._header.answers))
         self._ledger = Ledger(
             detection, round(unit * ledger.MEMORY), density.profile.min_pts, cases or Cases(), self._answers
@@ -129,8 +131,10 @@ class Shard:
             first = -1 if commands else int(rows[0]) if len(rows) else len(batch.records)
             changes += [(first, change) for change in self._hear_of_stories(network)]
         changes += [(-1, change) for command in commands for change in self._obey(command, network)]
-        if len(rows):
-            changes += self._update(batch, rows, network)
+        while len(rows):
+            named = self.names.update(batch, rows)
+            changes += self._update(batch, named, network)
+            rows = rows[len(named) :]
         if end_clock is None:
             return changes, None
         summary, closing = self._end_epoch(end_clock, network)
@@ -141,7 +145,7 @@ class Shard:
             self._note_sites(batch, rows)
         seen = {kinds: batch.about(kinds, rows) for kinds in {signal.sees for signal in SIGNALS}}
         found = [
-            (row, _from(signal, finding))
+            (row, self.names.label(_from(signal, finding), batch, row))
             for signal, context in self._contexts(network)
             if len(seen[signal.sees])
             for row, finding in signal.update(batch, seen[signal.sees], context)
@@ -168,11 +172,12 @@ class Shard:
             own, findings = signal.end_epoch(clock, held, context)
             if own is not None:
                 summary.signals[signal.name] = to_raw(own)
-            changes += self._take((_from(signal, finding) for finding in findings), clock, network)
+            changes += self._take((self._labelled(signal, f) for f in findings), clock, network)
         if (live := self._ledger.live()) and (notes := self._notes(live, take=True)):
             summary.stories = notes
             changes += noting.sent(live, notes)
         changes += self._ledger.end_epoch(clock, network.stage.provisional)
+        self.names.end_epoch()
         header.epoch, header.clock, header.rebases = header.epoch + 1, clock, []
         return formats.message(summary), changes
 
@@ -199,11 +204,19 @@ class Shard:
 
     def _contexts(self, network: Network) -> Iterator[tuple[Signal, Context]]:
         for name, signal in self.signals.items():
-            yield signal, Context(network.known[name], network.stage, self._header.sites, self.brief)
+            yield signal, self._context(name, network)
+
+    def _context(self, signal: str, network: Network) -> Context:
+        return Context(network.known[signal], network.stage, self._header.sites, self.brief, self.names.text)
+
+    def _labelled(self, signal: Signal, finding: Finding) -> Finding:
+        return self.names.label(_from(signal, finding))
 
     def _grown(self, network: Network) -> list[Finding]:
         return [
-            _from(signal, f) for signal, context in self._contexts(network) for f in signal.current(context)
+            self._labelled(signal, f)
+            for signal, context in self._contexts(network)
+            for f in signal.current(context)
         ]
 
     def _obey(self, command: Logged, network: Network) -> list[Change]:
@@ -280,13 +293,13 @@ class Shard:
         With the `use` of the networks that its sessions wait to hear of, also what those will raise.
         """
         book, clock = self._ledger, self._header.clock
-        context = Context(network.known[Links.name], network.stage, self._header.sites, self.brief)
+        context = self._context(Links.name, network)
         if use is not None and (foreseen := self.links.foreseen(use, clock, context)):
             book = copy(book)
             book.state = deepcopy(book.state)
             book.welcome = lambda case: noting.welcome(case, network.stories, self._is_new)
             for finding in foreseen:
-                book.take(_from(self.links, finding), clock, network.stage.provisional)
+                book.take(self._labelled(self.links, finding), clock, network.stage.provisional)
         live = book.grown(self._grown(network))
         return [case.incident for case in (*book.state.closed.values(), *live)], self._notes(live, take=False)
 
@@ -309,8 +322,8 @@ class Shard:
     def _arrays(self) -> dict[str, Any]:
         return {
             f"{name}.{part}": array
-            for name, signal in self.signals.items()
-            for part, array in signal.stored().items()
+            for name, owner in (*self.signals.items(), ("names", self.names))
+            for part, array in owner.stored().items()
         }
 
     @classmethod

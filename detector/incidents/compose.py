@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from detector.records.incident import (
     SEVERITY_STARTS,
+    Asset,
     Count,
     Incident,
     Reason,
@@ -51,7 +52,9 @@ def noted(old: Incident, findings: Sequence[Finding], latest: Finding) -> Incide
 
 
 def explained(old: Incident, findings: Sequence[Finding], earlier_flows: int) -> Incident:
-    reasons = _reasons(findings)
+    reasons, asset = _reasons(findings), old.asset or Asset()
+    if not asset.name and (name := next((f.host.name for f in findings[::-1] if f.host.name), None)):
+        old = replace(old, asset=replace(asset, name=name))
     return replace(
         old,
         severity=_severity(old.score, old),

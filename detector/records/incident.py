@@ -98,6 +98,7 @@ class SampleFlow(Struct, kw_only=True):
     id: str
     ts: datetime
     peer: str
+    peer_name: str | None = None
     proto: str | None = None
     port: int | None = None
     src_port: int | None = None

@@ -1,7 +1,7 @@
 """What the engine asks of a signal: one way of finding evidence."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -45,6 +45,7 @@ class Context:
     stage: Stage
     sites: Mapping[int, str]  # by their codes
     brief: bool  # only how incidents end is wanted, so explaining can wait for the end of the epoch
+    name_text: Callable[[int], str | None] = lambda _: None  # of a flow's `name`; see `naming`
 
     def host(self, row: np.void) -> Host:
         """Of a FLOW, or of any row with HOST_FIELDS."""

@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from detector.signals.naming.texts import BatchNames
 from stream_features.features import FEATURES
 from stream_features.kernels import record
 from stream_features.packing import A_FLOW
@@ -26,6 +27,7 @@ class Batch:
     def __init__(self, flows: pl.DataFrame, records: np.ndarray, views: int) -> None:
         self.flows = flows  # the columns that events and incidents show
         self.records = records  # FLOW
+        self.names = BatchNames(flows)
         # The density rule fills these in, and events are made of them.
         self.features = np.empty((len(records), views), FEATURES)
         self.points = np.empty((len(records), views, 5), np.float32)

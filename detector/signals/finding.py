@@ -27,6 +27,7 @@ class Host(Struct, frozen=True):
     site: str | None
     home: bool
     role: Role = "source"  # a target has a key of its own, and so incidents of its own
+    name: str | None = None  # from DHCP; filled in by the shard
 
 
 class Finding(Struct, kw_only=True, omit_defaults=True):
@@ -60,6 +61,6 @@ class Finding(Struct, kw_only=True, omit_defaults=True):
 
 def sample_of(flow: dict[str, Any]) -> SampleFlow:
     """From `batch.flows.row(row, named=True)`."""
-    fields = {name: flow[name] for name in SampleFlow.__struct_fields__ if name not in ("ts", "proto")}
+    fields = {name: flow.get(name) for name in SampleFlow.__struct_fields__ if name not in ("ts", "proto")}
     proto = None if flow["proto"] is None else protocol_name(flow["proto"])
     return SampleFlow(ts=to_datetime(flow["start"]), proto=proto, **fields)

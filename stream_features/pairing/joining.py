@@ -31,7 +31,7 @@ def join(store: Store, records: np.ndarray, first: int, rows: np.ndarray) -> tup
     """Takes records from `first` until `rows` is full. Returns the next record, and how many rows it made."""
     state, index, made = store.state[0], first, 0
     while index < len(records) and made < len(rows):
-        record = records[index]
+        record, rows[made].cause = records[index], index
         state.clock, state.now = record.clock, record.now
         time = record.clock + state.idle
         full = record.kind == FLUSH or state.weight + record.weight > len(store.queue) * FLOW_BYTES

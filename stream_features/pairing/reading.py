@@ -18,6 +18,9 @@ def as_flows(batches: Iterable[Decoded], shifted: bool = False) -> Iterator[Deco
     """The batches with their records joined, and the rest at the end. `shifted` corrects their times."""
     sensors, pairing = Sensors(), Pairing(_BUDGET)
     for batch in batches:
+        if names := batch.flows["about"].count():
+            skipped = batch.skipped | {"name": names}
+            batch = replace(batch, flows=batch.flows.filter(pl.col("about").is_null()), skipped=skipped)
         stamps = sensors.stamp(batch.flows)
         stamps["clock"] = np.maximum.accumulate(stamps["clock"])  # no record is rejected for its year
         flows = _ended(pairing.pair(batch.flows, stamps), shifted)

@@ -113,6 +113,7 @@ STATE = record(
 )
 ROW = record(
     serial="i8",  # of the record that names the flow
+    cause="i8",  # the place in its batch of the record at which it came out
     clock="i8",
     now="i8",
     start="i8",
