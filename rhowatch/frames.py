@@ -60,7 +60,8 @@ class Detector:
         loaded = load_settings(Path(config) if config else None, detection=settings, input=reading)
         self._detection = loaded.detection
         self._options = loaded.input.options()
-        self._scoring = Scoring(Engine(self._detection, cores()))
+        self._mmdb = loaded.owners.mmdb
+        self._scoring = Scoring(Engine(self._detection, cores()), mmdb=self._mmdb)
         self._rows = 0
         loaded.indicators.files += map(Path, [lists] if isinstance(lists, str | Path) else lists)
         self._supply = Supply(loaded.indicators, once=self._reads_lists_once)
@@ -113,7 +114,7 @@ class Detector:
             if magic != _MAGIC or len(rows) != _ROWS.size:
                 raise UserError(f"{path} was not saved by this version of rhowatch.Detector")
             (detector._rows,) = _ROWS.unpack(rows)
-            detector._scoring = Scoring(Engine.load(file, detector._detection, cores()))
+            detector._scoring = Scoring(Engine.load(file, detector._detection, cores()), mmdb=detector._mmdb)
         return detector
 
 
