@@ -19,6 +19,7 @@ from detector.indicators.web import Client
 from stream_features.errors import UserError
 
 _TAXII = {"Accept": "application/taxii+json;version=2.1"}
+_PAGE = {"limit": "1000"}  # objects. A server may send fewer
 _ALL_AGAIN_EVERY = 86400  # seconds. Asking for what was added never tells of what was deleted
 _MOST_PAGES = 100_000
 _MOST_OBJECTS = 20_000_000
@@ -99,12 +100,12 @@ async def _taxii(client: Client, name: str, kept: Kept) -> Kept:
     if is_whole:
         marks = {"whole": str(time.time())}
     query = {} if is_whole else {"added_after": marks["added"]}
-    pages, asked, count = [], list[dict[str, str]](), 0
+    pages, seen, count = list[pl.DataFrame](), set[int](), 0
     while len(pages) < _MOST_PAGES:
-        answer = await client.get(url.update_query(query), _TAXII)
+        answer = await client.get(url.update_query(_PAGE | query), _TAXII)
         envelope = _envelope(answer.content)
         pages.append(stix.objects_of(envelope.objects or []))
-        count, asked = _counted(count + pages[-1].height), [*asked[-100:], query]
+        count = _counted(count + pages[-1].height)
         if added := answer.headers.get("X-TAXII-Date-Added-Last"):
             marks["added"] = max(added, marks.get("added", ""))
         if not envelope.more:
@@ -114,8 +115,10 @@ async def _taxii(client: Client, name: str, kept: Kept) -> Kept:
                 return Kept(found.frame, found.notes(), marks)
             return _updated(kept, objects["object"].to_list(), found, marks)
         query = query | {"next": str(envelope.next)} if envelope.next else {"added_after": added or ""}
-        if query in asked or not (envelope.next or added):
+        # A server may give the same `next` for every page, so only the content tells that it goes round.
+        if hash(answer.content) in seen or not (envelope.next or added):
             raise UserError("it says that there is more, but its pages do not advance")
+        seen.add(hash(answer.content))
     raise UserError(f"it has more than {_MOST_PAGES:,} pages")
 
 
