@@ -30,6 +30,7 @@ def worker(
     """Run one worker of the Kafka service. Start more to share the load."""
     # The worker's own threads fill the cores. On batches this small, a pool within each only costs.
     os.environ.setdefault("POLARS_MAX_THREADS", "1")
+    from detector import owners
     from detector.config import load_settings
     from detector.feed import notifier
     from stream_features.formats import MessageDecoder
@@ -40,6 +41,7 @@ def worker(
     for topic in settings.kafka.inputs:
         MessageDecoder(settings.input.options(topic))  # refuses an unknown format or zone
     notifier.check(settings.feed)
+    owners.check(settings.owners.mmdb)
     if check:
         _check(settings)
         return
@@ -80,6 +82,7 @@ def replay(
         raise UserError("give either the files to send, or --demo")
     import asyncio
 
+    from detector import owners
     from detector.config import load_settings
     from detector.kafka.tools.replay import Replay
 

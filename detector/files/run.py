@@ -81,12 +81,18 @@ def detect_files(
 ) -> Run:
     options = settings.input.options()
     inputs = find_inputs(paths, options)
-    named = [*paths, *(source.path for source in inputs), config, settings.detection.assets]
+    named = [
+        *paths,
+        *(source.path for source in inputs),
+        config,
+        *settings.owners.mmdb,
+        settings.detection.assets,
+    ]
     outputs.check(filter(None, named), state)
     title = ", ".join("standard input" if path == STANDARD else path.absolute().name for path in paths)
     threads = max(cores() - 1, 1)  # reading and writing fill one core
     if state is None:
-        scoring = Scoring(Engine(settings.detection, threads))
+        scoring = Scoring(Engine(settings.detection, threads), mmdb=settings.owners.mmdb)
         return run(read_flows(inputs, options), scoring, settings, outputs, title, start(_size(inputs)))
 
     from detector.files.state import StateFolder
@@ -96,7 +102,7 @@ def detect_files(
         seen = Seen(folder.mark)
         unread = [source for source in inputs if not seen.untouched(source.path)]
         batches = seen.read(unread, options, may_be_empty=len(unread) < len(inputs))
-        scoring = Scoring(session.engine, session.changed.values())
+        scoring = Scoring(session.engine, session.changed.values(), settings.owners.mmdb)
         scoring.account.notes += session.notes()
         scoring.account.unchanged_files = len(inputs) - len(unread)
         # Outputs first: a run that dies between the two is repeated, and writes the same outputs again.

@@ -1,13 +1,15 @@
 """An engine, with the account of every record it was given and the latest state of every incident."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from pathlib import Path
 from typing import get_args
 
 import polars as pl
 
+from detector import owners
 from detector.config.assets import read_assets
 from detector.engine import Engine, Result
 from detector.records.incident import Incident, Severity
@@ -59,8 +61,9 @@ class Scored:
 
 
 class Scoring:
-    def __init__(self, engine: Engine, changed: Iterable[Incident] = ()) -> None:
-        self.engine = engine
+    def __init__(self, engine: Engine, changed: Iterable[Incident] = (), mmdb: Sequence[Path] = ()) -> None:
+        owners.check(mmdb)
+        self.engine, self._mmdb = engine, mmdb
         self.account = Account(waiting=engine.waiting, inherited=engine.waiting)
         self._inherited = {incident.id: incident for incident in engine.incidents()}
         self._changed = {incident.id: incident for incident in changed}
@@ -82,7 +85,7 @@ class Scoring:
         )
         self._count(batch, result.events, rejected)
         self._changed.update((change.incident.id, change.incident) for change in result.changes)
-        announced = [change.incident for change in result.changes if change.announce]
+        announced = [owners.with_owners(c.incident, self._mmdb) for c in result.changes if c.announce]
         return Scored(result.events, rejected, announced, batch.skipped)
 
     def incidents(self) -> list[Incident]:
@@ -91,7 +94,7 @@ class Scoring:
         for held in self.engine.incidents():
             if held.id in latest or held.status == "open" or held != self._inherited.get(held.id):
                 latest[held.id] = held
-        return sorted(latest.values(), key=_rank)
+        return sorted((owners.with_owners(incident, self._mmdb) for incident in latest.values()), key=_rank)
 
     def status(self) -> EngineStatus:
         status = self.engine.status()

@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from detector.files.scoring import Account
+from detector.owners import in_words
 from detector.records.hunt import HuntRow
 from detector.records.incident import Incident
 from detector.records.status import BaselineStatus, EngineStatus, SensorStatus
@@ -184,11 +185,13 @@ def print_reference(out: Printer, status: EngineStatus) -> None:
 
 
 def _incident_row(rank: int, incident: Incident) -> list[Text]:
+    peer = next((reason.peer for reason in incident.reasons if reason.peer in incident.owners), None)
+    owner = f"; {peer} is in {in_words(incident.owners[peer])}" if peer else ""
     return [
         _plain(f"{rank}."),
         _plain(incident.severity, _COLOURS[incident.severity]),
         _plain(_time(incident.reopened_at or incident.opened_at)),
-        _plain(f"{incident.summary} ({incident.status}, score {incident.score:.1f})"),
+        _plain(f"{incident.summary}{owner} ({incident.status}, score {incident.score:.1f})"),
     ]
 
 
