@@ -6,6 +6,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from detector.console import charts
+from detector.owners import in_words
 from detector.records.incident import telling
 from detector.records.kinds import KINDS
 from detector.triage import index, units, wording
@@ -30,7 +31,7 @@ environment.filters.update(
         *(charts.bar_lengths, charts.density_chart, charts.distance_chart, charts.map_chart, charts.map_view),
         charts.reason_chart,
         *(wording.action, wording.cause, wording.deed, wording.kind, wording.scope, wording.service),
-        *(wording.named_peers, wording.next_steps, wording.peers_in_words),
+        *(in_words, wording.named_peers, wording.next_steps, wording.peers_in_words),
         *(index.words, fingerprint, is_roll_up, pivots, telling),
     )
 )

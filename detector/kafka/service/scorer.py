@@ -22,6 +22,7 @@ from detector.kafka.service.checkpoint import Checkpoints, Manifest, ShardCheckp
 from detector.kafka.service.context import Context, unless
 from detector.kafka.service.networks import Networks
 from detector.kafka.service.replica import Replica, Step
+from detector.owners import with_owners
 from detector.records.incident import Change
 
 log = logging.getLogger(__name__)
@@ -129,6 +130,7 @@ class Scorer:
     def _pack_changes(self, outbox: Outbox, changes: list[Change]) -> None:
         context, settings = self._context, self._context.settings
         for change in changes:
+            change = Change(with_owners(change.incident, settings.owners.mmdb), change.announce)
             key = change.incident.id.encode()
             outbox.add(context.output(context.topics.changes), msgspec.json.encode(change), key)
             if change.announce:
