@@ -48,6 +48,7 @@ class Topics:
         self.commands = f"{kafka.name}.commands"
         self.changes = f"{kafka.name}.changes"
         self.status = f"{kafka.name}.status"
+        self.indicators = f"{kafka.name}.indicators"
 
     def checkpoint(self, shard: int | None) -> TopicPartition:
         """Where a shard, or with None the router, keeps its checkpoints."""
@@ -77,6 +78,7 @@ def needs(settings: Settings) -> list[Need]:
     kafka, shards = settings.kafka, settings.detection.shards
     topics = Topics(kafka)
     read, write, trim = ("Read",), ("Write",), ("Read", "Write", "Delete")
+    lists = Need(topics.indicators, "the last good indicators", 1, trim, _TRIMMED, internal=True)
     return [
         *(Need(topic, "input", kafka.partitions, read) for topic in kafka.inputs),
         Need(kafka.alerts_topic, "events", kafka.partitions, write),
@@ -86,6 +88,7 @@ def needs(settings: Settings) -> list[Need]:
         Need(topics.snapshots, "each shard's state", shards, trim, _TRIMMED, internal=True),
         Need(topics.checkpoints, "positions", shards + 1, trim, _TRIMMED, internal=True),
         Need(topics.shares, "parts of the reference", 1, trim, _TRIMMED, internal=True),
+        *([lists] if settings.indicators else []),
         Need(topics.commands, "analysts' commands", 1, read, _TRIMMED, internal=True),
         Need(topics.changes, "every incident's changes", 1, read + write, _CHANGES, internal=True),
         Need(topics.status, "the service's status", 1, ("Write", "Delete"), _TRIMMED, internal=True),
