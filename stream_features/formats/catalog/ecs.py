@@ -111,5 +111,6 @@ ECS = Format(
     wrappers=("_source",),
     signs=("event.start", "event.dataset", "event.duration", "network.transport", "source.bytes"),
     rules=_ecs,
+    naming=_NAMES,
     duration_unit="ns",
 )

@@ -79,6 +79,7 @@ SURICATA = Format(
     marks=("event_type", "event.event_type"),
     wrappers=("event",),
     rules=_suricata,
+    naming=_NAMES,
 )
 SURICATA_NETFLOW = Format(
     "suricata-netflow",
@@ -94,5 +95,6 @@ SURICATA_NETFLOW = Format(
     marks=("event.netflow",),  # AWS Network Firewall, which writes no flow events
     wrappers=("event",),
     rules=_suricata_netflow,
+    naming=_NAMES,
     one_way=True,
 )

@@ -104,5 +104,6 @@ ZEEK = Format(
     wrappers=(ANY_KEY,),
     bare_rows=(_ZEEK_COLUMNS, _ZEEK_COLUMNS + "\tip_proto", _ZEEK_COLUMNS.replace("local_resp\t", "")),
     rules=_zeek,
+    naming=_NAMES,
     spreadsheet_days=False,
 )
