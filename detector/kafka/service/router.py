@@ -5,7 +5,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import AsyncExitStack, closing
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -24,6 +24,7 @@ from detector.kafka.service.checkpoint import Checkpoints, RouterCheckpoint
 from detector.kafka.service.context import Context, unless
 from detector.kafka.service.inputs import Inputs, Messages
 from detector.kafka.service.journal import Journal, restore_router
+from detector.kafka.service.lists import Lists, open_lists
 from detector.records.commands import Command
 from stream_features.errors import UserError
 from stream_features.flows import SECOND
@@ -50,9 +51,12 @@ class Round:
 
 async def route(context: Context, leaving: asyncio.Event, ready: Callable[[], None]) -> None:
     """Holds the role until `leaving` is set."""
-    async with Writer.open(context.settings.kafka, "router", context.topics.checkpoint(None)) as writer:
+    opening = Writer.open(context.settings.kafka, "router", context.topics.checkpoint(None))
+    async with opening as writer, AsyncExitStack() as held:
         saved = await _last_checkpoint(context)
         stage = RouterStage(context, writer, saved, await restore_router(context, saved))
+        if context.settings.indicators:
+            stage.lists = await unless(leaving, held.enter_async_context(open_lists(context)))
         try:
             await stage.run(leaving, ready)
         finally:
@@ -78,6 +82,7 @@ class RouterStage:
         self._writer = writer
         self._saved = saved
         self._router, self._journal = router, Journal(context, saved)
+        self.lists: Lists | None = None
         self._heard = time.monotonic()  # when a record last came, or a quiet minute ended
         self._decoders = [MessageDecoder(settings.input.options(topic)) for topic in settings.kafka.inputs]
         self._inputs = Inputs(context.reader, settings.kafka, saved)
@@ -95,6 +100,8 @@ class RouterStage:
         configured = self._router.configure(read_assets(self._context.settings.detection.assets))
         self._ship(configured, time.time_ns() // 1_000_000, first)
         await self._commit(first)
+        if self.lists:
+            await self.lists.update(self._router, self._writer)
         ready()
         with closing(RecordWaiter(self._context.reader)) as waiter:
             while not leaving.is_set():
@@ -114,6 +121,8 @@ class RouterStage:
         this = Round(self._writer.outbox())
         before = self._place
         messages, commands = await asyncio.gather(self._inputs.take(), self._take_commands())
+        if self.lists:
+            await self.lists.update(self._router, self._writer)
         for position, payload in commands:
             await context.compute(self._route_command, position, payload, this)
         if messages:

@@ -7,10 +7,10 @@ import polars as pl
 
 from detector.signals.links.routine import is_public_resolver
 from stream_features.domains import DOT, absorb, name_facts, spelled
-from stream_features.flows import ANSWERED, REFUSED
+from stream_features.flows import A_FLOW, A_LOOKUP, A_NAME, A_QUESTION, ANSWERED, REFUSED
 from stream_features.kernels import inline, inner, kernel, mix, record
 from stream_features.networks import IPV4_MAPPED
-from stream_features.packing import A_FLOW, A_LOOKUP, A_NAME, FLOW
+from stream_features.packing import FLOW
 from stream_features.services import port_of
 
 # The columns that a batch gains if it has a hit. Both are null in its other rows.
@@ -156,9 +156,9 @@ def _by_address(index: _Index, hi: np.uint64, lo: np.uint64, moment: int) -> int
 
 
 @inline
-def _by_name(index: _Index, text: np.ndarray, begin: int, end: int, moment: int, found: int) -> int:
+def _by_name(index: _Index, text: np.ndarray, begin: int, end: int, moment: int) -> int:
     """The longest of the name and its parents wins."""
-    state = np.uint64(0)
+    state, found = np.uint64(0), np.int64(_MISSED)
     for at in range(end - 1, begin - 1, -1):
         state = absorb(state, text[at])
         if at == begin or text[at - 1] == DOT:
@@ -174,6 +174,35 @@ def _is_among(resolvers: np.ndarray, key: np.uint64) -> bool:
     return found
 
 
+@inline
+def _by_flow(index: _Index, flow: Any) -> int:
+    if flow.home:
+        hi, lo = flow.peer_hi, flow.peer_lo
+        # Sensors take the receiver of a stray reply for a client, though it sent nothing.
+        counts = flow.packets != 0 or flow.sent > 0 or flow.received <= 0
+    else:
+        hi, lo = flow.host_hi, flow.host_lo
+        least = _OPEN_SESSION_BYTES if port_of(flow.service) in _OPEN_TO_ALL else _SESSION_BYTES
+        counts = flow.outcome == ANSWERED and flow.sent + flow.received >= least
+    found = _by_address(index, hi, lo, flow.start) if counts else _MISSED
+    # Sandboxes put the public resolvers on lists, as malware uses them too.
+    return _MISSED if found != _MISSED and is_public_resolver(hi, lo) else found
+
+
+@inline
+def _note_resolver(resolvers: np.ndarray, flow: Any) -> None:
+    key = _place(flow.peer_hi, flow.peer_lo, flow.site)
+    is_other = flow.peer_hi != flow.host_hi or flow.peer_lo != flow.host_lo
+    if flow.peer_home and is_other and port_of(flow.service) in (_DNS, -1) and not _is_among(resolvers, key):
+        resolvers[1 + np.int64(resolvers[0]) % _MOST_RESOLVERS] = key
+        resolvers[0] += np.uint64(1)
+
+
+@inline
+def _place(hi: np.uint64, lo: np.uint64, site: int) -> np.uint64:
+    return mix(mix(hi, lo), site)
+
+
 @kernel
 def _match(
     index: _Index,
@@ -185,28 +214,16 @@ def _match(
 ) -> None:
     for row in range(len(flows)):
         flow, entry = flows[row], np.int64(_MISSED)
-        port, is_flow, is_lookup = port_of(flow.service), flow.about == A_FLOW, flow.about == A_LOOKUP
-        if is_flow and flow.home != flow.peer_home:
-            hi, lo = (flow.peer_hi, flow.peer_lo) if flow.home else (flow.host_hi, flow.host_lo)
-            if flow.home:  # sensors take the receiver of a stray reply for a client, though it sent nothing
-                counts = flow.packets != 0 or flow.sent > 0 or flow.received <= 0
-            else:
-                counts = (
-                    flow.sent + flow.received
-                    >= (_OPEN_SESSION_BYTES if port in _OPEN_TO_ALL else _SESSION_BYTES)
-                    and flow.outcome == ANSWERED
-                )
-            entry = _by_address(index, hi, lo, flow.start) if counts else entry
-            if entry >= 0 and is_public_resolver(hi, lo):  # sandboxes put them on lists
+        is_lookup = flow.about in (A_LOOKUP, A_QUESTION)
+        if flow.about == A_FLOW and flow.home != flow.peer_home:
+            entry = _by_flow(index, flow)
+        elif len(offsets) and flow.home and (is_lookup or flow.about == A_NAME):
+            entry = _by_name(index, text, offsets[row], offsets[row + 1], flow.start)
+        if flow.home and (is_lookup or (flow.about == A_FLOW and port_of(flow.service) == _DNS)):
+            # Only a peer that replies is a resolver, or a scan would make one of every host. But a
+            # listed name is passed on before the reply comes.
+            if flow.outcome == ANSWERED or (is_lookup and (flow.outcome == REFUSED or entry >= 0)):
+                _note_resolver(resolvers, flow)
+            if entry != _MISSED and _is_among(resolvers, _place(flow.host_hi, flow.host_lo, flow.site)):
                 entry = _MISSED
-        if len(offsets) and flow.home and (is_flow or is_lookup or flow.about == A_NAME):
-            entry = _by_name(index, text, offsets[row], offsets[row + 1], flow.start, entry)
-        if flow.home and (is_lookup or port == _DNS):
-            if entry != _MISSED and _is_among(resolvers, mix(mix(flow.host_hi, flow.host_lo), flow.site)):
-                entry = _MISSED  # it passes on another's query
-            replied = flow.outcome == ANSWERED or (is_lookup and flow.outcome == REFUSED)
-            key = mix(mix(flow.peer_hi, flow.peer_lo), flow.site)
-            if flow.peer_home and replied and port in (_DNS, -1) and not _is_among(resolvers, key):
-                resolvers[1 + np.int64(resolvers[0]) % _MOST_RESOLVERS] = key
-                resolvers[0] += np.uint64(1)
         found[row] = entry

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from detector.config.detection import DetectionSettings
 from detector.records.incident import Count, Listing, Reason
@@ -11,15 +12,25 @@ from detector.signals.base import Context, Signal, Stored
 from detector.signals.batch import Batch
 from detector.signals.finding import HOST_FIELDS, Finding, note_host, sample_of
 from detector.signals.indicators.matching import KEY, LISTING
-from stream_features.flows import REFUSED, SECOND, UNANSWERED
-from stream_features.kernels import kernel, mix
+from stream_features.flows import A_FLOW, A_LOOKUP, A_NAME, A_QUESTION, REFUSED, SECOND, UNANSWERED
+from stream_features.kernels import inline, kernel, mix
 from stream_features.networks import address_text
-from stream_features.packing import A_FLOW, A_LOOKUP, A_NAME
+from stream_features.packing import PROXIED
 from stream_features.services import ALL_SERVICES, service_text, split_service
-from stream_features.table import Table, find, insert, keyed, new_table, remove, room, row_bytes, used_rows
+from stream_features.table import (
+    Table,
+    find,
+    insert,
+    keyed,
+    new_table,
+    remove,
+    room,
+    row_bytes,
+    size,
+    used_rows,
+)
 
 _LOOKED_UP, _TRIED, _REACHED = 1, 2, 3
-_FAILED = (REFUSED, UNANSWERED)
 _LASTS = 6 * 3600 * SECOND  # after the last contact
 _MOST_APART = 8  # indicators of one host. Any more are told of together
 _FEWEST_ROWS = 256
@@ -33,6 +44,7 @@ _CONTACT = keyed(
     grown="?",  # since the ledger last heard of it
     many_peers="?",
     many_indicators="?",
+    relayed="?",  # the peer is a proxy
     indicator="u8",
     service="u4",  # ALL_SERVICES if there were several
     peer_hi="u8",  # the first at this stage, as is the name
@@ -53,7 +65,7 @@ _CONTACT = keyed(
 class Contacts(Signal):
     name = "indicators"
     memory = 0.01
-    sees = (A_FLOW, A_LOOKUP, A_NAME)
+    sees = (A_FLOW, A_LOOKUP, A_QUESTION, A_NAME)
 
     def __init__(self, detection: DetectionSettings, shard: int, budget: int) -> None:
         super().__init__(detection, shard, budget)
@@ -63,16 +75,18 @@ class Contacts(Signal):
         return {"contacts": self._contacts}
 
     def update(self, batch: Batch, rows: np.ndarray, context: Context) -> Iterable[tuple[int, Finding]]:
-        if (keys := batch.flows.get_column(KEY, default=None)) is None:
+        keys = batch.flows.get_column(KEY, default=None)
+        if keys is None and not size(self._contacts):
             return ()
-        rows = rows[keys.is_not_null().to_numpy()[rows]]
-        indicators, findings = keys[rows].to_numpy(writable=True), []
-        done, place = 0, np.zeros(1, np.int64)
-        while (done := _count(self._contacts, batch.records, rows, indicators, done, place)) < len(rows):
+        marks = np.zeros(len(rows), np.uint64) if keys is None else keys[rows].fill_null(0).to_numpy().copy()
+        done, place, findings = 0, np.zeros(1, np.int64), []
+        while (done := _count(self._contacts, batch.records, rows, marks, done, place)) < len(rows):
             row, contact = int(rows[done]), self._contacts.rows[place[0]]
             flow = batch.flows.row(row, named=True)
-            _write(contact["listing"], flow[LISTING])
-            _write(contact["name"], flow.get("peer_name") or "")
+            if marks[done]:
+                _write(contact["listing"], flow[LISTING])
+            by_address = marks[done] and batch.records["about"][row] == A_FLOW
+            _write(contact["name"], "" if by_address else batch.names.at(row) or "")
             findings.append((row, finding := _finding(contact, context)))
             finding.samples, done = [sample_of(flow)], done + 1
         return findings
@@ -82,7 +96,7 @@ class Contacts(Signal):
         return [_finding(contacts[row], context) for row in np.flatnonzero(contacts["grown"])]
 
     def end_epoch(self, clock: int, held: np.ndarray, context: Context) -> tuple[Any, Iterable[Finding]]:
-        if len(used_rows(self._contacts)) == 1:
+        if not size(self._contacts):
             return None, ()
         findings = self.current(context)
         _age(self._contacts, clock)
@@ -94,53 +108,82 @@ class Contacts(Signal):
 
 @kernel
 def _count(
-    contacts: Table, flows: np.ndarray, rows: np.ndarray, indicators: np.ndarray, done: int, place: np.ndarray
+    contacts: Table, flows: np.ndarray, rows: np.ndarray, marks: np.ndarray, done: int, place: np.ndarray
 ) -> int:
-    """Goes on from `done`, and stops after a hit that is news: its contact is then at `place`."""
-    for hit in range(done, len(rows)):
-        flow = flows[rows[hit]]
-        # Half of the table is kept for home hosts' first rows, so that no flood of hits hides another host.
-        free, row = room(contacts), find(contacts, flow.host)
-        is_roomy = 2 * free > len(contacts.rows)
-        if not row:
-            if not (is_roomy or (flow.home and free > 0)):
-                continue
-            row = insert(contacts, flow.host)
-        host = contacts.rows[row]
-        host.host, host.touched = flow.host, flow.clock
-        key = mix(flow.host, indicators[hit])
-        own = find(contacts, key)
-        if own:
-            row = own
-        elif is_roomy and host.apart < _MOST_APART and host.indicator != indicators[hit]:
-            row = insert(contacts, key)
-            host.apart += 1
+    """Goes on from `done`, and stops at a row that is news: its contact is then at `place`."""
+    for at in range(done, len(rows)):
+        flow, indicator = flows[rows[at]], marks[at]
+        row = _marked_contact(contacts, flow, indicator) if indicator else _named_contact(contacts, flow)
+        if row and _note(contacts.rows[row], flow, indicator):
+            place[0] = row
+            return at
+    return len(rows)
 
-        contact = contacts.rows[row]
-        stage = _LOOKED_UP if flow.about == A_LOOKUP else _TRIED if flow.outcome in _FAILED else _REACHED
-        if not contact.stage:
-            contact.began, contact.first, contact.last = flow.clock, flow.start, flow.start
-            contact.indicator = indicators[hit]
-        is_another = contact.indicator != indicators[hit]
-        is_news = stage > contact.stage or (is_another and not contact.many_indicators)
-        if is_news and contact.stage < _TRIED:
-            contact.peer_hi, contact.peer_lo, contact.service = flow.peer_hi, flow.peer_lo, flow.service
-        elif stage >= _TRIED:
+
+@inline
+def _marked_contact(contacts: Table, flow: Any, indicator: np.uint64) -> int:
+    # Half of the table is kept for home hosts' first rows, so that no flood of hits hides another host.
+    free, row = room(contacts), find(contacts, flow.host)
+    is_roomy = 2 * free > len(contacts.rows)
+    if not row:
+        if not (is_roomy or (flow.home and free > 0)):
+            return 0
+        row = insert(contacts, flow.host)
+    host, key = contacts.rows[row], mix(flow.host, indicator)
+    host.host, host.touched = flow.host, flow.clock
+    own = find(contacts, key)
+    if not own and is_roomy and host.apart < _MOST_APART and host.indicator != indicator:
+        own = insert(contacts, key)
+        host.apart += 1
+    return own or row
+
+
+@inline
+def _named_contact(contacts: Table, flow: Any) -> int:
+    """Flows get their names only after the router, so they join the contact that their lookup began.
+
+    One to a home peer went to the resolver's sinkhole.
+    """
+    if flow.about != A_FLOW or not flow.name or (flow.peer_home and flow.named != PROXIED):
+        return 0
+    row = find(contacts, mix(flow.host, flow.name))
+    if not row:
+        row = find(contacts, mix(flow.host, flow.domain))
+    return row
+
+
+@inline
+def _note(contact: Any, flow: Any, indicator: np.uint64) -> bool:
+    """Whether it is news. Only a marked row keeps the contact alive, as the list may have changed."""
+    is_relayed = flow.named == PROXIED and (flow.about == A_NAME or not indicator)
+    if flow.about in (A_LOOKUP, A_QUESTION):
+        stage = _LOOKED_UP
+    else:  # a proxy answers even where it refuses
+        stage = _TRIED if is_relayed or flow.outcome in (REFUSED, UNANSWERED) else _REACHED
+    if not contact.stage:
+        contact.began, contact.first, contact.last = flow.clock, flow.start, flow.start
+        contact.indicator = indicator
+    is_another = indicator != 0 and indicator != contact.indicator
+    is_news = stage > contact.stage or (is_another and not contact.many_indicators)
+    if stage >= _TRIED:
+        if contact.stage < _TRIED:
+            contact.service = flow.service
+        else:
             contact.many_peers |= contact.peer_hi != flow.peer_hi or contact.peer_lo != flow.peer_lo
             contact.service = flow.service if flow.service == contact.service else ALL_SERVICES
-        note_host(contact, flow)
-        contact.many_indicators |= is_another
-        contact.stage, contact.touched, contact.grown = max(stage, contact.stage), flow.clock, not is_news
-        contact.first, contact.last = min(contact.first, flow.start), max(contact.last, flow.start)
-        contact.lookups += flow.about == A_LOOKUP
-        if flow.about == A_FLOW:
-            contact.flows += not flow.continued
-            contact.sent += max(flow.sent, 0) + flow.sent_headers
-            contact.received += max(flow.received, 0) + flow.received_headers
         if is_news:
-            place[0] = row
-            return hit
-    return len(rows)
+            contact.peer_hi, contact.peer_lo, contact.relayed = flow.peer_hi, flow.peer_lo, is_relayed
+    note_host(contact, flow)
+    contact.many_indicators |= is_another
+    contact.stage, contact.grown = max(stage, contact.stage), not is_news
+    contact.touched = flow.clock if indicator else contact.touched
+    contact.first, contact.last = min(contact.first, flow.start), max(contact.last, flow.start)
+    contact.lookups += flow.about == A_LOOKUP
+    if flow.about == A_FLOW:
+        contact.flows += not flow.continued
+        contact.sent += max(flow.sent, 0) + flow.sent_headers
+        contact.received += max(flow.received, 0) + flow.received_headers
+    return is_news
 
 
 @kernel
@@ -171,8 +214,7 @@ def _finding(contact: np.void, context: Context) -> Finding:
         labels=list(dict.fromkeys(filter(None, map(str.strip, labels.split(", "))))),
         confidence=int(confidence) if confidence else None,
     )
-    reason, flows = _reason(contact, listing), int(contact["flows"])
-    service = service_text(int(contact["service"])) if reason.proto or reason.port else ""
+    reason, flows, service = _reason(contact, listing), int(contact["flows"]), _service(contact)
     return Finding(
         host=context.host(contact),
         topic=int(contact["key"]),
@@ -191,53 +233,54 @@ def _finding(contact: np.void, context: Context) -> Finding:
 
 def _weight(stage: int, confidence: int | None) -> float:
     """Always enough for an incident. Only a sure indicator that answered makes it a high one."""
-    trust = (
-        1.0 if confidence is None else 2.0 if confidence >= _SURE else 0.5 if confidence < _UNSURE else 1.0
-    )
-    return trust * (4 if stage == _REACHED else 2)
+    weight = 4.0 if stage == _REACHED else 2.0
+    if confidence is None or _UNSURE <= confidence < _SURE:
+        return weight
+    return weight * 2 if confidence >= _SURE else weight / 2
+
+
+def _service(contact: np.void) -> str:
+    is_one = contact["stage"] >= _TRIED and contact["service"] != ALL_SERVICES
+    return service_text(int(contact["service"])) if is_one else ""
 
 
 def _reason(contact: np.void, listing: Listing) -> Reason:
-    has_peer, is_one = contact["stage"] >= _TRIED, not contact["many_indicators"]
-    peer = address_text(contact["peer_hi"], contact["peer_lo"]) if has_peer else None
-    name = _read(contact["name"]) or None
-    has_service = has_peer and contact["service"] != ALL_SERVICES
-    proto, port = split_service(int(contact["service"])) if has_service else (None, None)
-    is_network = "/" in listing.value and contact["home"] and contact["many_peers"]
-    counts = (
-        {"flows": "flows", "bytes_sent": "sent", "bytes_received": "received"} if contact["flows"] else {}
-    )
-    return Reason(
+    peer = address_text(contact["peer_hi"], contact["peer_lo"]) if contact["stage"] >= _TRIED else None
+    name, flows = _read(contact["name"]) or None, int(contact["flows"])
+    # A domain's reason has no port, so that an answer to it holds for the lookup as for the flow.
+    proto, port = split_service(int(contact["service"])) if _service(contact) and not name else (None, None)
+    reason = Reason(
         kind="indicator",
-        text=_text(contact, listing, peer, name, has_service),
+        text=_text(contact, listing, peer, name),
         view="indicator",
         window=float(max((contact["last"] - contact["first"]) // SECOND, 1)),
         proto=proto,
         port=port,
         inside=not contact["home"],
         share=1,
-        # A reason without a peer is covered by no rule for a peer, so such a rule hides none of the others.
-        peer=peer if is_one else None,
-        peer_name=name if is_one else None,
-        peer_ranges=[listing.value] if is_one and is_network else [],
         indicator=listing,
-        **{field: int(contact[own]) for field, own in counts.items()},  # type: ignore[arg-type]
+        flows=flows or None,
+        bytes_sent=int(contact["sent"]) if flows else None,
+        bytes_received=int(contact["received"]) if flows else None,
     )
+    if contact["many_indicators"]:  # it names no peer, or a rule for that one would hide the others
+        return replace(reason, proto=None, port=None)
+    is_network = "/" in listing.value and contact["home"] and contact["many_peers"]
+    ranges = [listing.value] if is_network else []
+    return replace(reason, peer=peer, peer_ranges=ranges, peer_name=name, domain=name and listing.value)
 
 
-def _text(contact: np.void, listing: Listing, peer: str | None, name: str | None, has_service: bool) -> str:
-    times = int(contact["flows"] if peer else contact["lookups"])
-    service = service_text(int(contact["service"])) if has_service else ""
+def _text(contact: np.void, listing: Listing, peer: str | None, name: str | None) -> str:
+    times, service = int(contact["flows"] if peer else contact["lookups"]), _service(contact)
     how = (f" on {service}" if service else "") + (f" {times:,} times" if times > 1 else "")
-    details = listing.labels[:4] + (
-        [] if listing.confidence is None else [f"confidence {listing.confidence}"]
-    )
-    said = f"by {listing.source}" + (f" ({', '.join(details)})" if details else "")
+    sureness = [] if listing.confidence is None else [f"confidence {listing.confidence}"]
+    details = ", ".join(listing.labels[:4] + sureness)
+    said = f"by {listing.source}" + (f" ({details})" if details else "")
     if not contact["home"]:
         return f"is listed {said}, and was served by {peer}{how}"
-    verb = {_LOOKED_UP: "looked up", _TRIED: "tried to reach", _REACHED: "reached"}[int(contact["stage"])]
     if contact["many_indicators"]:
-        return f"{verb} further listed peers{how}, such as {listing.value}, listed {said}"
-    what = f"{name} ({peer})" if name and peer else name or peer
+        return f"met further indicators, such as {listing.value}, listed {said}"
+    verb = {_LOOKED_UP: "looked up", _TRIED: "tried to reach", _REACHED: "reached"}[int(contact["stage"])]
+    both = f"{name} through the proxy {peer}" if contact["relayed"] else f"{name} ({peer})"
     entry = "" if listing.value in (name, peer) else f" under {listing.value}"
-    return f"{verb} {what}{how}, listed{entry} {said}"
+    return f"{verb} {both if name and peer else name or peer}{how}, listed{entry} {said}"

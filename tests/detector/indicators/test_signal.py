@@ -8,20 +8,29 @@ import polars as pl
 import pytest
 
 from detector.engine import Engine
-from detector.records.commands import Suppress
+from detector.records.commands import Suppress, Verdict
 from detector.records.incident import Listing
 from detector.signals.indicators.matching import LISTING, Matching
-from stream_features.flows import ANSWERED
+from stream_features.flows import A_LOOKUP, A_NAME, A_QUESTION, ANSWERED, REFUSED, RELAYED, UNKNOWN
 from stream_features.packing import Packer
 from tests.support.engine import HOST, OTHER, addresses, at, calm, loaded, made, merged, saved, settings
 from tests.support.indicators import listing
 
-BAD = "203.0.113.7"
+BAD, RESOLVER = "203.0.113.7", "10.0.0.53"
 
 
 def flow(minute, host=HOST, peer=BAD, port=443, received=5000):
     minutes = np.atleast_1d(minute)
     return made(f"{host}>{peer}"[:40] + str(minutes[0]), minutes, host, peer, port, 500, received)
+
+
+def named(minute, name, host=HOST, peer=RESOLVER, about=A_LOOKUP, outcome=ANSWERED, answer=BAD):
+    row = made(f"{name}{minute}{host}", [minute], host, peer, 443 if about == A_NAME else 53, None, None)
+    answers = ip_address(f"::ffff:{answer}").packed if about == A_LOOKUP and outcome == ANSWERED else None
+    given = {"about": about, "peer_name": name, "outcome": outcome, "answers": answers}
+    return row.with_columns(
+        pl.lit(value, row.schema[column]).alias(column) for column, value in given.items()
+    )
 
 
 def watching(*lines, **changes):
@@ -72,6 +81,66 @@ def test_home_and_the_public_resolvers_are_never_listed_peers():
     assert summaries(engine) == [
         f"{OTHER} reached 198.18.1.1 on tcp/443, listed under 198.18.0.0/16 by partner"
     ]
+
+
+def test_a_lookup_of_a_name_under_a_listed_domain_counts_and_then_the_flow_to_it():
+    engine = watching("evil.example")
+    harmless = [named(0, name, OTHER) for name in ("notevil.example", "evil.example.org", "example")]
+    flows = merged(flow(0, OTHER), *harmless, named(1, "a.evil.example"), flow([1.1, 1.2]))
+    told = [change.incident.summary for change in engine.process(flows).changes if change.announce]
+    assert told == [f"{HOST} looked up a.evil.example, listed under evil.example by partner"]
+    assert summaries(engine) == [
+        f"{HOST} reached a.evil.example ({BAD}) on tcp/443 2 times, listed under evil.example by partner"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("row", "text"),
+    [
+        ({"outcome": REFUSED}, "looked up evil.example"),
+        ({"about": A_QUESTION, "outcome": UNKNOWN}, "looked up evil.example"),
+        ({"answer": "10.0.0.80"}, "looked up evil.example"),
+        ({"about": A_NAME, "peer": BAD}, f"reached evil.example ({BAD}) on tcp/443"),
+        (
+            {"about": A_NAME, "peer": "10.0.0.8", "outcome": RELAYED},
+            "tried to reach evil.example through the proxy 10.0.0.8 on tcp/443",
+        ),
+    ],
+)
+def test_every_use_of_a_listed_name_counts(row, text):
+    engine = watching("evil.example")
+    engine.process(merged(flow(0, OTHER), named(1, "evil.example", **row), flow(2, peer="10.0.0.80")))
+    assert summaries(engine) == [f"{HOST} {text}, listed by partner"]
+
+
+@pytest.mark.parametrize("about", [A_LOOKUP, A_QUESTION])
+def test_a_resolver_that_passes_a_query_on_is_not_blamed_even_after_a_restart(about):
+    engine = watching("evil.example", "192.0.2.53")
+    engine.process(merged(flow(0, OTHER), named(1, "evil.example", about=about, outcome=UNKNOWN)))
+    engine = loaded(saved(engine), engine.detection)
+    engine.watch(listing("evil.example", "192.0.2.53"))
+    upstream = named(1, "evil.example", RESOLVER, "192.0.2.53", about), flow(1, RESOLVER, "192.0.2.53", 53)
+    engine.process(merged(*upstream))
+    assert [incident.host for incident in engine.incidents()] == [HOST]
+    engine.process(flow(2, RESOLVER, "192.0.2.53"))
+    assert {incident.host for incident in engine.incidents()} == {HOST, RESOLVER}
+
+
+def test_a_scan_for_dns_makes_no_host_a_resolver():
+    engine = watching("evil.example")
+    engine.process(merged(flow(0, OTHER, HOST, 53, received=0), named(1, "evil.example")))
+    assert [incident.host for incident in engine.incidents()] == [HOST]
+
+
+def test_expecting_one_domain_holds_for_its_next_lookup_and_for_no_other_indicator():
+    engine = watching("evil.example", "other.example")
+    engine.process(merged(flow(0, OTHER), named(1, "evil.example"), flow(2)))
+    (seen,) = engine.incidents()
+    engine.apply(Verdict(id="fine", verdict="expected", incident=seen.id, host=HOST, reasons=seen.reasons))
+    later = calm(3, 390, hosts=2, each_minute=0.3), named(388, "evil.example"), flow(389)
+    assert not any(change.incident.status == "open" for change in engine.process(merged(*later)).changes)
+    engine.process(named(391, "other.example"))
+    assert [i.reasons[0].domain for i in engine.incidents() if i.status == "open"] == ["other.example"]
 
 
 def test_validity_goes_by_the_flows_time():
