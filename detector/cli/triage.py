@@ -79,6 +79,9 @@ def suppress(
     ] = None,
     host: Annotated[str | None, Option(metavar="CIDR", help="The originator's address or network.")] = None,
     peer: Annotated[str | None, Option(metavar="CIDR", help="The destination's address or network.")] = None,
+    domain: Annotated[
+        str | None, Option(help="The destination's name, or a domain that it is under.")
+    ] = None,
     site: Annotated[str | None, Option(help="The site; else the rule holds at every site.")] = None,
     port: Annotated[int | None, Option(help="The destination port.")] = None,
     reason: Annotated[str | None, Option(help="A kind of reason, such as sweep or upload.")] = None,
@@ -92,8 +95,10 @@ def suppress(
     config: Config = None,
 ) -> None:
     """Mute the flows that match every option given."""
-    rule = {"host": host, "peer": peer, "site": site, "port": port, "reason": reason, "expires": expires}
-    _terminal(state, brokers, config).suppress({"incident": incident, **rule, **_note(comment, author)})
+    rule = {"host": host, "peer": peer, "domain": domain, "site": site, "port": port, "reason": reason}
+    _terminal(state, brokers, config).suppress(
+        {"incident": incident, **rule, "expires": expires, **_note(comment, author)}
+    )
 
 
 @app.command(rich_help_panel=PANEL)
