@@ -16,6 +16,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from detector.records.incident import Change, Severity, Status
+from detector.records.indicators import SourceStatus
 from detector.records.status import BaselineStatus, Counters, EngineStatus
 from stream_features.formats import REASONS, SKIPS
 
@@ -98,6 +99,10 @@ class Metrics:
         """The sensors and the waiting flows, from the worker that holds shard 0."""
         self._held.input = status
 
+    def indicators(self, sources: list[SourceStatus]) -> None:
+        """From the worker that routes."""
+        self._held.sources = sources
+
     def lag(self, shard: int | None, messages: int) -> None:
         """Messages that wait for a shard, or with None for the router."""
         self._held.lags[shard] = messages
@@ -154,17 +159,31 @@ class _Held(Collector):
         self.lags: dict[int | None, int] = {}
         self.baseline: BaselineStatus | None = None
         self.input: EngineStatus | None = None
+        self.sources: list[SourceStatus] = []
 
     def collect(self) -> Iterator[Metric]:
         lag = GaugeMetricFamily("rhowatch_lag_messages", "Messages not yet read.", labels=["stage", "shard"])
         for shard, messages in list(self.lags.items()):
             lag.add_metric(["route", ""] if shard is None else ["score", str(shard)], messages)
         yield lag
+        yield from _source_metrics(self.sources)
         yield from _shard_metrics(dict(self.shards))
         if self.baseline and self.shards:
             yield from _baseline_metrics(self.baseline)
         if status := self.input:
             yield from _input_metrics(status)
+
+
+def _source_metrics(sources: list[SourceStatus]) -> Iterator[Metric]:
+    for name, meaning, value in (
+        ("indicators", "Indicators in use.", attrgetter("indicators")),
+        ("indicator_source_failing", "1 while its last reading has failed.", lambda s: bool(s.problem)),
+        ("indicator_source_read_seconds", "Its last good reading, since 1970.", attrgetter("loaded")),
+    ):
+        family = GaugeMetricFamily(f"rhowatch_{name}", meaning, labels=["source"])
+        for label, source in {source.name: source for source in sources}.items():
+            family.add_metric([label], value(source))
+        yield family
 
 
 def _input_metrics(status: EngineStatus) -> Iterator[Metric]:

@@ -183,6 +183,21 @@ tests:
               summary: The times of the sensor dmz are 2h 0m 0s off.
               runbook: docs/monitoring.md#rhowatchsensorclock
 
+  - name: a feed of indicators that stays down, and one that fails briefly
+    interval: 1m
+    input_series:
+      - {series: 'rhowatch_indicator_source_failing{job="rhowatch", source="opencti"}', values: 0 1x20}
+      - {series: 'rhowatch_indicator_source_failing{job="rhowatch", source="misp"}', values: 0 1x3 0x16}
+    alert_rule_test:
+      - {alertname: RhowatchIndicatorsFailing, eval_time: 4m}
+      - alertname: RhowatchIndicatorsFailing
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {job: rhowatch, source: opencti, severity: warning}
+            exp_annotations:
+              summary: The indicators from opencti cannot be brought up to date.
+              runbook: docs/monitoring.md#rhowatchindicatorsfailing
+
   - name: a receiver that is down or refuses
     interval: 1m
     input_series:

@@ -113,6 +113,15 @@ groups:
           summary: "Too many incidents are open, and {{ $value }} more cannot be raised."
           runbook: docs/monitoring.md#rhowatchincidentsfull
 
+      - alert: RhowatchIndicatorsFailing
+        expr: max by (job, source) (rhowatch_indicator_source_failing) == 1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The indicators from {{ $labels.source }} cannot be brought up to date."
+          runbook: docs/monitoring.md#rhowatchindicatorsfailing
+
       - alert: RhowatchDeliveryFailing
         expr: |
           max by (job, receiver) (rhowatch_delivery_wait_seconds) > 300

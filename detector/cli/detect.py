@@ -45,6 +45,10 @@ def detect(
     flush: Annotated[
         bool, Option("--flush", help="With a state: end the flows that wait for more records.")
     ] = False,
+    indicators: Annotated[
+        list[Path] | None,
+        Option(metavar="FILE", help="A list of bad addresses, networks and domains; may be repeated."),
+    ] = None,
     home: Home = None,
     sensitivity: Sensitivity = None,
     profile: Profile = None,
@@ -57,6 +61,7 @@ def detect(
     process.prepare()
 
     settings = scoring_settings(config, home, sensitivity, profile, window, input_format, timezone)
+    settings.indicators.files += indicators or []
 
     from detector.files.progress import progress_bar
     from detector.files.run import Outputs, detect_files

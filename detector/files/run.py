@@ -15,6 +15,7 @@ from detector.files.progress import Advance, Start, silent
 from detector.files.scoring import REJECTED, Account, Scored, Scoring
 from detector.files.seen import ALREADY_PROCESSED, Seen
 from detector.files.tables import JSON_SUFFIXES, check_suffix, open_table
+from detector.indicators.supply import Supply
 from detector.records.hunt import HuntRow
 from detector.records.incident import Incident
 from detector.records.status import EngineStatus
@@ -86,6 +87,7 @@ def detect_files(
         *(source.path for source in inputs),
         config,
         *settings.owners.mmdb,
+        *settings.indicators.files,
         settings.detection.assets,
     ]
     outputs.check(filter(None, named), state)
@@ -93,6 +95,7 @@ def detect_files(
     threads = max(cores() - 1, 1)  # reading and writing fill one core
     if state is None:
         scoring = Scoring(Engine(settings.detection, threads), mmdb=settings.owners.mmdb)
+        _give_indicators(scoring, Supply(settings.indicators, once=True))
         return run(read_flows(inputs, options), scoring, settings, outputs, title, start(_size(inputs)))
 
     from detector.files.state import StateFolder
@@ -104,6 +107,7 @@ def detect_files(
         batches = seen.read(unread, options, may_be_empty=len(unread) < len(inputs))
         scoring = Scoring(session.engine, session.changed.values(), settings.owners.mmdb)
         scoring.account.notes += session.notes()
+        _give_indicators(scoring, Supply(settings.indicators, state, once=True, dry_run=dry_run))
         scoring.account.unchanged_files = len(inputs) - len(unread)
         # Outputs first: a run that dies between the two is repeated, and writes the same outputs again.
         done = run(batches, scoring, settings, outputs, title, start(_size(unread)), flush)
@@ -111,6 +115,11 @@ def detect_files(
             skipped = {why: n for why, n in done.account.skipped.items() if why != ALREADY_PROCESSED}
             folder.commit(session, done.incidents, seen.marks, skipped, done.account.rejected)
         return done
+
+
+def _give_indicators(scoring: Scoring, supply: Supply) -> None:
+    with supply:
+        scoring.account.notes += supply.update(scoring.engine)
 
 
 def run(
