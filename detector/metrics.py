@@ -27,6 +27,11 @@ Delivery = Literal["delivered", "failed", "refused", "stale"]
 
 _SECONDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600)
 _RHO = (0, 1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000, 10000, np.inf)
+_FOLLOWING = {
+    "unread_bytes": "Of the files that are followed.",
+    "unreadable_files": "Files or folders that are followed, and cannot be read.",
+    "blocked_seconds": "How long the state or an output could not be written.",
+}
 
 
 class Metrics:
@@ -85,6 +90,9 @@ class Metrics:
         self._scored.inc(len(rho))
         self._flagged.inc(events["anomaly"].sum())
         self._density.observe(rho)
+        self.changed(changes)
+
+    def changed(self, changes: Iterable[Change]) -> None:
         for change in changes:
             if change.announce:
                 self._changes.labels(change.incident.status, change.incident.severity).inc()
@@ -115,6 +123,10 @@ class Metrics:
         if shard == 0:
             self._held.input = None
 
+    def following(self, unread_bytes: int, unreadable_files: int, blocked_seconds: float) -> None:
+        """From `detect --follow`."""
+        self._held.following = unread_bytes, unreadable_files, blocked_seconds
+
     def latency(self, stage: Stage, seconds: float) -> None:
         self._seconds.labels(stage).observe(max(seconds, 0))
 
@@ -130,6 +142,10 @@ class Metrics:
 
     def delivery(self, receiver: str, outcome: Delivery, notices: int = 1) -> None:
         self._deliveries.labels(receiver, outcome).inc(notices)
+
+    def delivered(self, receiver: str, outcome: Delivery) -> int:
+        labels = {"receiver": receiver, "outcome": outcome}
+        return int(self.registry.get_sample_value("rhowatch_deliveries_total", labels) or 0)
 
     def delivery_wait(self, receiver: str, seconds: float) -> None:
         self._waiting.labels(receiver).set(seconds)
@@ -160,6 +176,7 @@ class _Held(Collector):
         self.baseline: BaselineStatus | None = None
         self.input: EngineStatus | None = None
         self.sources: list[SourceStatus] = []
+        self.following: tuple[float, ...] = ()
 
     def collect(self) -> Iterator[Metric]:
         lag = GaugeMetricFamily("rhowatch_lag_messages", "Messages not yet read.", labels=["stage", "shard"])
@@ -172,6 +189,8 @@ class _Held(Collector):
             yield from _baseline_metrics(self.baseline)
         if status := self.input:
             yield from _input_metrics(status)
+        for (name, meaning), value in zip(_FOLLOWING.items(), self.following, strict=False):
+            yield GaugeMetricFamily(f"rhowatch_{name}", meaning, value)
 
 
 def _source_metrics(sources: list[SourceStatus]) -> Iterator[Metric]:

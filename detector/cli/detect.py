@@ -19,8 +19,11 @@ from detector.cli.options import (
     Window,
     scoring_settings,
 )
+from detector.cli.stopping import stoppable
+from stream_features.errors import UserError
 
 if TYPE_CHECKING:
+    from detector.config import Settings
     from detector.files.run import Outputs, Run
 
 app = typer.Typer()
@@ -45,6 +48,17 @@ def detect(
     flush: Annotated[
         bool, Option("--flush", help="With a state: end the flows that wait for more records.")
     ] = False,
+    follow: Annotated[
+        bool, Option("--follow", help="Go on reading as the logs grow and rotate, until stopped.")
+    ] = False,
+    metrics: Annotated[
+        str | None,
+        Option(
+            metavar="HOST:PORT|off",
+            help="With --follow: where to serve metrics.",
+            show_default="127.0.0.1:6066",
+        ),
+    ] = None,
     indicators: Annotated[
         list[Path] | None,
         Option(metavar="FILE", help="A list of bad addresses, networks and domains; may be repeated."),
@@ -63,17 +77,65 @@ def detect(
     settings = scoring_settings(config, home, sensitivity, profile, window, input_format, timezone)
     settings.indicators.files += indicators or []
 
+    if settings.feed.notify:
+        from detector.feed import notifier
+
+        notifier.check(settings.feed)
+
+    from detector.files.pipes import Pipes
     from detector.files.progress import progress_bar
     from detector.files.run import Outputs, detect_files
 
     outputs = Outputs(_write_report, events, incidents, rejected, report)
-    with progress_bar(outputs.on_terminal) as start:
+    if follow:
+        _follow(paths, settings, outputs, state, metrics, config, {"--dry-run": dry_run, "--flush": flush})
+        return
+    if metrics:
+        raise UserError("--metrics needs --follow")
+    pipes = Pipes()
+    with progress_bar(outputs.on_terminal) as start, stoppable(pipes.stop, lambda: pipes.is_open):
         done = detect_files(
-            paths, settings, outputs, state=state, dry_run=dry_run, flush=flush, config=config, start=start
+            paths,
+            settings,
+            outputs,
+            state=state,
+            dry_run=dry_run,
+            flush=flush,
+            config=config,
+            start=start,
+            pipes=pipes,
         )
     if state and dry_run:
         done.account.notes.append(f"This was a dry run: the state in {state} is unchanged.")
+    if pipes.stopped_by:
+        done.account.notes.append("The run was stopped before its input ended. All that was read is kept.")
     _print_run(done, outputs, stateful=state is not None)
+    if done.has_lost_notices:
+        raise UserError("a receiver has not had its notices; the summary says why")
+    if pipes.stopped_by:
+        raise typer.Exit(128 + pipes.stopped_by)
+
+
+def _follow(
+    paths: list[Path],
+    settings: "Settings",
+    outputs: "Outputs",
+    state: Path | None,
+    metrics: str | None,
+    config: Path | None,
+    flags: dict[str, bool],
+) -> None:
+    import threading
+
+    from detector.files.follow.run import follow_files
+    from detector.logs import setup_logging
+
+    if clash := [flag for flag, given in (flags | {"--report": bool(outputs.report)}).items() if given]:
+        raise UserError(f"{clash[0]} is for a run that ends, and one with --follow does not")
+    setup_logging()
+    stopping = threading.Event()
+    with stoppable(lambda _: stopping.set()):
+        follow_files(paths, settings, outputs.given(), stopping, state, metrics, config)
 
 
 @app.command()

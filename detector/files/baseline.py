@@ -35,7 +35,7 @@ class FolderBaseline:
             self.status()
         self._folder.send(command, self._settings.detection)
         if any(waiting.id == command.id for waiting in self._folder.pending()):
-            return "A run is using the state; the next run will apply this."
+            return "A run is using the state. If it follows, it applies this now; if not, the next run will."
         return "Done."
 
     def _engine(self) -> "Engine":

@@ -5,7 +5,7 @@ import secrets
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -51,6 +51,16 @@ def _identity(path: Path, descriptor: int) -> object:
     return (path.stat().st_dev, path.stat().st_ino) if path.exists() else path.resolve()
 
 
+@contextmanager
+def explained(target: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:  # `| head` is not an error to report
+        raise
+    except OSError as error:
+        raise UserError(f"cannot write {target}: {error.strerror or error}") from None
+
+
 class PendingOutput:
     """An output under a hidden name beside its own, until it is published."""
 
@@ -70,14 +80,8 @@ class PendingOutput:
                 shutil.copymode(final, self.path)
             return file
 
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        try:
-            yield
-        except BrokenPipeError:  # `| head` is not an error to report
-            raise
-        except OSError as error:
-            raise UserError(f"cannot write {self.target}: {error.strerror or error}") from None
+    def writing(self) -> AbstractContextManager[None]:
+        return explained(self.target)
 
     def write(self, content: bytes) -> None:
         with self.writing():

@@ -9,8 +9,10 @@ from pathlib import Path
 from detector.config import Settings
 from detector.cores import cores
 from detector.engine import Engine, events
+from detector.files.announcing import Announcer
 from detector.files.outputs import STANDARD, PendingOutput, check_outputs, is_stdout, is_stream
 from detector.files.overlap import ahead
+from detector.files.pipes import Pipes
 from detector.files.progress import Advance, Start, silent
 from detector.files.scoring import REJECTED, Account, Scored, Scoring
 from detector.files.seen import ALREADY_PROCESSED, Seen
@@ -67,6 +69,7 @@ class Run:
     status: EngineStatus
     hunt: list[HuntRow] = field(default_factory=list)  # its top
     written: list[Path] = field(default_factory=list)
+    has_lost_notices: bool = False
 
 
 def detect_files(
@@ -79,26 +82,28 @@ def detect_files(
     flush: bool = False,
     config: Path | None = None,
     start: Start = silent,
+    pipes: Pipes | None = None,
 ) -> Run:
-    options = settings.input.options()
-    inputs = find_inputs(paths, options)
-    named = [
-        *paths,
-        *(source.path for source in inputs),
-        config,
-        *settings.owners.mmdb,
-        *settings.indicators.files,
-        settings.detection.assets,
-    ]
-    outputs.check(filter(None, named), state)
+    options, pipes = settings.input.options(), pipes or Pipes()
+    inputs = list(map(pipes.adopt, find_inputs(paths, options)))
+    outputs.check([*paths, *(source.path for source in inputs), *files_of(settings, config)], state)
     title = ", ".join("standard input" if path == STANDARD else path.absolute().name for path in paths)
     threads = max(cores() - 1, 1)  # reading and writing fill one core
+
+    def score(batches: Iterable[Decoded], scoring: Scoring, size: int | None) -> Run:
+        with Supply(settings.indicators, state, once=True, dry_run=dry_run) as supply:
+            scoring.account.notes += supply.update(scoring.engine)
+        announcer = Announcer(settings.feed, state, notify=not dry_run)
+        if settings.feed.has_receivers or (outputs.incidents and is_stream(outputs.incidents)):
+            pipes.on_live = announcer.go_live
+        return run(batches, scoring, settings, outputs, title, start(size), flush or not state, announcer)
+
     if state is None:
         scoring = Scoring(Engine(settings.detection, threads), mmdb=settings.owners.mmdb)
-        _give_indicators(scoring, Supply(settings.indicators, once=True))
-        return run(read_flows(inputs, options), scoring, settings, outputs, title, start(_size(inputs)))
+        return score(read_flows(inputs, options), scoring, _size(inputs))
 
     from detector.files.state import StateFolder
+    from detector.history.recorder import Recorder
 
     folder = StateFolder(state)
     with folder.open(settings.detection, threads, lock=not dry_run) as session:
@@ -107,19 +112,25 @@ def detect_files(
         batches = seen.read(unread, options, may_be_empty=len(unread) < len(inputs))
         scoring = Scoring(session.engine, session.changed.values(), settings.owners.mmdb)
         scoring.account.notes += session.notes()
-        _give_indicators(scoring, Supply(settings.indicators, state, once=True, dry_run=dry_run))
         scoring.account.unchanged_files = len(inputs) - len(unread)
+        if dry_run:
+            return score(batches, scoring, _size(unread))
+        history = Recorder(state, folder.mark, settings.history)
+        scoring.record = history.add
+        while session.uncounted:
+            history.add(session.uncounted.pop(0))
         # Outputs first: a run that dies between the two is repeated, and writes the same outputs again.
-        done = run(batches, scoring, settings, outputs, title, start(_size(unread)), flush)
-        if not dry_run:
-            skipped = {why: n for why, n in done.account.skipped.items() if why != ALREADY_PROCESSED}
-            folder.commit(session, done.incidents, seen.marks, skipped, done.account.rejected)
+        done = score(batches, scoring, _size(unread))
+        skipped = {why: n for why, n in done.account.skipped.items() if why != ALREADY_PROCESSED}
+        folder.commit(session, done.incidents, seen.marks | history.prepare(), skipped, done.account.rejected)
+        history.committed()
         return done
 
 
-def _give_indicators(scoring: Scoring, supply: Supply) -> None:
-    with supply:
-        scoring.account.notes += supply.update(scoring.engine)
+def files_of(settings: Settings, config: Path | None) -> list[Path]:
+    """Those that a run reads beside its flows, and that no output may overwrite."""
+    named = config, settings.detection.assets, *settings.owners.mmdb, *settings.indicators.files
+    return [path for path in named if path]
 
 
 def run(
@@ -130,11 +141,13 @@ def run(
     title: str,
     advance: Advance,
     flush: bool = True,
+    announcer: Announcer | None = None,
 ) -> Run:
     """Without `flush`, flows that wait for more records stay in the engine."""
-    account = scoring.account
+    account, announcer = scoring.account, announcer or Announcer(settings.feed)
     with ExitStack() as files:
         drafts = {name: files.enter_context(PendingOutput(path)) for name, path in outputs.given().items()}
+        files.enter_context(announcer).output = drafts.get("incidents")
         schemas = {"events": events.SCHEMA, "rejected": REJECTED}
         tables = {
             name: files.enter_context(closing(open_table(drafts[name], schema)))
@@ -148,6 +161,7 @@ def run(
             for batch in scored:
                 for name, table in tables.items():
                     table.write(getattr(batch, name))
+                announcer.add(batch.changes)
         for table in tables.values():
             table.finish()
 
@@ -157,8 +171,7 @@ def run(
         nothing_new = not account.events and (quiet or account.skipped[ALREADY_PROCESSED])
         if not nothing_new:
             account.require_flows()
-        if "incidents" in drafts:
-            _write_incidents(drafts["incidents"], done.incidents, settings)
+        announcer.write(done.incidents)
         if "report" in drafts:
             _write_report(drafts["report"], outputs.write_report, done, title)
         for draft in drafts.values():
@@ -166,6 +179,8 @@ def run(
             if not is_stream(draft.target) and not (nothing_new and draft.target.exists()):
                 draft.publish()
                 done.written.append(draft.target)
+        account.notes += announcer.notify([*scoring.ended_before(), *done.incidents])
+        done.has_lost_notices = announcer.has_lost
         return done
 
 
@@ -182,13 +197,6 @@ def _score(batches: Iterable[Decoded], scoring: Scoring, advance: Advance, flush
 def _size(inputs: Sequence[Input]) -> int | None:
     sizes = [source.size for source in inputs if source.size is not None]
     return sum(sizes) if len(sizes) == len(inputs) else None
-
-
-def _write_incidents(draft: PendingOutput, incidents: list[Incident], settings: Settings) -> None:
-    from detector.feed import encode
-
-    feed = settings.feed
-    draft.write(b"".join(encode(incident, feed.format, feed.console_url) + b"\n" for incident in incidents))
 
 
 def _write_report(draft: PendingOutput, write_report: ReportWriter, done: Run, title: str) -> None:

@@ -1,7 +1,7 @@
 """An engine, with the account of every record it was given and the latest state of every incident."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
@@ -12,8 +12,9 @@ import polars as pl
 from detector import owners
 from detector.config.assets import read_assets
 from detector.engine import Engine, Result
-from detector.records.incident import Incident, Severity
+from detector.records.incident import Change, Incident, Severity
 from detector.records.status import EngineStatus
+from detector.signals.batch import Batch
 from stream_features.errors import UserError
 from stream_features.formats import Decoded
 
@@ -56,14 +57,20 @@ class Scored:
 
     events: pl.DataFrame
     rejected: pl.DataFrame
-    incidents: list[Incident]  # those that opened, closed or changed severity
+    changes: list[Change]
     skipped: dict[str, int]
+
+    @property
+    def incidents(self) -> list[Incident]:
+        """Those that opened, closed or changed severity."""
+        return [change.incident for change in self.changes if change.announce]
 
 
 class Scoring:
     def __init__(self, engine: Engine, changed: Iterable[Incident] = (), mmdb: Sequence[Path] = ()) -> None:
         owners.check(mmdb)
         self.engine, self._mmdb = engine, mmdb
+        self.record: Callable[[Batch], None] | None = None  # sees each batch once it is scored
         self.account = Account(waiting=engine.waiting, inherited=engine.waiting)
         self._inherited = {incident.id: incident for incident in engine.incidents()}
         self._changed = {incident.id: incident for incident in changed}
@@ -80,13 +87,12 @@ class Scoring:
     def _take(self, batch: Decoded, result: Result) -> Scored:
         batch = replace(batch, skipped=batch.skipped | result.skipped)
         self.account.waiting = self.engine.waiting
-        rejected = pl.concat(
-            part.select(REJECTED.names()).cast(REJECTED) for part in (batch.rejected, result.rejected)
-        )
+        rejected = all_rejected(batch, result)
         self._count(batch, result.events, rejected)
         self._changed.update((change.incident.id, change.incident) for change in result.changes)
-        announced = [owners.with_owners(c.incident, self._mmdb) for c in result.changes if c.announce]
-        return Scored(result.events, rejected, announced, batch.skipped)
+        if self.record:
+            self.record(result.batch)
+        return Scored(result.events, rejected, with_owners(result.changes, self._mmdb), batch.skipped)
 
     def incidents(self) -> list[Incident]:
         """Ranked, as they stand: all that these flows changed, and older ones that are still open."""
@@ -95,6 +101,10 @@ class Scoring:
             if held.id in latest or held.status == "open" or held != self._inherited.get(held.id):
                 latest[held.id] = held
         return sorted((owners.with_owners(incident, self._mmdb) for incident in latest.values()), key=_rank)
+
+    def ended_before(self) -> list[Incident]:
+        """Answers may have ended them since the last run."""
+        return [incident for incident in self._inherited.values() if incident.status != "open"]
 
     def status(self) -> EngineStatus:
         status = self.engine.status()
@@ -117,6 +127,14 @@ class Scoring:
             first, last = events.select(first=pl.min("ts"), last=pl.max("ts")).row(0)
             account.first = min(first, account.first or first)
             account.last = max(last, account.last or last)
+
+
+def all_rejected(*parts: Decoded | Result) -> pl.DataFrame:
+    return pl.concat(part.rejected.select(REJECTED.names()).cast(REJECTED) for part in parts)
+
+
+def with_owners(changes: list[Change], mmdb: Sequence[Path]) -> list[Change]:
+    return [Change(owners.with_owners(each.incident, mmdb), each.announce) for each in changes]
 
 
 def _rank(incident: Incident) -> tuple[bool, int, float, str]:

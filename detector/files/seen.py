@@ -5,11 +5,13 @@ filed under the first flow's. A later input is skipped up to the last prefix who
 renamed or compressed file gives nothing and a grown one only its new flows.
 """
 
+import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import polars as pl
 
@@ -23,6 +25,31 @@ _IDENTITY = ("start", "host_hi", "host_lo", "peer_hi", "peer_lo", "proto", "port
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
+class Trail(msgspec.Struct):
+    """The digest of the first flows of an input that is read a little at a time."""
+
+    key: str = ""
+    count: int = 0
+    digest: int = 0
+    seal: int = 0  # of its mark, as it was last written from here
+
+    def advance(self, flows: pl.DataFrame) -> np.ndarray:
+        """Returns the digests that fall on a stride."""
+        if flows.is_empty():
+            return np.empty(0, np.uint64)
+        digests = _prefix_digests(flows, self.count, np.uint64(self.digest))
+        strides = _strides(digests, self.count)
+        self.key = self.key or _key(digests)
+        self.count, self.digest = self.count + len(digests), int(digests[-1])
+        return strides
+
+
+def file_mark(path: Path, found: os.stat_result) -> dict[str, bytes]:
+    return {
+        f"file {path.resolve().as_uri()}": f"{found.st_size} {found.st_mtime_ns} {found.st_ctime_ns}".encode()
+    }
+
+
 class Seen:
     def __init__(self, stored: Callable[[str], bytes | None]) -> None:
         self._stored = stored
@@ -33,11 +60,35 @@ class Seen:
         """Whether this very file was read to its end and has not changed since, so needs no reading."""
         if path == STANDARD or not path.is_file():
             return False
-        found = path.stat()  # taken before reading: what is appended meanwhile shows as a change
-        key = f"file {path.resolve().as_uri()}"
-        stamp = f"{found.st_size} {found.st_mtime_ns} {found.st_ctime_ns}".encode()
-        self._stamps[path] = {key: stamp}
-        return self._mark(key) == stamp
+        # Taken before reading: what is appended meanwhile shows as a change.
+        self._stamps[path] = file_mark(path, path.stat())
+        return self.is_marked(self._stamps[path])
+
+    def is_marked(self, marks: dict[str, bytes]) -> bool:
+        return all(self.mark(key) == value for key, value in marks.items())
+
+    def known(self, batches: Iterable[Decoded]) -> int:
+        """How many of an input's first flows have been scored. It reads little further than those."""
+        count = 0
+        for batch in Seen(self.mark).new_flows(batches):
+            count += batch.skipped.get(ALREADY_PROCESSED, 0)
+            if batch.flows.height:
+                break
+        return count
+
+    def extend(self, trail: Trail, flows: pl.DataFrame) -> None:
+        """Marks the next flows of an input as scored."""
+        if flows.is_empty():
+            return
+        outdated = trail.digest if trail.count % STRIDE else 0
+        strides, known = trail.advance(flows), np.frombuffer(self.mark(trail.key) or b"", "<u8")
+        digests = np.concatenate([known[known != outdated], strides, [np.uint64(trail.digest)]])
+        self.marks[trail.key] = digests.astype("<u8").tobytes()
+        trail.seal = zlib.crc32(self.marks[trail.key])
+
+    def ends_with(self, trail: Trail) -> bool:
+        """Whether nothing else has marked flows of that input since."""
+        return zlib.crc32(self.mark(trail.key) or b"") == trail.seal
 
     def read(self, inputs: list[Input], options: ReadOptions, may_be_empty: bool) -> Iterator[Decoded]:
         """As `read_flows`, less what is known. A quiet hour in a folder of processed logs may be empty."""
@@ -66,9 +117,9 @@ class Seen:
                 continue
             digests = _prefix_digests(batch.flows, count, last_two[-1] if count else np.uint64(0))
             if not count:
-                key = f"flows {digests[0]:016x}"
-                known = np.frombuffer(self._mark(key) or b"", "<u8")
-            kept.append(digests[STRIDE - 1 - count % STRIDE :: STRIDE].copy())
+                key = _key(digests)
+                known = np.frombuffer(self.mark(key) or b"", "<u8")
+            kept.append(_strides(digests, count))
             last_two = np.append(last_two, digests[-2:])[-2:]
             count += len(digests)
             if matching and len(known):
@@ -86,12 +137,20 @@ class Seen:
         if held.height:
             yield Decoded(held, held_index)
         if count:
-            known = np.frombuffer(self._mark(key) or b"", "<u8")  # a file read beside this one may have added
+            known = np.frombuffer(self.mark(key) or b"", "<u8")  # a file read beside this one may have added
             # The last two: a file that was still being written may have ended in the middle of a flow.
             self.marks[key] = np.unique(np.concatenate([known, *kept, last_two])).astype("<u8").tobytes()
 
-    def _mark(self, key: str) -> bytes | None:
+    def mark(self, key: str) -> bytes | None:
         return self.marks.get(key) or self._stored(key)
+
+
+def _key(first_digests: np.ndarray) -> str:
+    return f"flows {first_digests[0]:016x}"
+
+
+def _strides(digests: np.ndarray, before: int) -> np.ndarray:
+    return digests[STRIDE - 1 - before % STRIDE :: STRIDE].copy()
 
 
 def _prefix_digests(flows: pl.DataFrame, before: int, carried: np.uint64) -> np.ndarray:

@@ -2,14 +2,16 @@
 
 `state.db` (SQLite) holds incidents, commands and the marks of processed input, and names the engine's
 snapshot. A run writes a new snapshot beside the old one and then commits once, so a crash at any point
-leaves the old state or the new one.
+leaves the old state or the new one. Between snapshots, a run that follows adds to a journal.
 """
 
 from __future__ import annotations
 
+import io
 import os
+import secrets
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,15 +22,19 @@ from filelock import FileLock, Timeout
 
 from detector.config.detection import DetectionSettings
 from detector.disk import sync_folder
+from detector.files import journal
 from detector.records.commands import Command, Rebase
-from detector.records.incident import Incident
+from detector.records.incident import Change, Incident
 from detector.records.status import EngineStatus
 from stream_features.errors import UserError
 
 if TYPE_CHECKING:
     from detector.engine import Engine
+    from detector.signals.batch import Batch
 
-VERSION = 2  # has the tables of version 1, whose records only lack fields that have defaults
+VERSION = 2  # version 1 lacks the journal, and its records lack fields that have defaults
+_JOURNAL = "CREATE TABLE IF NOT EXISTS journal (seq INTEGER PRIMARY KEY, kind TEXT, content BLOB)"
+_NEWS = "news"  # a mark that changes when the journal brings something that the console shows
 _TABLES = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS head (generation INTEGER, detection TEXT, status BLOB);
@@ -52,15 +58,18 @@ class Session:
     changed: dict[str, Incident] = field(default_factory=dict)  # by commands
     applied: list[Command] = field(default_factory=list)
     refused: dict[str, str] = field(default_factory=dict)  # command id -> why
+    journal_bytes: int = 0  # that the snapshot lacks
+    uncounted: list[Batch] = field(default_factory=list)  # of the journal: those that the history lacks
 
-    def apply(self, command: Command) -> None:
+    def apply(self, command: Command) -> list[Change]:
         try:
             changes = self.engine.apply(command)
         except UserError as error:  # one bad command must not stop every later run
             self.refused[command.id] = str(error)
-        else:
-            self.applied.append(command)
-            self.changed.update((change.incident.id, change.incident) for change in changes)
+            return []
+        self.applied.append(command)
+        self.changed.update((change.incident.id, change.incident) for change in changes)
+        return changes
 
     def notes(self) -> list[str]:
         """What the user should hear of: a forgotten --home would quietly teach the wrong baseline."""
@@ -106,15 +115,23 @@ class StateFolder:
     def stamp(self) -> str:
         """Changes whenever the incidents, the status or the commands do."""
         with self._reading() as db:
-            return str(db.execute("SELECT (SELECT generation FROM head), count(*) FROM commands").fetchone())
+            news = "SELECT value FROM marks WHERE key = ?"
+            query = f"SELECT (SELECT generation FROM head), ({news}), count(*) FROM commands"
+            return str(db.execute(query, (_NEWS,)).fetchone())
 
     def mark(self, key: str) -> bytes | None:
         with self._reading() as db:
-            row = db.execute("SELECT value FROM marks WHERE key = ?", (key,)).fetchone()
-            return row and row[0]
+            return _mark(db, key)
+
+    def unmark(self, key: str) -> None:
+        with self._writing() as db:
+            db.execute("DELETE FROM marks WHERE key = ?", (key,))
+
+    def snapshot_bytes(self) -> int:
+        return sum(snapshot.stat().st_size for snapshot in self._snapshots())
 
     def send(self, command: Command, detection: DetectionSettings | None = None) -> None:
-        """Applies the command now, or leaves it for the next run if one is under way or none has been.
+        """Applies the command now, or leaves it for a run: one that follows, or else the next.
 
         With `detection`, a folder that no run has used is started under those settings.
         """
@@ -148,18 +165,66 @@ class StateFolder:
         if incidents is None:
             incidents = (*session.changed.values(), *session.engine.incidents())
         generation = session.generation + 1
-        snapshot = self._snapshot(generation)
-        status, last = session.engine.status(), session.last_status
-        status.skipped = _sum(last.skipped if last else {}, skipped)
-        status.rejected = _sum(last.rejected if last else {}, rejected)
+        snapshot, status = self._snapshot(generation), session.engine.status()
         with self._explained():
-            with snapshot.open("wb") as file:
-                session.engine.save(file)
-                file.flush()
-                os.fsync(file.fileno())
+            try:
+                with snapshot.open("wb") as file:
+                    session.engine.save(file)
+                    file.flush()
+                    os.fsync(file.fileno())
+            except OSError:
+                snapshot.unlink(missing_ok=True)  # the journal needs the room
+                raise
             sync_folder(self.path)
+        with self._storing(session, generation, status, incidents, marks, skipped, rejected) as db:
+            db.execute("DELETE FROM journal")
+        session.journal_bytes, session.last_detection = 0, session.detection
+        for old in set(self._snapshots()) - {snapshot}:
+            old.unlink()
+
+    def advance(
+        self,
+        session: Session,
+        entries: Sequence[journal.Entry] = (),
+        marks: Mapping[str, bytes] = {},
+        skipped: Mapping[str, int] = {},
+        rejected: Mapping[str, int] = {},
+        status: EngineStatus | None = None,
+    ) -> None:
+        """Commits without a snapshot: the commands that the session has applied, and then these entries.
+
+        It needs an earlier `commit` under the same settings. One that fails may be tried again.
+        """
+        assert session.last_status
+        if status or session.changed or session.applied or session.refused:
+            marks = {**marks, _NEWS: secrets.token_bytes(8)}
+        entries = [*map(journal.of_command, session.applied), *entries]
+        status, incidents = status or session.last_status, session.changed.values()
+        with self._storing(session, session.generation, status, incidents, marks, skipped, rejected) as db:
+            db.executemany("INSERT INTO journal VALUES (NULL, ?, ?)", entries)
+        session.journal_bytes += sum(len(entry.content) + 1 for entry in entries)
+
+    @contextmanager
+    def _storing(
+        self,
+        session: Session,
+        generation: int,
+        status: EngineStatus,
+        incidents: Iterable[Incident],
+        marks: Mapping[str, bytes],
+        skipped: Mapping[str, int],
+        rejected: Mapping[str, int],
+    ) -> Iterator[sqlite3.Connection]:
+        """One transaction. Once it has succeeded, the session starts afresh from it."""
+        last = session.last_status
+        status = msgspec.structs.replace(
+            status,
+            skipped=_sum(last.skipped if last else {}, skipped),
+            rejected=_sum(last.rejected if last else {}, rejected),
+        )
         with self._writing() as db:
             db.execute("DELETE FROM head")
+            db.execute(_JOURNAL)
             db.execute(f"PRAGMA user_version = {VERSION}")
             head = (generation, session.detection.model_dump_json(), msgspec.json.encode(status))
             db.execute("INSERT INTO head VALUES (?, ?, ?)", head)
@@ -169,8 +234,9 @@ class StateFolder:
             applied = ((msgspec.json.encode(_without_content(done)), done.id) for done in session.applied)
             db.executemany("UPDATE commands SET applied = TRUE, record = ? WHERE id = ?", applied)
             db.executemany("DELETE FROM commands WHERE id = ?", zip(session.refused))
-        for old in set(self._snapshots()) - {snapshot}:
-            old.unlink()
+            yield db
+        session.generation, session.last_status = generation, status
+        session.changed, session.applied, session.refused = {}, [], {}
 
     def _enqueue(self, command: Command) -> bool:
         """False if it was sent before."""
@@ -188,9 +254,11 @@ class StateFolder:
             session = self._load(self.detection() or settings, threads=1)  # a run may just have ended
             if command and self._enqueue(command):
                 session.apply(command)
-            self.commit(session)
-        if command and command.id in session.refused:
-            raise UserError(session.refused[command.id])
+            refusal = command and session.refused.get(command.id)
+            # A journal holds flows that the history still lacks, which only a run can add to it.
+            self.advance(session) if session.journal_bytes else self.commit(session)
+        if refusal:
+            raise UserError(refusal)
         return True
 
     def _lock(self, name: str, held: ExitStack, wait: bool = False) -> bool:
@@ -210,13 +278,22 @@ class StateFolder:
                 if (verdict := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
                     raise sqlite3.DatabaseError(" ".join(verdict.split()))
                 generation, last_detection, last_status = _head(db)
-                waiting = _commands(db, "NOT applied")
+                waiting, entries = _commands(db, "NOT applied"), _journal(db)
+                watched = _mark(db, journal.WATCHED) if entries else None
                 file = files.enter_context(self._snapshot(generation).open("rb")) if generation else None
             try:
-                engine = Engine.load(file, detection, threads) if file else Engine(detection, threads)
+                # The journal's results are out already, so it is repeated under the settings that gave them.
+                first = last_detection if entries and last_detection else detection
+                engine = Engine.load(file, first, threads) if file else Engine(first, threads)
+                uncounted = journal.replay(engine, entries, watched)
+                if first != detection or watched:
+                    engine.save(copy := io.BytesIO())
+                    copy.seek(0)
+                    engine = Engine.load(copy, detection, threads)
             except UserError as error:
                 raise self._refusal(error) from None
-        session = Session(engine, detection, generation, last_detection, last_status)
+        session = Session(engine, detection, generation, last_detection, last_status, uncounted=uncounted)
+        session.journal_bytes = sum(len(entry.content) + 1 for entry in entries)
         for command in waiting:
             session.apply(command)
         return session
@@ -271,6 +348,17 @@ def _head(db: sqlite3.Connection) -> tuple[int, DetectionSettings | None, Engine
         settings = DetectionSettings.from_stored(detection)
         return generation, settings, msgspec.json.decode(status, type=EngineStatus)
     return 0, None, None
+
+
+def _mark(db: sqlite3.Connection, key: str) -> bytes | None:
+    row = db.execute("SELECT value FROM marks WHERE key = ?", (key,)).fetchone()
+    return row and row[0]
+
+
+def _journal(db: sqlite3.Connection) -> list[journal.Entry]:
+    if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'journal'").fetchone():
+        return []
+    return [journal.Entry(*row) for row in db.execute("SELECT kind, content FROM journal ORDER BY seq")]
 
 
 def _commands(db: sqlite3.Connection, condition: str) -> list[Command]:

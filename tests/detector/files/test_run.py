@@ -189,7 +189,7 @@ def test_a_reader_that_leaves_early_causes_no_traceback(log):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_a_run_stopped_on_a_silent_pipe_ends_and_leaves_no_file(tmp_path, stop):
+def test_a_run_stopped_on_a_silent_pipe_ends_and_keeps_its_outputs(tmp_path, stop):
     command = [*COMMAND, "detect", "-", "--events", "-", "--incidents", tmp_path / "i.ndjson"]
     with subprocess.Popen(
         command,
@@ -202,7 +202,7 @@ def test_a_run_stopped_on_a_silent_pipe_ends_and_leaves_no_file(tmp_path, stop):
         assert json.loads(process.stdout.readline())["host"]  # events do not wait for the end of the input
         process.send_signal(stop)
         assert process.wait(60) == 128 + stop
-    assert not list(tmp_path.iterdir())
+    assert list(tmp_path.iterdir()) == [tmp_path / "i.ndjson"]
 
 
 @pytest.mark.parametrize("name", ["e.parquet", "e.ndjson"])

@@ -1,0 +1,175 @@
+"""`detect --follow` and live pipes, as processes."""
+
+import json
+import resource
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from detector.files.follow.appended import Appended
+from detector.files.state import StateFolder
+from detector.records.commands import Suppress
+from scripts.kafka_broker import free_port
+from tests.support.broker import wait_until
+from tests.support.feed import get, hook  # noqa: F401
+from tests.support.office_log import COMMAND, SCANNER, SWEEPER, of_host, office_lines, read_lines, write_log
+from tests.support.rotation import Renaming
+
+# ruff: noqa: F811
+
+ANY_AGE = 10**10  # the office's traffic is old
+
+
+def configure(hook, max_age=ANY_AGE):
+    Path("c.toml").write_text(f'[feed]\nmax_age = {max_age}\n[feed.notify.chat]\nurl = "{hook.chat_url}"')
+    return "--config", "c.toml"
+
+
+def notices(hook, host):
+    return [body["text"] for body in hook.taken if f", {host}" in body["text"].splitlines()[0]]
+
+
+def lines_in(path):
+    return Path(path).read_bytes().count(b"\n") if Path(path).exists() else 0
+
+
+@pytest.fixture
+def start():
+    started = []
+
+    def start(*arguments, **more):
+        started.append(subprocess.Popen([*COMMAND, "detect", *map(str, arguments)], **more))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.wait()
+
+
+def test_rotation_a_full_disk_and_a_kill_change_nothing(cli, log, start, hook, tmp_path):
+    cli("detect", log, "--events", "whole.ndjson", "--state", "whole")
+    records, writer, port = (
+        [f"{line}\n".encode() for line in office_lines()],
+        Renaming(tmp_path / "logs"),
+        free_port(),
+    )
+    quarter = len(records) // 4
+    arguments = writer.followed, "--follow", "--state", "state", "--metrics", port, *configure(hook)
+    arguments += "--events", "e.ndjson", "--incidents", "i.ndjson"
+
+    def metric(name):
+        page = (get(f"http://127.0.0.1:{port}/metrics") or b"").decode()
+        return sum(
+            float(line.split()[-1]) for line in page.splitlines() if line.startswith(f"rhowatch_{name}")
+        )
+
+    writer.write(records[:quarter], cut=20)
+    process = start(*arguments)
+    wait_until(lambda: lines_in("e.ndjson") == quarter - 1, "the first events")
+
+    # No file can grow past this: first the state finds no room, or the events do, in the middle of a line.
+    room = Path("e.ndjson").stat().st_size + 1000
+    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (room, resource.RLIM_INFINITY))
+    hook.stop()
+    writer.write(records[quarter : 2 * quarter])
+    wait_until(lambda: metric("blocked_seconds"), "the full disk")
+    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    wait_until(lambda: metric("events_total") == 2 * quarter, "the end of the full disk")
+
+    room = Path("e.ndjson").stat().st_size + 1000
+    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (room, resource.RLIM_INFINITY))
+    writer.write(records[2 * quarter : 3 * quarter])
+    wait_until(lambda: Path("e.ndjson").stat().st_size == room, "half an event")
+    process.kill()
+    process.wait()
+    for part in (records[3 * quarter : -100], records[-100:]):
+        list(writer.rotate())
+        writer.write(part)
+
+    hook.start()
+    process = start(*arguments)
+    wait_until(lambda: lines_in("e.ndjson") >= len(records) and notices(hook, SCANNER), "the rest")
+    folder, whole = StateFolder("state"), StateFolder("whole")
+    folder.send(Suppress(id="s1", host=SCANNER))
+    wait_until(lambda: any(each.status == "suppressed" for each in folder.incidents()), "the answer")
+    process.terminate()
+    assert process.wait() == 0
+
+    def unnamed(path):
+        return [event | {"id": None} for event in read_lines(path)]
+
+    assert unnamed("e.ndjson") == unnamed("whole.ndjson")
+    updates = [(each["id"], each["revision"]) for each in read_lines("i.ndjson")]
+    assert len(updates) == len(set(updates)) and read_lines("i.ndjson")[-1]["status"] == "suppressed"
+    whole.send(Suppress(id="s1", host=SCANNER))
+    assert {each.id: each for each in folder.incidents()} == {each.id: each for each in whole.incidents()}
+    assert folder.status().counters == whole.status().counters
+    assert notices(hook, SWEEPER) and len({body["text"] for body in hook.taken}) == len(hook.taken)
+    totals = (cli("lookup", "0.0.0.0/0", "--json", "--state", state).out for state in ("state", "whole"))
+    assert next(totals) == next(totals) != ""
+
+
+def test_a_live_pipe_gives_incidents_as_they_come_and_a_signal_keeps_the_state(cli, start, hook):
+    arguments = "-", "--incidents", "-", "--state", "state", *configure(hook)
+    process = start(*arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    process.stdin.write("".join(f"{line}\n" for line in office_lines()).encode())
+    process.stdin.flush()
+    while json.loads(process.stdout.readline())["host"] != SCANNER:
+        pass
+    wait_until(lambda: notices(hook, SCANNER))
+    process.terminate()
+    process.stdout.read()
+    assert process.wait() == 128 + signal.SIGTERM
+    assert StateFolder("state").status().counters.flows == len(office_lines())
+
+
+def test_a_run_keeps_for_the_next_what_a_receiver_missed(cli, hook, monkeypatch):
+    monkeypatch.setattr("detector.files.notices._PATIENCE", 0.1)
+    log = write_log("a.ndjson", office_lines()[: len(office_lines()) * 3 // 4])
+    assert "sent to nobody" in cli("detect", log, *configure(hook, max_age=7200)).out
+    assert not hook.requests
+    hook.status = 503
+    assert "HTTP status 503" in cli("detect", log, *configure(hook), status=2).out
+    assert "wait for the next run" in cli("detect", log, "--state", "state", *configure(hook)).out
+    hook.status = 200
+    for _ in range(2):
+        cli("detect", log, "--state", "state", *configure(hook))
+    assert len(notices(hook, SWEEPER)) == 1
+
+
+def test_a_run_sends_the_webhook_an_incident_that_has_ended(cli, log, hook):
+    Path("c.toml").write_text(f'[feed]\nmax_age = {ANY_AGE}\nwebhook = "{hook.url}"')
+    cli("detect", log, "--config", "c.toml", "--incidents", "i.ndjson")
+    assert [body["status"] for body in hook.taken if body["host"] == SWEEPER] == ["open", "closed"]
+    assert of_host(hook.taken, SCANNER) == of_host(read_lines("i.ndjson"), SCANNER)
+
+
+@pytest.mark.parametrize("written", [0, 3, 8])
+def test_an_addition_is_completed_in_the_file_that_was_rotated_away(tmp_path, written):
+    path = tmp_path / "e.ndjson"
+    path.write_bytes(b"old\n")
+    addition = Appended(path).plan(b"one\ntwo\n")
+    path.write_bytes(b"old\n" + b"one\ntwo\n"[:written])
+    rotated = path.rename(tmp_path / "e.ndjson.1")
+    path.touch()
+    addition.write()
+    assert (rotated.read_bytes(), path.read_bytes()) == (b"old\none\ntwo\n", b"")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["-"], "a pipe is read as it comes"),
+        (["nowhere"], "no such file"),
+        ([".", "--events", "e.ndjson"], "would be read as flows"),
+        (["a.log", "--events", "e.parquet"], "must end in .ndjson"),
+        (["a.log", "--report", "r.html"], "--report is for a run that ends"),
+        (["a.log", "--metrics", "high"], "give HOST:PORT"),
+    ],
+)
+def test_what_cannot_be_followed_is_refused(cli, arguments, cause, monkeypatch):
+    monkeypatch.setattr("detector.logs.setup_logging", lambda: None)
+    assert cause in cli("detect", "--follow", *arguments, status=2).err
