@@ -8,6 +8,7 @@ from typing import get_args
 import aiohttp
 
 from detector.config.feed import FeedSettings
+from detector.feed.alert import alert_id
 from detector.feed.alertmanager import Alertmanager
 from detector.feed.notifier import Notifier
 from detector.feed.paging import Pager
@@ -90,6 +91,8 @@ class Courier:
         if done:
             self._receiver.recall(incident)
         else:
+            if self._receiver.latest_only:
+                self._waiting = [old for old in self._waiting if alert_id(old.incident) != alert_id(incident)]
             self._waiting.append(_Notice(offset, incident))
             self._retry_at = min(self._retry_at, time.monotonic() + FIRST_RETRY)
 

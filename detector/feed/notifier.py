@@ -21,6 +21,8 @@ _TIMEOUT = 30  # seconds
 class Notifier(Receiver):
     """Tells of an alert when it reaches the receiver's severity, and again each time that it gets worse."""
 
+    latest_only = True
+
     def __init__(self, name: str, feed: FeedSettings) -> None:
         self.name, self._feed = name, feed
         self._least = _SEVERITIES.index(feed.notify[name].severity)

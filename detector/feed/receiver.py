@@ -30,6 +30,7 @@ class Refused(Exception):
 
 class Receiver(ABC):
     name: str
+    latest_only = False  # of an alert's updates that wait, it needs only the last
 
     @abstractmethod
     async def send(self, incident: Incident) -> None:

@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from detector.files.follow.appended import Appended
 from detector.files.state import StateFolder
@@ -33,6 +34,11 @@ def notices(hook, host):
 
 def lines_in(path):
     return Path(path).read_bytes().count(b"\n") if Path(path).exists() else 0
+
+
+def without_flow_ids(incidents):
+    """Those name the file."""
+    return {each.id: replace(each, samples=[replace(s, id="") for s in each.samples]) for each in incidents}
 
 
 @pytest.fixture
@@ -105,7 +111,7 @@ def test_rotation_a_full_disk_and_a_kill_change_nothing(cli, log, start, hook, t
     updates = [(each["id"], each["revision"]) for each in read_lines("i.ndjson")]
     assert len(updates) == len(set(updates)) and read_lines("i.ndjson")[-1]["status"] == "suppressed"
     whole.send(Suppress(id="s1", host=SCANNER))
-    assert {each.id: each for each in folder.incidents()} == {each.id: each for each in whole.incidents()}
+    assert without_flow_ids(folder.incidents()) == without_flow_ids(whole.incidents())
     assert folder.status().counters == whole.status().counters
     assert notices(hook, SWEEPER) and len({body["text"] for body in hook.taken}) == len(hook.taken)
     totals = (cli("lookup", "0.0.0.0/0", "--json", "--state", state).out for state in ("state", "whole"))
