@@ -86,8 +86,10 @@ def _copies(originals: list[Incident], count: int) -> Iterator[Incident]:
         )
 
 
-def time_pages(state: Path, count: int, incident: str | None) -> Iterator[tuple[str, float]]:
-    pages = PAGES | ({"an incident's page": f"/incidents/{incident}"} if incident else {})
+def time_pages(
+    state: Path, count: int, incident: str | None, pages: dict[str, str] = PAGES
+) -> Iterator[tuple[str, float]]:
+    pages = pages | ({"an incident's page": f"/incidents/{incident}"} if incident else {})
     command = [*RHOWATCH, "console", "--state", str(state), "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as console:
         try:

@@ -23,6 +23,7 @@ _ALERTS_A_POST = 200
 @dataclass
 class _Alert:
     incident: Incident
+    labels: dict[str, str]
     fired_at: float | None = None  # when Alertmanager first took it
     hold: float | None = None  # once it has ended: seconds after `fired_at` at which to resolve it
     due: float = 0
@@ -41,10 +42,11 @@ class Alertmanager(Receiver):
         self._session = session
         self._firing: dict[str, _Alert] = {}
         self._ending: list[_Alert] = []
+        self._stories: dict[str, str | None] = {}  # that open incidents have joined since they were told
 
     async def send(self, incident: Incident) -> None:
-        before = self._firing.pop(incident.id, None)
-        if before and (incident.status != "open" or _labels(before.incident) != _labels(incident)):
+        before = self._firing.get(incident.id)
+        if before and (incident.status != "open" or _labels(incident, before) != before.labels):
             # Alertmanager tells nobody of an alert that is resolved before its group is flushed, as
             # would happen after an outage. One that gives way to another severity need not wait.
             superseded = incident.status == "open" and incident.opening == before.incident.opening
@@ -55,18 +57,26 @@ class Alertmanager(Receiver):
         await self.refresh()
 
     def recall(self, incident: Incident) -> None:
-        self._firing.pop(incident.id, None)
+        before = self._firing.pop(incident.id, None)
         if incident.status == "open":
-            self._firing[incident.id] = _Alert(incident)
+            self._firing[incident.id] = _Alert(incident, _labels(incident, before))
+        else:
+            self._stories.pop(incident.id, None)
+
+    def joined(self, incident: Incident) -> None:
+        self._stories[incident.id] = incident.story
+        if held := self._firing.get(incident.id):
+            held.due = 0
 
     def forget(self) -> None:
         # The ending alerts stay: whoever takes over will not know of them.
         self._firing.clear()
+        self._stories.clear()
 
     async def refresh(self) -> None:
         now = time.time()
-        firing = {_identity(held.incident) for held in self._firing.values()} if self._ending else set()
-        self._ending = [held for held in self._ending if _identity(held.incident) not in firing]
+        firing = {_identity(held) for held in self._firing.values()} if self._ending else set()
+        self._ending = [held for held in self._ending if _identity(held) not in firing]
         due = [held for held in (*self._firing.values(), *self._ending) if held.due <= now]
         for start in range(0, len(due), _ALERTS_A_POST):
             chunk = due[start : start + _ALERTS_A_POST]
@@ -93,13 +103,14 @@ class Alertmanager(Receiver):
         # A sensor's clock may be ahead, and an alert that ends before it starts is refused.
         starts = min(alert.raised_at(incident).timestamp(), now - 2 * _SKEW)
         described = {
-            "labels": _labels(incident),
+            "labels": held.labels,
             "annotations": {
                 "title": alert.title(incident),
                 "summary": incident.summary,
                 "description": "\n".join(reason.text for reason in incident.reasons),
                 "techniques": ", ".join(technique.id for technique in incident.techniques),
                 "asset": (incident.asset and incident.asset.name) or "",
+                "story": self._stories.get(incident.id) or incident.story or "",
             },
             "startsAt": datetime.fromtimestamp(starts, UTC),
             "endsAt": datetime.fromtimestamp(ends, UTC),
@@ -109,7 +120,8 @@ class Alertmanager(Receiver):
         return described
 
 
-def _labels(incident: Incident) -> dict[str, str]:
+def _labels(incident: Incident, before: _Alert | None) -> dict[str, str]:
+    """Other labels are another alert, which pages. So an alert keeps the story that it fired with."""
     labels = {
         "alertname": "RhowatchIncident",
         "incident": incident.id,
@@ -117,8 +129,10 @@ def _labels(incident: Incident) -> dict[str, str]:
         "severity": incident.severity,
         "host": incident.host,
     }
-    return labels | {"site": incident.site} if incident.site else labels
+    if before and labels.items() <= before.labels.items():
+        return before.labels
+    return labels | {name: value for name in ("site", "story") if (value := getattr(incident, name))}
 
 
-def _identity(incident: Incident) -> tuple[str, ...]:
-    return tuple(_labels(incident).values())
+def _identity(held: _Alert) -> tuple[str, ...]:
+    return tuple(held.labels.values())

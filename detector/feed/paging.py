@@ -14,18 +14,28 @@ class Pager:
 
     def __init__(self, max_age: float) -> None:
         self._max_age = max_age
-        self._told: dict[str, tuple[int, int]] = {}
+        self._told: dict[str, tuple[int, int, str, str | None]] = {}  # opening, revision, severity, story
         self._stale: set[str] = set()
 
-    def judge(self, incident: Incident, written_at: float) -> Literal["tell", "stale", "quiet"]:
-        """An incident is "stale" once. It is told after all if it goes on into the present."""
+    def judge(self, incident: Incident, written_at: float) -> Literal["tell", "joined", "stale", "quiet"]:
+        """An incident is "stale" once. It is told after all if it goes on into the present.
+
+        One that has only "joined" a story, or followed it into another, must page nobody.
+        """
         was_told = self._told.pop(incident.id, None)
         if incident.status != "open":
             self._stale.discard(incident.id)
             return "tell" if was_told else "quiet"
         if was_told or written_at - incident.last_seen.timestamp() <= self._max_age:
-            self._told[incident.id] = (incident.opening, incident.revision)
-            return "quiet" if was_told == self._told[incident.id] else "tell"
+            now = self._told[incident.id] = (
+                incident.opening,
+                incident.revision,
+                incident.severity,
+                incident.story,
+            )
+            if was_told and was_told[3] != now[3] and was_told[:3] == (now[0], now[1] - 1, now[2]):
+                return "joined"
+            return "quiet" if was_told and was_told[:2] == now[:2] else "tell"
         if incident.id in self._stale:
             return "quiet"
         self._stale.add(incident.id)

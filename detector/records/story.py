@@ -1,11 +1,14 @@
 """The story record: incidents that belong to one intrusion."""
 
+import re
 from datetime import datetime
 from typing import Literal
 
 from msgspec import Struct
 
-from detector.records.incident import Severity
+from detector.records.incident import Severity, Word
+
+STORY_ID = re.compile(r"s\d+-[0-9a-f]{16}")
 
 
 class Step(Struct, kw_only=True):
@@ -21,6 +24,7 @@ class Step(Struct, kw_only=True):
 
 
 class Edge(Struct, frozen=True, kw_only=True):
+    kind: Literal["reached", "together", "peer"]  # the first two lie between hosts
     source: str  # an address
     target: str  # an address, a name, or such as "14 more hosts"
     label: str
@@ -34,6 +38,7 @@ class Story(Struct, kw_only=True):
     severity: Severity  # of its worst incident
     summary: str
     status: Literal["open", "closed"]  # open while any of its incidents is
+    verdict: Word | None  # that all its incidents have
     first_seen: datetime
     last_seen: datetime
     timeline: list[Step]  # in the order of the stages of an attack

@@ -1,5 +1,6 @@
 """What an analyst can do. The pages, the API and the command line all come through here."""
 
+import asyncio
 import secrets
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -12,11 +13,12 @@ from pydantic import BeforeValidator, Field
 from detector.config.detection import Expiry, SuppressionRule
 from detector.config.section import Section
 from detector.records.answers import narrowest_rule, uncovered
-from detector.records.commands import Command, Suppress, Undo, Verdict
+from detector.records.commands import Command, StoryVerdict, Suppress, Undo, Verdict
 from detector.records.incident import Incident, Reason, Word, behaviour, incident_id, telling
+from detector.records.story import Story
 from detector.triage.items import Entry
 from detector.triage.pivots import is_roll_up
-from detector.triage.search import validated
+from detector.triage.search import Search, validated
 from detector.triage.sources import Source
 from detector.triage.store import Store
 from detector.triage.units import parse_time
@@ -51,6 +53,11 @@ class VerdictRequest(Note):
     seen: str | None = None  # a fingerprint
 
 
+class StoryVerdictRequest(Note):
+    verdict: Word
+    seen: str | None = None  # a fingerprint
+
+
 class SuppressRequest(Note, SuppressionRule):
     expires: Annotated[Expiry, BeforeValidator(partial(parse_time, ahead=True))] | None = None
 
@@ -62,6 +69,23 @@ def fingerprint(incident: Incident) -> str:
         for reason in telling(incident.reasons)
     )
     return incident_id(*sorted(map(repr, told)))
+
+
+def story_fingerprint(story: Story) -> str:
+    """Changes when an incident joins it, or it tells of another kind of thing."""
+    return incident_id(len(story.incidents), *sorted({step.kind for step in story.timeline}))
+
+
+def _verdict_on(incident: Incident, word: Word) -> Verdict:
+    """One of a story's thousands, so its reasons keep only what a verdict needs."""
+    reasons = [replace(reason, text="", measures=[], chart=None, answered=[]) for reason in incident.reasons]
+    where = {
+        "incident": incident.id,
+        "opening": incident.opening,
+        "host": incident.host,
+        "site": incident.site,
+    }
+    return Verdict(id="", verdict=word, reasons=reasons, **where)  # type: ignore[arg-type]
 
 
 def _check(request: VerdictRequest, incident: Incident) -> None:
@@ -110,6 +134,26 @@ class Triage:
             reasons=[replace(reason, chart=None) for reason in incident.reasons],
         )
 
+    def story(self, id: str) -> Story:
+        if story := self.store.story(id):
+            return story
+        raise NotFound(f"no story has the id {id}")
+
+    async def judge_story(self, id: str, fields: Mapping[str, Any]) -> Command:
+        """An incident that has been answered the other way keeps its verdict, unless all have been."""
+        request, story = validated(StoryVerdictRequest, fields), self.story(id)
+        if request.verdict == "expected" and request.seen not in (None, story_fingerprint(story)):
+            raise Outdated("nothing was saved: the story has grown, so read it again")
+        opposite = {"threat": "expected", "expected": "threat"}.get(request.verdict, "")
+        verdicts = []
+        for incident in self.store.every_match(Search(q=story.id, status="all")):
+            if incident.verdict != opposite or story.verdict == opposite:
+                verdicts.append(_verdict_on(incident, request.verdict))
+            await asyncio.sleep(0)  # pages are served meanwhile
+        note = request.model_dump(exclude={"seen"})
+        sent = await self._send(StoryVerdict, **note, story=story.id, verdicts=verdicts)
+        return replace(sent, verdicts=[])
+
     def offer(self, incident: Incident) -> tuple[dict[str, str | int], list[Reason]]:
         """The narrowest rule for its next reason, and the reasons that would then keep it open."""
         entries = self.store.suppressions()
@@ -136,7 +180,7 @@ class Triage:
             raise NotFound(f"no verdict or suppression has the id {id}{hint}")
         if entry.state in ("undone", "lost"):
             raise UserError(f"{id} is already {entry.state}")
-        if not isinstance(entry.command, Suppress | Verdict):
+        if not isinstance(entry.command, Suppress | Verdict | StoryVerdict):
             raise UserError(f"{id} is neither a verdict nor a suppression")
         return await self._send(Undo, **request.model_dump(), target=id)
 

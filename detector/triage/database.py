@@ -40,6 +40,20 @@ STEPS = (
     ALTER TABLE status ADD reported_at REAL;
     ALTER TABLE status ADD flows_changed_at REAL;
     """,
+    # A chapter is what a story needs of an incident. A verdict on a story is kept apart for each incident.
+    """
+    ALTER TABLE incidents ADD story TEXT;
+    CREATE INDEX by_story ON incidents (story) WHERE story IS NOT NULL;
+    CREATE TABLE chapters (
+        number INTEGER PRIMARY KEY REFERENCES incidents ON DELETE CASCADE, story TEXT NOT NULL,
+        record BLOB NOT NULL
+    );
+    CREATE INDEX chapters_by_story ON chapters (story);
+    CREATE TABLE story_verdicts (
+        incident TEXT NOT NULL, command TEXT NOT NULL, record BLOB NOT NULL, UNIQUE (incident, command)
+    );
+    CREATE INDEX by_command ON story_verdicts (command);
+    """,
 )
 VERSION = len(STEPS)
 

@@ -7,6 +7,7 @@ from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_add
 from typing import Any
 
 from detector.records.incident import Incident
+from detector.records.story import STORY_ID
 from detector.triage import wording
 from detector.triage.search import SEVERITIES, Search, rank
 from stream_features.networks import IPV4_MAPPED, parse_network
@@ -53,6 +54,7 @@ def columns(incident: Incident) -> dict[str, Any]:
         "rank": rank(incident),
         "first_seen": incident.first_seen.timestamp(),
         "last_seen": incident.last_seen.timestamp(),
+        "story": incident.story,
         "words": words(incident),
         "addresses": "".join(_hexadecimal(ip_address(address)) for address in _addresses(incident)),
     }
@@ -80,6 +82,8 @@ def query(search: Search) -> tuple[str, list[Any], str]:
 
 
 def _term(word: str) -> Term:
+    if STORY_ID.fullmatch(word):
+        return "story = ?", [word]
     with suppress(ValueError):
         return "addresses GLOB ?", [_pattern(parse_network(word))]
     return "instr(words, ?)", [f" {word} " if SERVICE.fullmatch(word) else word]

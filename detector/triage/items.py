@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from detector.records.commands import Command, Suppress, Verdict
+from detector.records.commands import Command, StoryVerdict, Suppress, Verdict
 from detector.records.incident import Incident
 from detector.records.status import EngineStatus
 
@@ -20,7 +20,7 @@ class Entry(Struct, omit_defaults=True):
 
     @property
     def undoable(self) -> bool:
-        return isinstance(self.command, Suppress | Verdict) and self.state in (
+        return isinstance(self.command, Suppress | Verdict | StoryVerdict) and self.state in (
             "sent",
             "accepted",
             "overruled",

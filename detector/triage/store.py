@@ -5,7 +5,7 @@ import time
 import zlib
 from collections.abc import Iterator
 from functools import cache
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +13,22 @@ from msgspec import Struct, json
 from msgspec.structs import replace
 
 from detector.records.answers import covers, standing_verdict, teaching
-from detector.records.commands import Command, Rebase, Suppress, Undo, Verdict
+from detector.records.commands import Command, Rebase, StoryVerdict, Suppress, Undo, Verdict
 from detector.records.incident import Incident
 from detector.records.status import EngineStatus
+from detector.records.story import Story
 from detector.triage import database, index
 from detector.triage.items import AllCommands, AllIncidents, Entry, Item, Reported
-from detector.triage.search import SEVERITIES, Search
+from detector.triage.search import SEVERITIES, Search, rank
+from detector.triage.stories import StoryTable
 from stream_features.errors import UserError
 
 COUNT_LIMIT = 1000  # matches are counted this far past the page
 UNDONE = "EXISTS (SELECT 1 FROM commands WHERE type = 'undo' AND subject = c.id AND NOT lost)"
+
+ANSWERED = (
+    "SELECT 1 FROM commands WHERE subject = :id UNION ALL SELECT 1 FROM story_verdicts WHERE incident = :id"
+)
 
 
 class Found(Struct):
@@ -31,11 +37,18 @@ class Found(Struct):
     more: bool  # counting stopped at `total`
 
 
+class Queue(Struct):
+    incidents: list[Incident | Story]  # a story stands for all of its own
+    total: int
+    more: bool
+
+
 class Store:
     def __init__(self, path: Path | None = None) -> None:
         """Without a path it lives in memory."""
         try:
             self._db = database.connect(path)
+            self._stories = StoryTable(self._db)
             database.bring_up_to_date(self._db, path, self._index_anew)
             # A command's `accepted` is its place in the engine's order, or 0 while it waits.
             self._places = count(self._value("SELECT coalesce(max(accepted), 0) + 1 FROM commands"))
@@ -87,11 +100,7 @@ class Store:
 
     def _write(self, incident: Incident, revision: int | None = None) -> None:
         """`revision` is the least that may replace it. Without one, that stays as it is."""
-        # The trail outlasts the engine's memory of an incident, so it has the last word on the verdict.
-        if self._value("SELECT 1 FROM commands WHERE subject = ?", incident.id):
-            incident = replace(
-                incident, verdict=standing_verdict(incident, self._verdicts_in_force(incident.id))
-            )
+        incident = self._judged(incident)
         columns = index.columns(incident)
         names, values = ", ".join(columns), ", ".join(f":{name}" for name in columns)
         (number,) = self._db.execute(
@@ -100,14 +109,33 @@ class Store:
             "RETURNING number",
             {**columns, "revision": revision},
         ).fetchone()
+        self._keep(number, incident)
+
+    def _keep(self, number: int, incident: Incident) -> None:
         self._db.execute(
             "REPLACE INTO records VALUES (?, ?)", [number, zlib.compress(json.encode(incident), 1)]
         )
+        self._stories.write(number, incident)
+
+    def _judged(self, incident: Incident) -> Incident:
+        """The trail outlasts the engine's memory of an incident, so it has the last word on the verdict."""
+        if not self._db.execute(ANSWERED, {"id": incident.id}).fetchone():
+            return incident
+        return replace(incident, verdict=standing_verdict(incident, self._verdicts_in_force(incident.id)))
 
     def _add_command(self, command: Command, accepted: bool) -> None:
         if isinstance(command, Rebase):
             command = replace(command, exported=b"")
         subject = command.target if isinstance(command, Undo) else getattr(command, "incident", None)
+        is_known = bool(self._value("SELECT NOT lost FROM commands WHERE id = ?", command.id))
+        if isinstance(command, StoryVerdict):
+            rows = (
+                (v.incident, command.id, json.encode(replace(v, id=command.id))) for v in command.verdicts
+            )
+            self._db.executemany(
+                "INSERT OR IGNORE INTO story_verdicts VALUES (?, ?, ?)", () if is_known else rows
+            )
+            subject, command = command.story, replace(command, verdicts=[])
         at = command.at.timestamp() if command.at else time.time()
         self._db.execute(
             "INSERT INTO commands VALUES (?, ?, ?, ?, ?, ?, FALSE, ?) ON CONFLICT (id) "
@@ -122,14 +150,26 @@ class Store:
                 time.time(),
             ],
         )
-        self._follow(command)
+        self._follow(command, is_known)
 
-    def _follow(self, command: Command) -> None:
-        """Brings the incident that a command bears on into line with the trail."""
+    def _follow(self, command: Command, is_known: bool = False) -> None:
+        """Brings the incidents that a command bears on into line with the trail."""
         if isinstance(command, Undo) and (undone := self.entry(command.target)):
             command = undone.command
-        if isinstance(command, Verdict) and (incident := self.incident(command.incident)):
-            self._write(incident)
+        ids = [command.incident] if isinstance(command, Verdict) else []
+        if isinstance(command, StoryVerdict) and not is_known:  # a source repeats it at each change
+            rows = self._db.execute("SELECT incident FROM story_verdicts WHERE command = ?", [command.id])
+            ids = [id for (id,) in rows]
+        for incident in filter(None, map(self.incident, ids)):
+            self._set_verdict(incident, self._judged(incident))
+
+    def _set_verdict(self, old: Incident, new: Incident) -> None:
+        if new.verdict != old.verdict:
+            (number,) = self._db.execute(
+                "UPDATE incidents SET verdict = ?, rank = ? WHERE id = ? RETURNING number",
+                [new.verdict, rank(new), new.id],
+            ).fetchone()
+            self._keep(number, new)
 
     def _lose_other_commands(self, held: AllCommands) -> None:
         lost = self._db.execute(
@@ -149,6 +189,7 @@ class Store:
                 self._write(replace(incident, status="closed"), revision=0)
 
     def prune(self, days: int, most: int) -> None:
+        changes = self._db.total_changes
         # Age runs from the newest incident, so that an old capture can be triaged; the wall clock caps
         # that, so that one incident dated in the future cannot empty the store.
         newest = min(self._value("SELECT max(last_seen) FROM incidents") or 0, time.time())
@@ -161,6 +202,8 @@ class Store:
                 "(SELECT number FROM incidents ORDER BY status = 'open', last_seen LIMIT ?)",
                 [excess],
             )
+        if self._db.total_changes != changes:
+            self._stories.forget()
 
     def status(self) -> EngineStatus | None:
         record = self._value("SELECT record FROM status")
@@ -200,14 +243,53 @@ class Store:
         more = len(numbers) == end + COUNT_LIMIT
         return Found(list(self._load(numbers[search.offset : end])), len(numbers), more)
 
+    def queue(self, search: Search) -> Queue:
+        """A story is one row, in the place of its best match. A search for words finds single incidents."""
+        if search.q:
+            found = self.search(search)
+            return Queue([*found.incidents], found.total, found.more)
+        (condition, values, order), end = index.query(search), search.offset + search.limit
+        alone = self._db.execute(
+            f"SELECT {order}, number, NULL FROM incidents WHERE +story IS NULL AND {condition} "
+            f"ORDER BY {order} DESC, number DESC LIMIT ?",
+            [*values, end + COUNT_LIMIT],
+        ).fetchall()
+        places = sorted([*alone, *self._best_matches(search)], reverse=True)[: end + COUNT_LIMIT]
+        rows = [
+            (story and self._stories.get(story)) or next(self._load([number]))
+            for _, number, story in places[search.offset : end]
+        ]
+        return Queue(rows, len(places), len(places) == end + COUNT_LIMIT)
+
+    def story(self, id: str) -> Story | None:
+        return self._stories.find(id)
+
+    def stories(self, search: Search, offset: int = 0, limit: int | None = None) -> Iterator[Story]:
+        """Those with an incident that matches."""
+        told = (self._stories.get(story) for *_, story in sorted(self._best_matches(search), reverse=True))
+        return islice(filter(None, told), offset, limit and offset + limit)
+
+    def _best_matches(self, search: Search) -> list[tuple[float, int, str]]:
+        """For each story: what that incident is sorted by, its number, and the story's id."""
+        condition, values, order = index.query(search)
+        return self._db.execute(
+            f"SELECT max({order}), number, story FROM incidents INDEXED BY by_story "
+            f"WHERE story IS NOT NULL AND {condition} GROUP BY story",
+            values,
+        ).fetchall()
+
     def every_match(self, search: Search) -> Iterator[Incident]:
         return self._load(self._numbers(*index.query(search), -1))
 
     def entry(self, id: str) -> Entry | None:
         return next(iter(self._entries("id = ?", [id])), None)
 
-    def verdicts(self, incident: str) -> list[Entry]:
-        return self._entries("type = 'verdict' AND subject = ?", [incident])
+    def verdicts(self, id: str) -> list[Entry]:
+        """On an incident or a story."""
+        return self._entries(
+            "subject = ? AND type != 'undo' OR id IN (SELECT command FROM story_verdicts WHERE incident = ?)",
+            [id, id],
+        )
 
     def suppressions(self) -> list[Entry]:
         """Those in force."""
@@ -248,9 +330,12 @@ class Store:
     def _verdicts_in_force(self, incident: str) -> list[Verdict]:
         """In the order in which the engine takes them, whatever their senders' clocks said."""
         rows = self._db.execute(
-            "SELECT record FROM commands c WHERE type = 'verdict' AND subject = ? "
-            f"AND NOT lost AND NOT {UNDONE} ORDER BY NOT accepted, accepted, rowid",
-            [incident],
+            "SELECT v.record FROM ("
+            "SELECT id AS command, record FROM commands WHERE type = 'verdict' AND subject = :incident "
+            "UNION ALL SELECT command, record FROM story_verdicts WHERE incident = :incident"
+            f") v JOIN commands c ON c.id = v.command WHERE NOT lost AND NOT {UNDONE} "
+            "ORDER BY NOT accepted, accepted, c.rowid",
+            {"incident": incident},
         )
         return [json.decode(record, type=Verdict) for (record,) in rows]
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from detector.config.detection import SuppressionRule
 from detector.records.answers import peers_of
-from detector.records.commands import Command, Suppress, Undo, Verdict
+from detector.records.commands import Command, StoryVerdict, Suppress, Undo, Verdict
 from detector.records.incident import Incident, Reason, SampleFlow, telling
 from detector.records.kinds import kind_of
 from detector.triage.units import moment
@@ -84,6 +84,8 @@ def action(command: Command, target: Command | None = None) -> str:
     if isinstance(command, Verdict):
         opening = f", opening {command.opening}" if (command.opening or 1) > 1 else ""
         return f"{_word(command)}: incident {command.incident} of {command.host}{opening}"
+    if isinstance(command, StoryVerdict):
+        return f"{VERDICTS[command.verdict]}: story {command.story}"
     if isinstance(command, Undo):
         return f"Undo “{action(target)}”" if target else f"Undo {command.target}"
     return f"{command.action.capitalize()} the reference"

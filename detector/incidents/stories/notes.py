@@ -16,9 +16,10 @@ class Deed(Struct, frozen=True, array_like=True):
     peer: str  # empty where it is about many
     began: int
     until: int  # rounded up, so that a deed that goes on is seldom news
-    domain: str = ""  # of the peer's name
+    domain: str = ""  # of the peer's name; under a popular domain, the whole name
     inside: bool = False
     new_peer: bool = False  # its network was not in use before
+    rare_peer: bool = False  # few hosts use its network
 
 
 class Note(Struct, frozen=True, array_like=True):

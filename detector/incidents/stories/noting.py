@@ -11,13 +11,14 @@ from detector.incidents import cases
 from detector.incidents.cases import Case
 from detector.incidents.stories.joining import Stories
 from detector.incidents.stories.notes import HOUR, MINUTE, Deed, Note, Notes, Reach
+from detector.incidents.stories.novelty import Familiarity
 from detector.incidents.stories.ties import AFTER_REACH
 from detector.records.incident import Change, Incident, Reason, telling
 from detector.records.kinds import LOGINS, kind_of
 from detector.records.ties import Part, Tie
 from detector.records.times import to_datetime, to_micros
 from detector.signals.finding import Finding
-from stream_features.domains import registered_domains
+from stream_features.domains import POPULAR, name_facts, registered_domains
 from stream_features.networks import address_text
 from stream_features.services import service_text
 
@@ -26,26 +27,26 @@ _MOST_DEEDS = 16  # of one incident
 # How far back a deed is taken to reach when it is first seen. A signal's own first flow may be a stray one.
 _AT_OPENING, _WITHIN_EPOCH = 2 * MINUTE, 5 * MINUTE
 
-IsNew = Callable[[str], bool]  # whether an outside peer's network has only just come into use
+Knowing = Callable[[str], Familiarity]  # of an outside peer
 
 
-def welcome(case: Case, stories: Stories, is_new: IsNew) -> None:
+def welcome(case: Case, stories: Stories, knowing: Knowing) -> None:
     """Gives an incident that opens the id of its story, so that it pages with the others."""
     known = stories.stored.members.get(case.incident.id)
     if not (case.incident.story and known):  # a story goes on with an incident that soon recurs
         case.note, case.incident = None, replace(case.incident, story=None, part=None)
-    case.note, case.noted = _note(case, _AT_OPENING, is_new), False
+    case.note, case.noted = _note(case, _AT_OPENING, knowing), False
     if case.note and not case.incident.story and (invitation := stories.invitation(case.note)):
         story, tie = invitation
         case.note = replace(case.note, invited=tie)
         case.incident = replace(case.incident, story=story, part=_part(case.note, [tie]))
 
 
-def news(live: Iterable[Case], entries: np.ndarray, is_new: IsNew) -> Notes | None:
+def news(live: Iterable[Case], entries: np.ndarray, knowing: Knowing) -> Notes | None:
     """What the others have yet to hear, given the ENTRY rows of hosts with open incidents. See `sent`."""
     told, open_notes = Notes(), {}
     for case in live:
-        if note := _note(case, _WITHIN_EPOCH, is_new):
+        if note := _note(case, _WITHIN_EPOCH, knowing):
             if note != case.note or not case.noted:
                 told.notes.append(note)
                 told.reaches.extend(_attacks_on_peers(note))
@@ -92,7 +93,7 @@ def _part(note: Note, ties: Iterable[Tie]) -> Part:
     return Part(began=began, ties=list(ties))
 
 
-def _note(case: Case, reaches_back: int, is_new: IsNew) -> Note | None:
+def _note(case: Case, reaches_back: int, knowing: Knowing) -> Note | None:
     incident, old = case.incident, case.note
     if incident.status != "open":
         return old and replace(old, deeds=())
@@ -110,10 +111,8 @@ def _note(case: Case, reaches_back: int, is_new: IsNew) -> Note | None:
             elif len(deeds) < _MOST_DEEDS:
                 kind, service, peer, domain = key
                 began = _began(reason, finding, reaches_back)
-                new_peer = kind in ("burst", "regular", "upload") and bool(peer) and not reason.inside
-                deeds[key] = Deed(
-                    kind, service, peer, began, until, domain, reason.inside, new_peer and is_new(peer)
-                )
+                standing = knowing(peer) if peer and not reason.inside else (False, False)
+                deeds[key] = Deed(kind, service, peer, began, until, domain, reason.inside, *standing)
     opened = to_micros(incident.reopened_at or incident.opened_at)
     facts = incident.id, incident.opening, opened, incident.host, incident.site, incident.home
     return Note(*facts, tuple(deeds.values()), old.invited if old else None)
@@ -127,7 +126,8 @@ def _subject(reason: Reason) -> tuple[str, str, str, str]:
 
 @lru_cache(4096)
 def _domain(name: str) -> str:
-    return registered_domains(pl.Series([name]))[0] or ""
+    names = pl.Series([name])
+    return name if name_facts(names)["standing"][0] & POPULAR else registered_domains(names)[0] or ""
 
 
 def _began(reason: Reason, finding: Finding, reaches_back: int) -> int:

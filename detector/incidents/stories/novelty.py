@@ -1,6 +1,7 @@
-"""Whether an outside peer is new to a shard's hosts."""
+"""How well one shard's hosts know an outside peer's network. A popular one is known in every shard."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,10 +11,19 @@ from stream_features.flows import SECOND
 from stream_features.networks import network_bits
 
 _NEW = 30 * MINUTE
+_FEW = 2  # hosts
 
 
-def is_new(use_of: Callable[[np.ndarray], np.ndarray], peer: str, clock: int) -> bool:
-    """No host used its network until just now."""
+class Familiarity(NamedTuple):
+    is_new: bool  # none used it until just now
+    is_rare: bool
+
+
+def familiarity(use_of: Callable[[np.ndarray], np.ndarray], peer: str, clock: int) -> Familiarity:
     with np.errstate(over="ignore"):  # outside a kernel, NumPy would warn of the hash's arithmetic
         key = network_key(*map(np.uint64, network_bits(peer)[:2]))
-    return bool((use_of(np.array([key], np.uint64))["born"] > clock // SECOND - _NEW).all())
+    use = use_of(np.array([key], np.uint64))
+    return Familiarity(bool((use["born"] > clock // SECOND - _NEW).all()), bool((use["users"] <= _FEW).all()))
+
+
+is_new = familiarity

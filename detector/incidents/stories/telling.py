@@ -3,11 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
-from typing import NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
 from msgspec import Struct
 
-from detector.records.incident import Incident, Reason, Severity, telling
+from detector.records.incident import Incident, Reason, Severity, Word, telling
 from detector.records.kinds import LOGINS, kind_of
 from detector.records.story import Edge, Step, Story
 from detector.records.ties import Tie
@@ -29,20 +29,26 @@ _TELLINGS = {
     "probing": _Telling("Reconnaissance", "probes from outside"),
     "spray": _Telling("Initial access", "logins tried from many sources"),
     "breaking_in": _Telling("Initial access", "password guessing from outside"),
-    "indicator": _Telling("Command and control", "contact with listed peers", "contact with {}", "listed"),
+    "indicator": _Telling(
+        "Command and control", "contact with listed peers", "contact with {}", "listed peer"
+    ),
     "generated_domains": _Telling("Command and control", "lookups of generated domains"),
-    "beacon": _Telling("Command and control", "calls to rare peers", "calls to {}", "calls"),
-    "long_session": _Telling("Command and control", "long sessions", "a long session to {}", "session"),
-    "regular": _Telling("Command and control", "regular connections", "regular connections to {}", "calls"),
-    "dns_tunnel": _Telling("Command and control", "DNS tunnels", "a DNS tunnel to {}", "tunnel"),
+    "beacon": _Telling("Command and control", "calls to rare peers", "calls to {}", "called"),
+    "long_session": _Telling("Command and control", "long sessions", "a long session to {}", "long session"),
+    "regular": _Telling("Command and control", "regular connections", "regular connections to {}", "called"),
+    "dns_tunnel": _Telling("Command and control", "DNS tunnels", "a DNS tunnel to {}", "DNS tunnel"),
     "sweep": _Telling("Discovery", "sweeps{on}"),
-    "port_scan": _Telling("Discovery", "port scans", "a port scan of {}", "scans"),
-    "guessing": _Telling("Credential access", "password guessing{on}", "password guessing at {}", "guesses"),
+    "port_scan": _Telling("Discovery", "port scans", "a port scan of {}", "scanned"),
+    "guessing": _Telling(
+        "Credential access", "password guessing{on}", "password guessing at {}", "guessed at"
+    ),
     "lateral": _Telling("Lateral movement", "lateral movement{on}"),
     "reached": _Telling("Lateral movement", "lateral movement{on}"),
-    "download": _Telling("Collection", "large downloads", "a large download from {}", "downloads"),
-    "upload": _Telling("Exfiltration", "large uploads", "a large upload to {}", "uploads"),
-    "burst": _Telling("Impact", "bursts of connections{on}", "a burst of connections to {}", "burst"),
+    "download": _Telling("Collection", "large downloads", "a large download from {}", "downloaded from"),
+    "upload": _Telling("Exfiltration", "large uploads", "a large upload to {}", "uploaded to"),
+    "burst": _Telling(
+        "Impact", "bursts of connections{on}", "a burst of connections to {}", "burst of connections"
+    ),
     "flood": _Telling("Impact", "a flood"),
 }
 _PLACES = {name: place for place, name in enumerate(_TELLINGS)}
@@ -68,6 +74,7 @@ class Chapter(Struct, array_like=True):
     severity: Severity
     is_open: bool
     set_aside: bool
+    verdict: Word | None
     last_seen: datetime
     acts: list[Act]
     ties: list[Tie]
@@ -108,6 +115,7 @@ def chapter_of(incident: Incident) -> Chapter:
         severity=incident.severity,
         is_open=incident.status == "open",
         set_aside=incident.status == "suppressed" or incident.verdict == "expected",
+        verdict=incident.verdict,
         last_seen=incident.last_seen,
         acts=list(acts.values()),
         ties=incident.part.ties if incident.part else [],
@@ -137,6 +145,7 @@ def tell(id_: str, chapters: Iterable[Chapter]) -> Story:
         severity=max((chapter.severity for chapter in told), key=_SEVERITIES.index),
         summary=f"Began on {named}{spans}, with {_listed(_phrases(acts))}",
         status="open" if any(chapter.is_open for chapter in every) else "closed",
+        verdict=told[0].verdict if len({chapter.verdict for chapter in told}) == 1 else None,
         first_seen=every[0].began,
         last_seen=max(chapter.last_seen for chapter in every),
         timeline=list(_timeline(acts)),
@@ -224,11 +233,11 @@ def _graph(first: Chapter, chapters: Sequence[Chapter]) -> list[Edge]:
     hosts = list(dict.fromkeys([first.host, *(chapter.host for chapter in chapters)]))
     drawn = set(hosts if len(hosts) <= _DRAWN_HOSTS + 1 else hosts[:_DRAWN_HOSTS])
     rest = f"{len(hosts) - len(drawn):,} more hosts"
-    edges: dict[tuple[str, str], str] = {}
+    edges: dict[tuple[str, str], Edge] = {}
 
-    def draw(source: str, target: str, label: str) -> None:
+    def draw(kind: Any, source: str, target: str, label: str) -> None:
         if source != target:
-            edges.setdefault((source, target), label)
+            edges.setdefault((source, target), Edge(kind=kind, source=source, target=target, label=label))
 
     members, peers = set(hosts), Counter[str]()
     for chapter in chapters:
@@ -238,10 +247,9 @@ def _graph(first: Chapter, chapters: Sequence[Chapter]) -> list[Edge]:
         node = chapter.host if chapter.host in drawn else rest
         for tie in sorted(chapter.ties, key=lambda tie: tie.kind != "reached"):
             if tie.kind in ("reached", "together") and tie.host in members:
-                label = tie.what if tie.kind == "reached" else f"same {tie.what}"
-                draw(tie.host if tie.host in drawn else rest, node, label)
+                draw(tie.kind, tie.host if tie.host in drawn else rest, node, tie.what)
                 break  # the most telling is enough
         for act in chapter.acts:
             if act.peer in busiest and (label := _telling(act.told_as).label):
-                draw(node, act.peer, label)
-    return [Edge(source=source, target=target, label=label) for (source, target), label in edges.items()]
+                draw("peer", node, act.peer, label)
+    return list(edges.values())

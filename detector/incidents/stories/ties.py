@@ -30,17 +30,18 @@ def likeness(deed: Deed) -> tuple[str, int] | None:
         return f"lateral movement{on}", _CROWD
     if deed.kind in ("port_scan", "generated_domains"):
         return deed.kind.replace("_", " "), _CROWD
-    if deed.new_peer:
+    if deed.new_peer and deed.kind in ("burst", "regular", "upload"):
         return f"{deed.kind} to {deed.peer}", 2
     return None
 
 
 def _controllers(deed: Deed) -> list[str]:
-    """An address may serve many names, so where there is a name, only that marks the controller."""
+    """An address that many use may serve many names, so there only the name marks the controller."""
     if deed.kind not in _CONTROL:
         return []
-    is_by_address = not (deed.domain or deed.inside or deed.kind == "dns_tunnel")  # whose peer is a resolver
-    return [name for name in [deed.peer if is_by_address else deed.domain] if name]
+    is_resolver = deed.inside or deed.kind == "dns_tunnel" or (deed.domain and deed.service.endswith("/53"))
+    is_by_address = not is_resolver and (deed.rare_peer or not deed.domain)
+    return [name for name in (deed.domain, deed.peer if is_by_address else "") if name]
 
 
 @dataclass(slots=True)
