@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from detector.records.hunt import HuntRow
     from detector.records.incident import Incident
+    from detector.records.story import Story
     from detector.study.table.estimator import DensityDetector
     from rhowatch.frames import Detection, Detector, detect
     from stream_features.errors import UserError
 
-__all__ = ["DensityDetector", "Detection", "Detector", "HuntRow", "Incident", "UserError", "detect"]
+__all__ = ["DensityDetector", "Detection", "Detector", "HuntRow", "Incident", "Story", "UserError", "detect"]
 
 # Imported on first use: each part pulls in libraries that the others do not need.
 _MODULES = {
@@ -23,6 +24,7 @@ _MODULES = {
     "Detector": "rhowatch.frames",
     "HuntRow": "detector.records.hunt",
     "Incident": "detector.records.incident",
+    "Story": "detector.records.story",
     "UserError": "stream_features.errors",
     "detect": "rhowatch.frames",
 }

@@ -14,10 +14,12 @@ from detector.cores import cores
 from detector.engine import Engine
 from detector.files.outputs import PendingOutput
 from detector.files.scoring import Scored, Scoring
+from detector.incidents.stories.telling import stories_of
 from detector.indicators.supply import Supply
 from detector.records.hunt import HuntRow
 from detector.records.incident import Incident
 from detector.records.status import EngineStatus
+from detector.records.story import Story
 from stream_features.errors import UserError
 from stream_features.formats import read_frame
 
@@ -40,6 +42,7 @@ class Detection:
     notes: list[str]  # what was assumed, such as the time zone
     learning: bool  # if so, nothing could be scored yet, and no incidents does not mean no attack
     hunt: list[HuntRow] = field(default_factory=list)  # from `detect` alone: the top of `Detector.hunt`
+    stories: list[Story] = field(default_factory=list)  # from `detect` alone
 
 
 class Detector:
@@ -91,6 +94,10 @@ class Detector:
         """All so far, as they stand now, worst first."""
         return self._scoring.incidents()
 
+    def stories(self) -> list[Story]:
+        """Those of `incidents` that belong together, worst first."""
+        return stories_of(self.incidents())
+
     def hunt(self, limit: int | None = None) -> list[HuntRow]:
         """The links to outside peers, those most like a controller's first."""
         return list(self._scoring.engine.hunt(limit))
@@ -131,4 +138,7 @@ def detect(frame: Any, config: str | Path | None = None, **settings: Any) -> Det
         result = replace(result, events=pl.concat([result.events, rest.events]), learning=rest.learning)
     detector._scoring.account.require_flows()
     notes = [*result.notes, *detector._scoring.engine.doubts()]
-    return replace(result, incidents=detector.incidents(), hunt=detector.hunt(_LEADS), notes=notes)
+    incidents = detector.incidents()
+    return replace(
+        result, incidents=incidents, stories=stories_of(incidents), hunt=detector.hunt(_LEADS), notes=notes
+    )

@@ -9,6 +9,7 @@ import polars as pl
 
 from detector import feed
 from detector.engine import events
+from detector.records.story import Story
 from stream_features.formats import RECORD_SCHEMA
 
 FOLDER = Path(__file__).parent
@@ -74,8 +75,13 @@ def _incident() -> dict[str, Any]:
     }
 
 
+def _story() -> dict[str, Any]:
+    description = "A story, as from `rhowatch stories --json` and the console's API."
+    return {"title": "rhowatch story record", "description": description, **msgspec.json.schema(Story)}
+
+
 def files() -> dict[Path, str]:
-    schemas = {"flow": RECORD_SCHEMA, "event": _event(), "incident": _incident()}
+    schemas = {"flow": RECORD_SCHEMA, "event": _event(), "incident": _incident(), "story": _story()}
     dialect = {"$schema": RECORD_SCHEMA["$schema"]}
     return {
         FOLDER / f"{name}.json": json.dumps(dialect | schema, indent=2, ensure_ascii=False) + "\n"

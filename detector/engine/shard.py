@@ -23,7 +23,7 @@ from detector.incidents.cases import Case
 from detector.incidents.ledger import Cases, Ledger
 from detector.incidents.stories import noting
 from detector.incidents.stories.notes import Notes
-from detector.incidents.stories.novelty import is_new
+from detector.incidents.stories.novelty import Familiarity, familiarity
 from detector.records.commands import Configure, Logged, Rebase, StoryVerdict, Suppress, Undo, Verdict
 from detector.records.incident import Change, Incident
 from detector.records.status import Counters
@@ -125,7 +125,7 @@ class Shard:
         network: Network,
     ) -> tuple[list[tuple[int, Change]], bytes | None]:
         """Commands, then flows, then perhaps the end of the epoch. A change comes with its row."""
-        self._ledger.welcome = lambda case: noting.welcome(case, network.stories, self._is_new)
+        self._ledger.welcome = lambda case: noting.welcome(case, network.stories, self._familiarity)
         changes: list[tuple[int, Change]] = []
         if commands or len(rows) or end_clock is not None:  # wherever batches are cut, it is the same row
             first = -1 if commands else int(rows[0]) if len(rows) else len(batch.records)
@@ -193,10 +193,10 @@ class Shard:
         hosts = [
             case.host for case in live if (case.incident.status, case.incident.role) == ("open", "source")
         ]
-        return noting.news(live, lateral.entries(hosts, take), self._is_new)
+        return noting.news(live, lateral.entries(hosts, take), self._familiarity)
 
-    def _is_new(self, peer: str) -> bool:
-        return is_new(self.links.use, peer, self._header.clock)
+    def _familiarity(self, peer: str) -> Familiarity:
+        return familiarity(self.links.use, peer, self._header.clock)
 
     def _take(self, findings: Iterable[Finding], clock: int, network: Network) -> list[Change]:
         provisional = network.stage.provisional
@@ -297,7 +297,7 @@ class Shard:
         if use is not None and (foreseen := self.links.foreseen(use, clock, context)):
             book = copy(book)
             book.state = deepcopy(book.state)
-            book.welcome = lambda case: noting.welcome(case, network.stories, self._is_new)
+            book.welcome = lambda case: noting.welcome(case, network.stories, self._familiarity)
             for finding in foreseen:
                 book.take(self._labelled(self.links, finding), clock, network.stage.provisional)
         live = book.grown(self._grown(network))
