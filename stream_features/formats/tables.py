@@ -55,7 +55,7 @@ class TableShape:
         return "query" in self.format.fields
 
     @cached_property
-    def _naming(self) -> "TableShape | None":
+    def naming(self) -> "TableShape | None":
         """How the rows that are no flows are read, if the columns can give names."""
         if not self.format.naming:
             return None
@@ -65,7 +65,7 @@ class TableShape:
     def or_names(self) -> "TableShape":
         """Zeek keeps each kind of record in a table of its own."""
         is_other_log = self.format.name == ZEEK.name and not self.columns.keys() & ZEEK_FLOW_FIELDS
-        return (self._naming or self) if is_other_log else self
+        return (self.naming or self) if is_other_log else self
 
     def lacks(self) -> list[str]:
         """In words, what the columns would need to make flows."""
@@ -119,12 +119,12 @@ class TableShape:
             cells = cells.take(np.flatnonzero(good))
 
         def read_names(some: np.ndarray) -> None:
-            assert self._naming
+            assert self.naming
             some = np.flatnonzero(good)[some]
-            self._naming.read(rows.take(some), records[some], options, tally)
+            self.naming.read(rows.take(some), records[some], options, tally)
 
         if cells.size:
-            interpret(cells, records[good], self.format, options, tally, self._naming and read_names)
+            interpret(cells, records[good], self.format, options, tally, self.naming and read_names)
         if not self.gives_names:
             tally.mappings[self.format.name] = {
                 field: "|".join(self.header[column] for column in columns)
