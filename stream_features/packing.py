@@ -26,6 +26,9 @@ RESOLVED = 1  # DNS answered the host with this peer for it
 CLAIMED = 2  # only TLS or HTTP says so, which can be forged
 PROXIED = 3  # the host asked the peer, a web proxy, for it
 
+# A flow's part in what many sources do to one target. It is then no evidence against its own host.
+IN_WAVE, IN_ATTACK = 1, 2
+
 FLOW = record(
     start="i8",
     clock="i8",
@@ -56,6 +59,7 @@ FLOW = record(
     about="u1",
     standing="u1",
     named="u1",  # RESOLVED, CLAIMED or PROXIED
+    crowd="u1",
     home="?",
     peer_home="?",
     interim="?",  # a running total of a flow that goes on, which makes no event

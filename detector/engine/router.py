@@ -22,8 +22,9 @@ from detector.signals.base import EPOCH
 from detector.signals.density.muting import compile_rules
 from detector.signals.density.rulings import rulings_of
 from detector.signals.indicators.matching import Indicators, Matching
+from detector.signals.targets.lookout import Lookout, Sighted
 from stream_features.errors import UserError
-from stream_features.packing import FLOW, Packer, key_of_host
+from stream_features.packing import A_TARGET, FLOW, Packer, key_of_host
 from stream_features.pairing import Paired, Pairing
 from stream_features.pairing.passing import pair_among_others
 from stream_features.pairing.tables import STATE
@@ -81,6 +82,7 @@ class Router:
         self._packer = Packer(detection.home)
         self._sensors = Sensors()
         self._pairing = Pairing(waiting.budget(detection))
+        self._lookout = Lookout(self._packer)
         self._position = _Position()
         self._matching = Matching()
 
@@ -103,7 +105,11 @@ class Router:
         if not (kept := stamps["clock"] != REJECTED).all():
             rejected = _rejections(records, stamps["now"], np.flatnonzero(~kept))
             records, stamps = records.filter(kept), stamps[kept]
-        return self._cut(pair_among_others(self._pairing, records, stamps, self._position.clock), rejected)
+        packed = self._pack(Paired(records, stamps))
+        sighted = self._lookout.see(records, packed, stamps["sensor"])
+        paired = pair_among_others(self._pairing, records, stamps, self._position.clock)
+        packed["clock"] = stamps["clock"]  # which that has set for rows that are no flows
+        return self._cut(paired, packed if paired.flows is records else None, sighted, rejected)
 
     def wait(self) -> Routed:
         """A minute has passed without a record."""
@@ -113,9 +119,19 @@ class Router:
         """The input has ended, and with it every flow that waits."""
         return self._cut(self._pairing.flush())
 
-    def _cut(self, paired: Paired, rejected: pl.DataFrame = _NONE_REJECTED) -> Routed:
-        flows, position = paired.flows, self._position
-        clocks = paired.stamps["clock"]
+    def _cut(
+        self,
+        paired: Paired,
+        packed: np.ndarray | None = None,
+        sighted: Sighted | None = None,
+        rejected: pl.DataFrame = _NONE_REJECTED,
+    ) -> Routed:
+        flows, packed = self._lookout.tell(paired, self._pack(paired) if packed is None else packed, sighted)
+        position, clocks = self._position, paired.stamps["clock"]
+        if sighted:  # a report lies in the epoch of the flow before it
+            clocks = np.maximum.accumulate(
+                np.where(packed["about"] == A_TARGET, position.clock, packed["clock"])
+            )
         steps, first = [], 0
         for end in np.flatnonzero(np.diff(clocks // EPOCH, prepend=position.clock // EPOCH)).tolist():
             steps.append(self._close(slice(first, end), int(clocks[end])))
@@ -125,7 +141,7 @@ class Router:
         shown, skipped = pl.DataFrame(list(map(flows.get_column, SHOWN))), self._pairing.take_skipped()
         if names := flows["about"].count():
             shown, skipped["name"] = shown.hstack(list(map(flows.get_column, NAMED))), names
-        shown = self._matching.marked(shown, flows, packed := self._pack(paired))
+        shown = self._matching.marked(shown, flows, packed)
         return Routed(self._detection.shards, steps, shown, packed, rejected, skipped, flows)
 
     def _pack(self, paired: Paired) -> np.ndarray:
@@ -160,6 +176,8 @@ class Router:
         nothing = slice(0, 0)
         steps = [Step(self._position.epoch, nothing, commands=(command,))]
         if isinstance(command, Rebase):
+            if command.action in ("reset", "import"):
+                self._lookout.forget()
             # The network stage hears of it two epochs later, so those two pass now.
             steps += [self._close(nothing, self._position.clock) for _ in range(2)]
         return Routed(self._detection.shards, steps)
@@ -210,6 +228,7 @@ class Router:
             "sensor_names": sensors.names,
             **sensors.arrays(),
             "pairing": self._pairing.store.state,
+            **self._lookout.stored(),
         }
         if self._matching.resolvers[0]:
             sections["resolvers"] = self._matching.resolvers
@@ -243,7 +262,12 @@ class Router:
         if "pairing" not in sections:  # version 1, in which no flow waited
             router._position.clock = int(router._sensors.clock["clock"][0])
         storage.fill(
-            {"pairing": router._pairing.store.state, "resolvers": router._matching.resolvers}, sections
+            {
+                "pairing": router._pairing.store.state,
+                **router._lookout.stored(),
+                "resolvers": router._matching.resolvers,
+            },
+            sections,
         )
         return router
 

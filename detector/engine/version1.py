@@ -197,7 +197,7 @@ def _caught_up(case: dict[str, Any], entry: np.void) -> dict[str, Any]:
     grown = _finding(case, weight=float(entry["peak"]), until=0, flows=int(entry["flows"]))
     grown.last_seen = int(entry["last_seen"])
     grown.reasons = [_at_peaks(reason, peaks) for reason in old.reasons]
-    incident = compose.explained(compose.noted(old, [grown], grown), [grown], case["earlier_flows"])
+    incident = compose.explained(compose.noted(old, [grown], grown), [grown], case["earlier_flows"], {})
     return msgspec.to_builtins(incident, builtin_types=[datetime])
 
 

@@ -6,6 +6,7 @@ from typing import get_args
 
 from msgspec.structs import replace
 
+from detector.incidents.victims import is_important, victim_of, victim_text
 from detector.records.incident import (
     SEVERITY_STARTS,
     Asset,
@@ -51,15 +52,17 @@ def noted(old: Incident, findings: Sequence[Finding], latest: Finding) -> Incide
     )
 
 
-def explained(old: Incident, findings: Sequence[Finding], earlier_flows: int) -> Incident:
+def explained(
+    old: Incident, findings: Sequence[Finding], earlier_flows: int, assets: dict[str, Asset]
+) -> Incident:
     reasons, asset = _reasons(findings), old.asset or Asset()
     if not asset.name and (name := next((f.host.name for f in findings[::-1] if f.host.name), None)):
         old = replace(old, asset=replace(asset, name=name))
+    old = replace(old, reasons=reasons, victim=victim_of(reasons, assets))
     return replace(
         old,
         severity=_severity(old.score, old),
         summary=_summary(old, reasons[0]),
-        reasons=reasons,
         techniques=techniques_for(telling(reasons), old.home),
         flows=earlier_flows + _flows(findings),
         top_peers=_top([finding.peers for finding in findings]),
@@ -83,7 +86,7 @@ def _reasons(findings: Sequence[Finding]) -> list[Reason]:
     # The density rule counts a sweep to its end, so another signal's glimpse of it adds nothing.
     swept = {(r.proto, r.port) for r in reasons.values() if r.kind == "sweep" and r.levels and r.major}
     kept = (r for r in reasons.values() if r.levels or r.kind != "sweep" or (r.proto, r.port) not in swept)
-    return sorted(kept, key=lambda reason: not reason.major)
+    return sorted(kept, key=lambda reason: (not kind_of(reason.kind).grave, not reason.major))
 
 
 def _flows(findings: Sequence[Finding]) -> int:
@@ -100,13 +103,16 @@ def _summary(incident: Incident, reason: Reason) -> str:
     if kind.roll_up:
         return f"{kind.title}: {incident.host} {reason.text}"
     name = f"{asset.name} ({incident.host})" if asset and asset.name else incident.host
-    return f"{name}{f' at {incident.site}' if incident.site else ''} {reason.text}"
+    victim = f". {victim_text(incident.victim)}" if incident.victim else ""
+    return f"{name}{f' at {incident.site}' if incident.site else ''} {reason.text}{victim}"
 
 
 def _severity(score: float, incident: Incident) -> Severity:
     rank = sum(score >= start for start in SEVERITY_STARTS) - (not incident.home)
-    rank += incident.asset is not None and incident.asset.criticality in ("high", "critical")
-    return _SEVERITIES[min(max(rank, 0), len(SEVERITY_STARTS))]
+    grave = any(kind_of(reason.kind).grave for reason in incident.reasons)
+    rank = max(rank, _SEVERITIES.index("high" if grave else "low"))
+    rank += is_important(incident.asset) + (incident.victim is not None)
+    return _SEVERITIES[min(rank, len(SEVERITY_STARTS))]
 
 
 def _top(parts: Sequence[list[Count]]) -> list[Count]:

@@ -125,7 +125,7 @@ class Ledger:
         if len(case.told) >= _MOST_TOLD:
             untold = {reason.kind for reason in news} - {told.split()[0] for told in case.told}
         case.told = [*case.told, *sorted(untold)]
-        case.findings, incident = _composed(case, findings, incident or case.incident)
+        case.findings, incident = self._composed(case, findings, incident or case.incident)
         # It may have come to tell of more than a verdict answered. Only `obey` closes it as expected.
         if (verdict := self._answers.verdict_on(incident)) != "expected" or incident.status != "open":
             incident = replace(incident, verdict=verdict)
@@ -235,7 +235,7 @@ class Ledger:
         for case in self.live():
             newer = [latest[key] for old in case.findings if (key := (case.host, old.identity)) in latest]
             held, incident = (
-                _composed(case, newer, case.incident) if newer else (case.findings, case.incident)
+                self._composed(case, newer, case.incident) if newer else (case.findings, case.incident)
             )
             live.append(replace(case, incident=incident, findings=held))
         return live
@@ -280,14 +280,15 @@ class Ledger:
             ]:
                 self.state.dropped += self._lacks_room(waiting.pop(weakest))
 
-
-def _composed(case: Case, findings: Sequence[Finding], incident: Incident) -> tuple[list[Finding], Incident]:
-    held = case.findings
-    for finding in findings:
-        kept = replace(finding, reasons=_lasting_reasons(finding, held), samples=[], trail=[])
-        held = _weightiest(_with(held, kept))
-        incident = compose.noted(incident, held, finding)
-    return held, compose.explained(incident, held, case.earlier_flows)
+    def _composed(
+        self, case: Case, findings: Sequence[Finding], incident: Incident
+    ) -> tuple[list[Finding], Incident]:
+        held = case.findings
+        for finding in findings:
+            kept = replace(finding, reasons=_lasting_reasons(finding, held), samples=[], trail=[])
+            held = _weightiest(_with(held, kept))
+            incident = compose.noted(incident, held, finding)
+        return held, compose.explained(incident, held, case.earlier_flows, self.state.assets)
 
 
 def _lasting_reasons(finding: Finding, held: list[Finding]) -> list[Reason]:

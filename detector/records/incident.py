@@ -82,6 +82,8 @@ class Reason(Struct, kw_only=True):
     flows: int | None = None  # in all, as are the bytes
     bytes_sent: int | None = None
     bytes_received: int | None = None
+    networks: list[Count] = []  # of an attack by many: where a sample of its flows came from
+    filter: str | None = None  # a pcap filter that matches such an attack
     amount: float | None = None  # "Expected" excuses a few times this much; null where size is no matter
 
 
@@ -133,6 +135,11 @@ class Owner(Struct, kw_only=True):
     country: str | None = None  # ISO 3166, two letters
 
 
+class Victim(Struct, kw_only=True):
+    address: str
+    asset: Asset
+
+
 class Opening(Struct, kw_only=True):
     """How an incident stood before it recurred."""
 
@@ -158,6 +165,7 @@ class Incident(Struct, kw_only=True):
     story: str | None = None  # the id of the intrusion that it is part of
     part: Part | None = None  # in that story
     asset: Asset | None = None
+    victim: Victim | None = None  # an asset of high or critical importance that the host has attacked
     status: Status
     provisional: bool  # raised on the first day of learning
     first_seen: datetime

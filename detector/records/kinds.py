@@ -20,6 +20,7 @@ _TECHNIQUES = {
     "T1071": ("Application Layer Protocol", "Command and Control"),
     "T1071.001": ("Application Layer Protocol: Web Protocols", "Command and Control"),
     "T1071.004": ("Application Layer Protocol: DNS", "Command and Control"),
+    "T1078": ("Valid Accounts", "Initial Access"),
     "T1095": ("Non-Application Layer Protocol", "Command and Control"),
     "T1110": ("Brute Force", "Credential Access"),
     "T1110.003": ("Brute Force: Password Spraying", "Credential Access"),
@@ -57,6 +58,7 @@ class Kind(NamedTuple):
     next_steps: Sequence[str] = ()
     covered_by: Sequence[str] = ()  # an answer for these kinds is about the same flows, so it holds here too
     roll_up: bool = False  # it stands for many hosts, and names only the heaviest
+    grave: bool = False  # it leads its incident, which is high at least
 
 
 KINDS: dict[str, Kind] = {}
@@ -217,6 +219,16 @@ declare(
             "Read the target's own log for the accounts tried, and for a login that succeeded.",
             "Check whether this service needs to face those sources at all.",
         ],
+    ),
+    Kind(
+        "break_in",
+        "Brute force that may have succeeded",
+        [Hint(("T1110", "T1078"))],
+        [
+            "Read the server's own log for the account that logged in, and reset its password.",
+            "End the session if it is still open, and see what the server has done since.",
+        ],
+        grave=True,
     ),
     Kind("unusual", "Unusual traffic"),  # for an incident without reasons
     Kind(

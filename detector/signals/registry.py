@@ -6,6 +6,8 @@ from detector.signals.indicators.signal import Contacts
 from detector.signals.lateral import Lateral
 from detector.signals.links.signal import Links
 from detector.signals.probes import Probes
+from detector.signals.targets.break_ins import BreakIns
+from detector.signals.targets.signal import Targets
 from detector.signals.volume import Volume
 
 SIGNALS: list[type[Signal]] = [
@@ -15,4 +17,6 @@ SIGNALS: list[type[Signal]] = [
     Volume,
     Lateral,
     Contacts,
+    Targets,
+    BreakIns,
 ]

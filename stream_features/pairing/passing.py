@@ -24,8 +24,8 @@ def pair_among_others(pairing: Pairing, batch: pl.DataFrame, stamps: np.ndarray,
     rows[: len(made)] = made
     for name in ("clock", "now", "shift"):
         rows[name][len(made) :] = stamps[name][others]
-    order = np.append(places[made["cause"]], others).argsort(kind="stable")
-    rows = rows.take(order)
+    rows["cause"] = np.append(places[made["cause"]], others)
+    rows = rows.take(order := rows["cause"].argsort(kind="stable"))
     np.maximum.accumulate(rows["clock"], out=rows["clock"])
     return Paired(paired.flows.vstack(batch.filter(~is_flow))[order], rows, rows)
 

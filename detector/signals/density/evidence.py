@@ -96,7 +96,7 @@ def gather(
     for index in range(len(rows)):
         row = rows[index]
         flow, score = flows[row], scores[row]
-        if not score.anomaly:
+        if not score.anomaly or flow.crowd:
             continue
         if min(room(hosts), room(evidence.behaviours)) < 4:
             _make_room(evidence, flow.clock)
