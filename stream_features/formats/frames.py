@@ -1,4 +1,4 @@
-"""Typed tables as delimited text, so that frames and Parquet get the very checks that CSV does."""
+"""Typed tables, spelled so that frames and Parquet get the very checks that CSV does."""
 
 import io
 from collections.abc import Iterable, Iterator
@@ -14,27 +14,33 @@ _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 def as_text(frames: Iterable[pl.DataFrame], options: ReadOptions) -> Iterator[bytes]:
-    """A header, and then one line for each row. Columns that are not read are left blank."""
-    columns: list[pl.Expr] = []
-    for frame in frames:
-        while structs := [name for name, dtype in frame.schema.items() if dtype == pl.Struct]:
-            frame = frame.unnest(structs, separator=".")
-        if "host_hi" in frame.columns and frame.schema.get("duration") == SCHEMA["duration"]:
-            frame = frame.with_columns(pl.col("duration") / SECOND)  # a flow batch
-        first = not columns
-        columns = columns or _spelled(frame, options)
-        text = io.BytesIO()
-        frame.with_columns(columns).write_csv(
-            text, include_header=first, separator="\t", null_value="-", quote_style="non_numeric"
-        )
-        yield text.getvalue()
+    """A header, and then one line for each row."""
+    return (lines_of(spelled(frame, options), header=not number) for number, frame in enumerate(frames))
 
 
-def _spelled(frame: pl.DataFrame, options: ReadOptions) -> list[pl.Expr]:
+def lines_of(frame: pl.DataFrame, header: bool = True) -> bytes:
+    text = io.BytesIO()
+    frame.with_columns(pl.col(pl.String).str.replace_all("[\r\n]", " ")).write_csv(
+        text, include_header=header, separator="\t", null_value="-", quote_style="non_numeric"
+    )
+    return text.getvalue()
+
+
+def spelled(frame: pl.DataFrame, options: ReadOptions) -> pl.DataFrame:
+    """With flat columns of numbers, times and text. Those that are not read are left blank."""
+    while structs := [name for name, dtype in frame.schema.items() if dtype == pl.Struct]:
+        frame = frame.unnest(structs, separator=".")
+    if "host_hi" in frame.columns and frame.schema.get("duration") == SCHEMA["duration"]:
+        frame = frame.with_columns(pl.col("duration") / SECOND)  # a flow batch
     layout = match_header(frame.columns, "\t", candidates(options))
-    used = {column for columns in layout.columns.values() for column in columns}
+    used = {
+        number
+        for each in (layout, layout.naming or layout)
+        for some in each.columns.values()
+        for number in some
+    }
     per_second = _PER_SECOND[options.duration_unit or layout.format.duration_unit]
-    spelled = []
+    columns = []
     for number, (name, dtype) in enumerate(frame.schema.items()):
         column = pl.nth(number)
         if number not in used:
@@ -48,10 +54,10 @@ def _spelled(frame: pl.DataFrame, options: ReadOptions) -> list[pl.Expr]:
         elif dtype.is_float():
             column = column.fill_nan(None)  # as pandas marks a missing number
         elif dtype == pl.List(pl.String):
-            column = column.list.join(",").str.replace_all("[\r\n]", " ")
+            column = column.list.join(",")
         elif dtype.is_nested() or dtype in (pl.Object, pl.Binary):
             column = pl.lit(f"<{dtype.base_type()}>")
         elif not (dtype.is_numeric() or dtype.is_temporal()):
-            column = column.cast(pl.String).str.replace_all("[\r\n]", " ")
-        spelled.append(column.alias(name))
-    return spelled
+            column = column.cast(pl.String)
+        columns.append(column.alias(name))
+    return frame.with_columns(columns)
