@@ -168,6 +168,7 @@ def _print_run(done: "Run", outputs: "Outputs", stateful: bool = False) -> None:
     summary.print_sensors(out, done.status)
     summary.print_learning(out, done.status.baseline)
     summary.print_review(out, done.status.baseline)
+    summary.print_stories(out, done.incidents)
     summary.print_incidents(out, done.incidents, done.account, stateful)
     summary.print_unraised(out, done.status)
     summary.print_leads(out, done.hunt)

@@ -82,7 +82,6 @@ def replay(
         raise UserError("give either the files to send, or --demo")
     import asyncio
 
-    from detector import owners
     from detector.config import load_settings
     from detector.kafka.tools.replay import Replay
 

@@ -86,6 +86,8 @@ class Courier:
         judgement = self._pager.judge(incident, written_at)
         if judgement == "stale" and not done:
             self._report("stale", incident, "its last flow is older than feed.max_age")
+        if judgement == "joined":
+            self._receiver.joined(incident)
         if judgement != "tell" or not self._receiver.wants(incident):
             return
         if done:

@@ -33,6 +33,7 @@ def notice(incident: Incident, link: str | None, markdown: bool, room: int) -> N
     name = f" ({incident.asset.name})" if incident.asset and incident.asset.name else ""
     site = f" at {incident.site}" if incident.site else ""
     again = ", again" if incident.opening > 1 else ""
+    again += " in a story" if incident.story else ""
     heading = f"{incident.severity.capitalize()}: {alert.title(incident)}{again}, {incident.host}{name}{site}"
     title = _cut(inert(heading), 150)
     where = f"[Open in the console]({link})" if markdown and link else link or f"Incident {incident.id}"

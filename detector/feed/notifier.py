@@ -19,7 +19,10 @@ _TIMEOUT = 30  # seconds
 
 
 class Notifier(Receiver):
-    """Tells of an alert when it reaches the receiver's severity, and again each time that it gets worse."""
+    """Tells of an alert when it reaches the receiver's severity, and again each time that it gets worse.
+
+    The incidents of a story count as one alert, for as long as any of them is open.
+    """
 
     latest_only = True
 
@@ -27,20 +30,36 @@ class Notifier(Receiver):
         self.name, self._feed = name, feed
         self._least = _SEVERITIES.index(feed.notify[name].severity)
         self._told: dict[str, tuple[int, int]] = {}  # by incident: its opening, and the worst severity
+        self._stories: dict[str, dict[str, int]] = {}  # the worst severity told, with each open incident
         self._service()
 
     def wants(self, incident: Incident) -> bool:
         if incident.status != "open":
             self._told.pop(incident.id, None)
+            self._leave_story(incident)
             return False
         standing = incident.opening, _SEVERITIES.index(incident.severity)
         if standing[1] < self._least or standing <= self._told.get(incident.id, (0, 0)):
             return False
         self._told[incident.id] = standing
-        return True
+        if not incident.story:
+            return True
+        members = self._stories.setdefault(incident.story, {})
+        worst = max(members.values(), default=-1)
+        members[incident.id] = max(worst, standing[1])
+        return standing[1] > worst
+
+    def joined(self, incident: Incident) -> None:
+        self._leave_story(incident)  # one that has merged into another
+
+    def _leave_story(self, incident: Incident) -> None:
+        for story, members in list(self._stories.items()):
+            if members.pop(incident.id, None) is not None and not members:
+                del self._stories[story]
 
     def forget(self) -> None:
         self._told.clear()
+        self._stories.clear()
 
     async def send(self, incident: Incident) -> None:
         await asyncio.to_thread(self._send, incident)
@@ -50,7 +69,8 @@ class Notifier(Receiver):
 
         service, link = self._service(), alert.link(incident, self._feed.console_url)
         if service.secure_protocol == "pagerduty":  # a repeat or a rise then joins the page that is open
-            service.dedup, service.click = f"rhowatch/{alert.alert_id(incident)}", link or service.click
+            page = incident.story or alert.alert_id(incident)
+            service.dedup, service.click = f"rhowatch/{page}", link or service.click
         markdown = service.resolve_format("text") == apprise.NotifyFormat.MARKDOWN
         title, body = notice(incident, link, markdown, service.body_maxlen)
         kind, form = _TYPES[incident.severity], "markdown" if markdown else "text"

@@ -43,6 +43,9 @@ class Receiver(ABC):
     def recall(self, incident: Incident) -> None:  # noqa: B027
         """This was sent before the worker took over."""
 
+    def joined(self, incident: Incident) -> None:  # noqa: B027
+        """It has a new story, and nothing else has changed."""
+
     def forget(self) -> None:  # noqa: B027
         """Another worker may take over."""
 

@@ -10,13 +10,16 @@ from rich.table import Table
 from rich.text import Text
 
 from detector.files.scoring import Account
+from detector.incidents.stories.telling import stories_of
 from detector.owners import in_words
 from detector.records.hunt import HuntRow
 from detector.records.incident import Incident
 from detector.records.status import BaselineStatus, EngineStatus, SensorStatus
+from detector.records.story import Story
 from stream_features.formats import explain
 
 SHOWN = 20  # incidents; the outputs hold them all
+_STORIES_SHOWN = 5
 _NO_LEAD = -6  # a link that scores less is routine, common, or has hardly begun
 _COLOURS = {"low": "cyan", "medium": "yellow", "high": "red", "critical": "bold red"}
 
@@ -144,6 +147,31 @@ def print_incidents(out: Printer, incidents: list[Incident], account: Account, s
         out.rows([_incident_row(n, incident) for n, incident in enumerate(raised[:SHOWN], 1)], right=(0,))
     if len(raised) > SHOWN:
         out.line(f"  and {len(raised) - SHOWN:,} more; --incidents and --report hold them all")
+
+
+def print_stories(out: Printer, incidents: list[Incident]) -> None:
+    stories = stories_of(incidents)
+    for story in stories[:_STORIES_SHOWN]:
+        out.line()
+        heading = f"Story {story.id}: {story.severity}, {len(story.incidents):,} incidents"
+        out.line(heading, f"bold {_COLOURS[story.severity]}")
+        out.rows([[_plain(f"{story.summary}.")]])
+        print_timeline(out, story)
+    if len(stories) > _STORIES_SHOWN:
+        out.line(f"  and {len(stories) - _STORIES_SHOWN:,} more; --incidents gives each incident's story")
+
+
+def print_timeline(out: Printer, story: Story) -> None:
+    rows = [
+        [
+            _time(step.at),
+            step.stage,
+            f"{step.host} {step.text}" + f" (and {step.others:,} more)" * bool(step.others),
+        ]
+        for step in story.timeline
+    ]
+    if rows:
+        out.rows([list(map(_plain, row)) for row in rows])
 
 
 def print_unraised(out: Printer, status: EngineStatus) -> None:

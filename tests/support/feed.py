@@ -114,7 +114,8 @@ class Hook:
 class AlertmanagerServer:
     """The real program, which passes its notifications on to a Hook."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, route=None):
+        self._route = route or {"group_by": ["..."], "group_wait": "1s", "group_interval": "1s"}
         self._program = program("prometheus-alertmanager", "alertmanager")
         self._folder = folder
         self._process = None
@@ -122,7 +123,7 @@ class AlertmanagerServer:
         self.pager = Hook()
 
     def start(self):
-        route = {"receiver": "pager", "group_by": ["..."], "group_wait": "1s", "group_interval": "1s"}
+        route = self._route | {"receiver": "pager"}
         receivers = [{"name": "pager", "webhook_configs": [{"url": self.pager.url}]}]
         config = self._folder / "alertmanager.yml"
         config.write_text(json.dumps({"route": route, "receivers": receivers}))
