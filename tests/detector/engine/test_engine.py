@@ -13,7 +13,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from detector.engine import Engine, LogEntry, Network, Router, Shard
+from detector.engine import Engine, LogEntry, Network, Router, Shard, hunting
 from detector.engine.events import SCHEMA
 from detector.records.commands import Rebase, Suppress, Undo, Verdict
 from detector.records.incident import Asset
@@ -168,13 +168,13 @@ def test_shards_that_read_their_logs_apart_equal_the_engine(profile):
                 file = io.BytesIO()
                 shards[number].save(file, networks[number])
                 shards[number], networks[number] = Shard.load(io.BytesIO(file.getvalue()), detection, number)
-        shares = ended
+        shares = ended if all(ended) else shares
 
     events, changes, incidents, _ = plain(profile)
     got = pl.concat(outcome.events for outcome in outcomes)
     assert_frame_equal(got.sort("id"), events.sort("id"), check_exact=True)
     assert by_incident(change for outcome in outcomes for change in outcome.changes) == by_incident(changes)
-    assert [i for shard in shards for i in shard.incidents(networks[0])] == incidents
+    assert hunting.incidents(shards, networks[0], shares) == incidents
 
 
 @pytest.mark.parametrize("signal", SIGNALS, ids=lambda signal: signal.name)
