@@ -55,7 +55,8 @@ def log(profile):
     """Flow batches and commands that reach every kind of state: disorder, strays, eviction, reopening."""
     probes = made("probe", spread(40, 100, 900), addresses("203.0", np.arange(900) % 60), HOST, 23)
     crowd = made("crowd", spread(72, 1, 42_000), addresses("100.64", range(42_000)), HOST, 80, 500, 500)
-    attacks = sweep(65), backup(70, OTHER, 3000), port_scan(80, "10.0.0.3"), sweep(140)
+    guesses = made("guess", spread(50, 5, 40), "203.0.113.9", OTHER, 22, 900, 900)
+    attacks = sweep(65), backup(70, OTHER, 3000), port_scan(80, "10.0.0.3"), sweep(140), guesses
     office = pl.concat(simulate(1, 6, START, 2.5))
     flows = pl.concat(in_end_order([merged(calm(0, 150, each_minute=5), office, probes, crowd, *attacks)]))
     strays = made("stray", [-3e7, 500, 4e7], HOST, OTHER, 22)
