@@ -4,6 +4,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -14,16 +15,18 @@ from stream_features.errors import UserError
 from stream_features.flows import INTERIM
 from stream_features.formats.catalog.zeek import RUNNING_TOTALS
 from stream_features.formats.decoded import Decoded, Tally, explain, join
-from stream_features.formats.frames import as_text
+from stream_features.formats.frame_cells import frame_batches, frame_layout
+from stream_features.formats.frames import spelled
 from stream_features.formats.inputs import Input, Survey, settled
 from stream_features.formats.name_order import among_flows
 from stream_features.formats.options import ReadOptions
 from stream_features.formats.order import Merge, Sift, oldest_first
 from stream_features.formats.spool import Spool
 from stream_features.formats.streams import HEAD_BYTES, Stream, Unreadable
-from stream_features.formats.text import TextReader
+from stream_features.formats.text import Batch, TextReader
 
-_FRAME_ROWS = 1 << 16
+_FRAME_ROWS = 1 << 15
+_SURVEYED_ROWS = 512
 _FLOWS_TO_HOLD_A_PIPE = 200
 
 
@@ -61,22 +64,24 @@ def read_frame(frame: Any, options: ReadOptions, first_row: int = 0) -> Decoded:
         frame = _from_pandas(frame)
     if frame.is_empty():
         return Decoded()
-    blocks = list(as_text(frame.iter_slices(_FRAME_ROWS), options))
-    head = blocks[0][:HEAD_BYTES]
+    frame = spelled(frame, options)
     try:
-        options, _ = _settle(head, blocks, options, "the frame")
-        batches = TextReader(head, options).batches(blocks, lambda: False)
-        return join([_decoded(tally, lines - 1, "", first_row) for tally, lines in batches])
+        layout = frame_layout(frame, options)
+        options, _ = _settle(partial(frame_batches, frame, layout, _SURVEYED_ROWS), options, "the frame")
     except Unreadable as problem:
         raise UserError(f"the frame {problem}") from None
+    return join(
+        [_decoded(*batch, "", first_row) for batch in frame_batches(frame, layout, _FRAME_ROWS, options)]
+    )
 
 
-def _settle(head: bytes, blocks: list[bytes], options: ReadOptions, name: str) -> tuple[ReadOptions, Survey]:
-    """The options with the order of dates that these blocks show. Fails if their times are ambiguous."""
-    start = [head, blocks[0][len(head) :], *blocks[1:]]
-    survey = Survey.of(TextReader(head, options).batches(start, lambda: True), options)
+def _settle(
+    read: Callable[[ReadOptions], Iterator[Batch]], options: ReadOptions, name: str
+) -> tuple[ReadOptions, Survey]:
+    """The options with the order of dates that the input shows. Fails if its times are ambiguous."""
+    survey = Survey.of(read(options), options)
     if survey.date_order and not options.date_order:
-        return _settle(head, blocks, settled(options, survey.date_order), name)
+        return _settle(read, settled(options, survey.date_order), name)
     survey.refuse_ambiguity(name)
     return options, survey
 
@@ -181,7 +186,9 @@ class _Run:
             # A pipe cannot be read twice, so its first lines have to settle everything.
             while not _shows_a_record(head) and (block := next(blocks, b"")):
                 head += block
-            options, survey = _settle(head, [head], options, source.name)
+            options, survey = _settle(
+                lambda given: TextReader(head, given).batches([head], lambda: True), options, source.name
+            )
             source.newest_first = len(survey.starts) >= _FLOWS_TO_HOLD_A_PIPE and survey.newest_first
         reader, prefix = source.reader(head, options), ""
         for tally, lines in reader.batches(chain([head], blocks), lambda: stream.fault is not None):
