@@ -13,7 +13,7 @@ FIELDS = (
     "start", "end", "duration", "host", "peer", "proto", "port", "src_port", "bytes_sent", "bytes_received",
     "bytes_total", "sampling_rate", "tcp_flags", "icmp_type", "site", "host_is_home", "peer_is_home",
     "uid", "flow_id", "community_id", "label", "packets_sent", "packets_received", "packets_total",
-    "payload_sent", "payload_received", "application", "sensor", "arrived",
+    "payload_sent", "payload_received", "application", "sensor", "arrived", "host_mac",
 )  # fmt: skip
 
 

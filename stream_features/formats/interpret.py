@@ -29,6 +29,7 @@ from stream_features.formats.protocols import (
     WITH_PORTS,
     flags_of_letters,
 )
+from stream_features.formats.scan_names import read_macs
 
 SPREADSHEET = "spreadsheet"  # as input.time_format: days since 1900
 _SCALES = {"s": 6, "ms": 3, "us": 0, "ns": -3}
@@ -73,6 +74,8 @@ def interpret(
     tally.clues |= reading.times()
     reading.services()
     reading.sizes()
+    if "host_mac" in cells:
+        candidates.mac = read_macs(cells["host_mac"])
     if format.rules:
         format.rules(candidates)
     reading.drop_false_ports()
@@ -282,6 +285,8 @@ class _Reading:
             whole | (candidates.tcp_flags <= 0), ABSENT, candidates.tcp_flags & 63
         )
         candidates.icmp_type[~one_way] = ABSENT
+        if candidates.mac is not None:
+            candidates.mac[one_way] = 0
 
     def bounded(self, field: str, most: int, scale: int = COUNT) -> np.ndarray:
         values = self.cells.numbers(field, scale)

@@ -49,8 +49,9 @@ def _gather(cells: Cells) -> None:
     """Puts each record's name in one field, and makes a lease's address both of its ends."""
     if "queries" in cells:
         _open_first_question(cells)
-    for field in ("http_host", "server_name", "query", "host_name"):
+    for field in ("http_host", "server_name", "query"):
         cells.copy(field, "peer_name", cells.has(field))
+    cells.copy("host_name", "peer_name", cells.has("assigned"))
     cells.copy(
         "uri", "peer_name", cells.has("uri") & cells.words("method", lambda method: method == "connect")
     )
@@ -87,7 +88,9 @@ def _read(candidates: Candidates) -> None:
         nameless |= is_lookup & (np.isin(candidates.port, _NO_DNS) | (candidates.src_port == _NO_DNS[0]))
         nameless |= is_lookup & (candidates.src_port == _NO_DNS[1]) & (candidates.port != DNS)
     if is_lease.any():
-        candidates.mac = read_macs(cells["mac"])
+        candidates.mac = read_macs(_only(cells["mac"], is_lease))
+        seconds = read_ttls(cells["lease_time"])
+        candidates.duration = np.where(is_lease & (seconds >= 0), seconds * SECOND, candidates.duration)
         is_given = cells.words("dhcp_type", lambda types: bool(_ACKNOWLEDGED.search(types)))
         is_given &= (candidates.mac > 0) & (candidates.host[:, 1] != 0xFFFF << 32)
         nameless = np.where(is_lease, ~is_given & ((candidates.fates == 0) | (candidates.mac == 0)), nameless)

@@ -103,6 +103,8 @@ def _within(addresses: np.ndarray, networks: tuple[str, ...]) -> np.ndarray:
 
 
 def _turn(candidates: Candidates, rows: np.ndarray) -> None:
+    if candidates.mac is not None:
+        candidates.mac[rows] = 0
     for ours, theirs in (
         (candidates.host, candidates.peer),
         (candidates.src_port, candidates.port),

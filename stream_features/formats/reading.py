@@ -223,7 +223,7 @@ class _Run:
             for reason, count in self._reasons.most_common(2)
         ]
         if self._names:
-            causes.insert(0, f"{self._names:,} records give names, which need the flows of the same time too")
+            causes.insert(0, f"records that give names ({self._names:,}) need the flows of their time too")
         if self.options.format and self._reasons:
             causes.append(f"the format was given as {self.options.format}")
         causes += self._faults[:1] or [problem for _, problem in sorted(problems)[:1]]

@@ -6,7 +6,7 @@ import numpy as np
 
 from detector.signals.naming.tables import HEARD, OF_A_HOST, PIECE, ROW_NEEDS, SEVERAL, SLOTS, USED, Store
 from stream_features.flows import A_FLOW, A_LEASE, A_LOOKUP, A_NAME, RELAYED, SECOND
-from stream_features.kernels import inline, inner, kernel, mix, plain
+from stream_features.kernels import inline, inner, kernel, mix
 from stream_features.packing import CLAIMED, PROXIED, RESOLVED
 from stream_features.table import Table, find, insert, room
 
@@ -27,9 +27,10 @@ def name_rows(
     spelled: np.ndarray,
     ends: np.ndarray,
 ) -> int:
-    """Takes rows until a table is full, and returns how many. `given` is a `Given`.
+    """Takes rows until a table is full or a host is renamed, and returns how many.
 
-    The text of the nth row's name, if it is a flow, goes to `spelled[ends[n]:ends[n + 1]]`.
+    `given` is a `Given`. The text of the nth row's name, if it is a flow, goes to
+    `spelled[ends[n]:ends[n + 1]]`.
     """
     state = store.state[0]
     for index in range(len(rows)):
@@ -37,9 +38,14 @@ def name_rows(
         flow = records[row]
         if flow.about == A_FLOW:
             state.serial += state.serial > 0
+            host = store.hosts.rows[find(store.hosts, flow.host)]
+            if host.key:
+                host.worth = USED
             end = _name_flow(store, flow, starts[row], spelled, end)
-        elif flow.name:
-            if min(room(store.texts), room(store.pairs), room(store.ties)) < ROW_NEEDS:
+        elif flow.name or flow.about == A_LEASE:
+            if min(room(store.texts), room(store.pairs), room(store.ties), room(store.hosts)) < ROW_NEEDS:
+                return index
+            if flow.about == A_LEASE and _overtakes(store, flow, records, rows[:index]):
                 return index
             state.serial += 1
             _learn(store, flow, starts[row], given, row)
@@ -47,6 +53,17 @@ def name_rows(
             state.serial += state.serial > 0
         ends[index + 1] = end
     return len(rows)
+
+
+@inline
+def _overtakes(store: Store, lease: Any, records: np.ndarray, earlier: np.ndarray) -> bool:
+    """Whether it changes what is known of a host whose earlier rows the signals have yet to see."""
+    own = store.hosts.rows[find(store.hosts, lease.host)]
+    if own.address != lease.host_lo or (lease.name and own.name != lease.name):
+        for row in earlier:
+            if records[row].host == lease.host and records[row].about != A_LEASE:
+                return True
+    return False
 
 
 @inline
@@ -58,9 +75,8 @@ def _learn(store: Store, flow: Any, time: int, given: Any, row: int) -> None:
     elif flow.about == A_NAME:
         _take_claim(store, flow, time)
     elif flow.about == A_LEASE:
-        own = store.pairs.rows[_entry(store.pairs, flow.host, store.state[0].serial)]
-        own.worth = OF_A_HOST
-        _show(store.state[0], own, flow.name, plain(RESOLVED))
+        own = store.hosts.rows[_entry(store.hosts, flow.host, store.state[0].serial)]
+        own.name, own.address = flow.name or own.name, flow.host_lo
     else:
         return
     begin, size = given.name_ends[row], given.name_ends[row + 1] - given.name_ends[row]
@@ -169,7 +185,7 @@ def _name_flow(store: Store, flow: Any, start: int, spelled: np.ndarray, end: in
     if size:
         flow.name, flow.domain, flow.standing, flow.named = name, first.domain, first.standing, how
         if how != PROXIED:
-            _show(state, pair, name, plain(how))
+            _show(state, pair, name, how)
     return end + size
 
 
@@ -188,7 +204,7 @@ def _likeliest(pair: Any, start: int, finish: int) -> np.uint64:
     return name
 
 
-@inner
+@inline
 def _show(state: Any, pair: Any, name: np.uint64, how: int) -> None:
     if (name != pair.shown or how != pair.shown_how) and pair.since <= state.epoch_began:
         pair.before, pair.before_how = pair.shown, pair.shown_how

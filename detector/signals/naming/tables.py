@@ -15,12 +15,12 @@ ROW_NEEDS = MAX_ANSWERS + 2  # the most that one record takes from any table
 # What an entry is worth when room is short.
 HEARD, USED, OF_A_HOST = range(3)
 
-_KEPT: dict[str, Any] = {"worth": "u1", "seen": "i8"}  # the last is by `STATE.serial`
+KEPT: dict[str, Any] = {"worth": "u1", "seen": "i8"}
 # A name's first piece is under its hash, and the others under that and their place.
-TEXT = keyed(**_KEPT, domain="u8", standing="u1", size="u1", text=("u1", PIECE))
+TEXT = keyed(**KEPT, domain="u8", standing="u1", size="u1", text=("u1", PIECE))
 # A host and a peer. Times are as logged.
 PAIR = keyed(
-    **_KEPT,
+    **KEPT,
     latest="i8",
     # The names that DNS answered with the peer: when first and last, and for how many seconds.
     names=("u8", SLOTS),
@@ -37,7 +37,8 @@ PAIR = keyed(
 )
 SEVERAL = np.uint64(1)
 # A connection whose flow is still to come, or a name that has lost its slot in a PAIR.
-TIE = keyed(**_KEPT, name="u8", time="i8", relayed="?")
+TIE = keyed(**KEPT, name="u8", time="i8", relayed="?")
+HOST = keyed(**KEPT, name="u8", address="u8")  # by its latest lease; the low half of the address
 STATE = record(serial="i8", epoch_began="i8")  # in rows since the first name
 
 
@@ -46,10 +47,11 @@ class Store(NamedTuple):
     texts: Table
     pairs: Table
     ties: Table
+    hosts: Table
 
 
 def new_store(budget: int) -> Store:
-    shares = (TEXT, 0.2), (PAIR, 0.6), (TIE, 0.2)
+    shares = (TEXT, 0.2), (PAIR, 0.55), (TIE, 0.2), (HOST, 0.05)
     tables = (
         new_table(row, max(int(budget * share) // row_bytes(row), 4 * ROW_NEEDS)) for row, share in shares
     )

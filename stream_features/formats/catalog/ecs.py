@@ -24,9 +24,9 @@ def _ecs(candidates: Candidates) -> None:
     cells = candidates.cells
     for field in ("dataset", "kind"):
         candidates.skip(cells.words(field, lambda kind: bool(_ECS_NOT_FLOWS.match(kind))), "not_a_flow")
-    if "question" in cells:  # from a source that names no data set
+    if "name" in cells:  # from a source that names no data set
         is_flow = cells.has("bytes_sent") | cells.has("bytes_total") | cells.has("dataset")
-        candidates.skip(cells.has("question") & ~is_flow, "not_a_flow")
+        candidates.skip(cells.has("name") & ~is_flow, "not_a_flow")
     if "final" in cells:
         going_on, over = (PART, LAST_PART) if candidates.options.delta_reports else (INTERIM, WHOLE)
         candidates.extent = cells.words(
@@ -67,6 +67,7 @@ _NAMES = names_format(
     assigned="zeek.dhcp.address.assigned|dhcpv4.assigned_ip|suricata.eve.dhcp.assigned_ip",
     mac="zeek.dhcp.address.mac|dhcpv4.client_mac|suricata.eve.dhcp.client_mac",
     host_name="zeek.dhcp.hostname|dhcpv4.option.hostname|suricata.eve.dhcp.hostname",
+    lease_time="zeek.dhcp.lease_time|dhcpv4.option.ip_address_lease_time_sec|suricata.eve.dhcp.lease_time",
     dhcp_type="zeek.dhcp.msg.types|zeek.dhcp.msg_types|dhcpv4.option.message_type"
     "|suricata.eve.dhcp.dhcp_type",
 )
@@ -100,7 +101,8 @@ ECS = Format(
         community_id="network.community_id",
         dataset="suricata.eve.event_type|event.dataset|data_stream.dataset|type",
         kind="event.kind",
-        question="dns.question.name",
+        host_mac="source.mac",
+        name="dns.question.name|tls.client.server_name",
         final="flow.final",
         log_type="fortinet.firewall.type",
         log_id="event.code",

@@ -61,6 +61,7 @@ _NAMES = names_format(
     assigned="dhcp.assigned_ip",
     mac="dhcp.client_mac",
     host_name="dhcp.hostname",
+    lease_time="dhcp.lease_time",
     dhcp_type="dhcp.dhcp_type",
 )
 SURICATA = Format(
@@ -74,6 +75,7 @@ SURICATA = Format(
         packets_sent="flow.pkts_toserver",
         packets_received="flow.pkts_toclient",
         hex_flags="tcp.tcp_flags_ts|tcp.tcp_flags",
+        host_mac="ether.src_macs",
         hex_reply_flags="tcp.tcp_flags_tc",
     ),
     marks=("event_type", "event.event_type"),

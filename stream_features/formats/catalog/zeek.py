@@ -76,6 +76,7 @@ _NAMES = names_format(
     assigned="assigned_addr|assigned_ip",
     mac="mac",
     host_name="host_name|client_fqdn",
+    lease_time="lease_time",
     dhcp_type="msg_types",
 )
 _MARKS = ("id.orig_h", "id_orig_h", "msg_types", "assigned_addr")
@@ -97,10 +98,12 @@ ZEEK = Format(
         community_id="community_id",
         label="label",
         label_detail="detailed-label|detailedlabel",
+        host_mac="orig_l2_addr",
         state="conn_state",
         log="_path",
     ),
-    marks=("_path", *_MARKS, *(f"{ANY_KEY}.{mark}" for mark in _MARKS)),
+    # The key "dns" is one that ECS has, so it is not just any.
+    marks=("_path", *_MARKS, *(f"{log}.{mark}" for log in (ANY_KEY, "dns") for mark in _MARKS)),
     wrappers=(ANY_KEY,),
     bare_rows=(_ZEEK_COLUMNS, _ZEEK_COLUMNS + "\tip_proto", _ZEEK_COLUMNS.replace("local_resp\t", "")),
     rules=_zeek,

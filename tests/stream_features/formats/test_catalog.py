@@ -74,8 +74,8 @@ def test_every_dress_of_a_flow_is_that_flow(record):
 @pytest.mark.parametrize(
     ("record", "reason"),
     [
-        (ZEEK | {"query": "example.org"}, "not_a_flow"),
-        ({"dns": ZEEK | {"query": "example.org"}}, "not_a_flow"),
+        (ZEEK | {"auth_success": True}, "not_a_flow"),
+        ({"ssh": ZEEK | {"auth_success": True}}, "not_a_flow"),
         ({"_path": "files", "ts": START, "fuid": "F1"}, "not_a_flow"),
         (EVE_FLOW | {"event_type": "alert"}, "not_a_flow"),
         ({"timestamp": LATER, "event_type": "stats", "stats": {"uptime": 8}}, "not_a_flow"),

@@ -175,7 +175,7 @@ def test_a_late_or_neighbouring_date_settles_the_order(tmp_path):
         (b"srcaddr dstaddr action\n10.0.0.1 10.0.0.2 ACCEPT\n", "start time.*taken for aws-vpc"),
         (b'{"ip_src": "10.0.0.1", "ip_dst": "10.0.0.2"}', r"no start time \(pmacct: timestamp_start"),
         (b'{"level": "info"}', "not in a known format"),
-        (DNS_LOG, "1 skipped as not a flow"),
+        (DNS_LOG, r"records that give names \(1\) need the flows"),
         (b"\xd4\xc3\xb2\xa1" + bytes(40), "packet capture"),
         (bytes(100), "binary"),
         (b"\x1f\x8b garbage", "damaged"),
@@ -256,9 +256,11 @@ def test_a_zeek_folder_is_read_as_it_lies(tmp_path, write):
     (logs / "current").symlink_to(spool)
     (spool / "loop").symlink_to(logs)
     decoded = read_paths(logs, spool / "conn.log")
-    assert decoded.flows.height == 12 and decoded.flows["start"].is_sorted() and decoded.rejected.is_empty()
+    flows = decoded.flows.filter(decoded.flows["about"].is_null())
+    assert flows.height == decoded.flows.height - 1 == 12
+    assert flows["start"].is_sorted() and decoded.rejected.is_empty()
     assert decoded.bytes_read == sum(map(len, files.values()))
-    assert len(decoded.notes) == 1 and "hold no flows: 6" in decoded.notes[0]
+    assert len(decoded.notes) == 1 and "hold no flows: 5" in decoded.notes[0]
 
 
 def test_joined_zeek_logs_each_keep_their_own_columns(tmp_path):
@@ -267,10 +269,9 @@ def test_joined_zeek_logs_each_keep_their_own_columns(tmp_path):
     )
     long = zeek_tsv(FLOWS).replace(b"#path\tconn", b"#path\tconn_long")
     decoded = read_text(tmp_path, long + DNS_LOG + zeek_tsv(FLOWS) + TRACEROUTE_LOG + turned)
-    assert decoded.flows["host"].to_list() == [*FLOWS["host"], *FLOWS["host"], "10.0.0.9"]
-    assert decoded.flows["extent"].to_list() == [INTERIM] * 2 + [None] * 3 and decoded.skipped == {
-        "not_a_flow": 2
-    }
+    assert decoded.flows["host"].to_list() == [*FLOWS["host"], "10.0.0.1", *FLOWS["host"], "10.0.0.9"]
+    assert decoded.flows["extent"].to_list() == [INTERIM] * 2 + [None] * 4
+    assert decoded.flows["peer_name"].drop_nulls().to_list() == ["a"] and decoded.skipped == {"not_a_flow": 1}
 
 
 def test_ids_are_stable_and_differ_between_files_of_one_name(tmp_path):
