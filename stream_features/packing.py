@@ -33,7 +33,7 @@ FLOW = record(
     start="i8",
     clock="i8",
     now="i8",
-    host="u8",  # a hash of the site and the address
+    host="u8",  # a hash of the site and the address, or of the machine's first: see `naming.machines`
     peer="u8",  # a hash of the address
     host_hi="u8",
     host_lo="u8",
@@ -152,9 +152,10 @@ def host_key(hi: np.uint64, lo: np.uint64, site: int) -> np.uint64:
     return mix(mix(hi, lo), site)
 
 
-def key_of_host(address: str, site: str | None) -> int:
+def key_of_host(address: str, site: str | None, machine: str | None = None) -> int:
+    """`machine` is an incident's."""
     hi, lo, _, _ = map(np.uint64, network_bits(address))
-    return int(host_key(hi, lo, site_code(site)))
+    return int(np.uint64(int(machine, 16)) if machine else host_key(hi, lo, site_code(site)))
 
 
 @inline

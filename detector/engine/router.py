@@ -22,6 +22,7 @@ from detector.signals.base import EPOCH
 from detector.signals.density.muting import compile_rules
 from detector.signals.density.rulings import rulings_of
 from detector.signals.indicators.matching import Indicators, Matching
+from detector.signals.naming.machines import Machines
 from detector.signals.targets.lookout import Lookout, Sighted
 from stream_features.errors import UserError
 from stream_features.packing import A_TARGET, FLOW, Packer, key_of_host
@@ -83,6 +84,7 @@ class Router:
         self._sensors = Sensors()
         self._pairing = Pairing(waiting.budget(detection))
         self._lookout = Lookout(self._packer)
+        self._machines = Machines(waiting.machines_budget(detection))
         self._position = _Position()
         self._matching = Matching()
 
@@ -94,7 +96,7 @@ class Router:
     @property
     def has_paired(self) -> bool:
         """Whether there is anything for `snapshot` to hold."""
-        return self._pairing.is_used
+        return self._pairing.is_used or self._machines.is_used
 
     def watch(self, indicators: Indicators) -> None:
         """From now on, rows that meet one of them are marked. Only those marks enter the log."""
@@ -148,6 +150,7 @@ class Router:
         flows, stamps, rows = paired
         packed = self._packer.pack(flows, stamps["clock"], stamps["now"])
         packed["start"] += stamps["shift"]
+        self._machines.follow(packed, flows["mac"])
         if rows is not None:
             packed["interim"], packed["continued"] = rows["interim"], rows["continued"]
             if len(again := np.flatnonzero(rows["continued"])):
@@ -213,7 +216,7 @@ class Router:
             elif isinstance(command, Verdict | StoryVerdict):
                 verdicts = [command] if isinstance(command, Verdict) else command.verdicts
                 for verdict in verdicts:
-                    key_of_host(verdict.host, verdict.site)
+                    key_of_host(verdict.host, verdict.site, verdict.machine)
                     rulings_of([verdict])
         except (ValueError, OverflowError) as error:
             cause = error.errors()[0]["msg"] if hasattr(error, "errors") else error
@@ -233,18 +236,19 @@ class Router:
         if self._matching.resolvers[0]:
             sections["resolvers"] = self._matching.resolvers
         if waiting_too and self.has_paired:
-            sections["waiting"] = waiting.snapshot(self._pairing)
+            sections["waiting"] = waiting.snapshot(self._pairing, self._machines)
         storage.write(file, "router", sections.items())
         return file.getvalue()
 
     def snapshot(self) -> bytes:
-        """Of the waiting flows. It starts the journal anew."""
-        self._pairing.journal = []
-        return waiting.snapshot(self._pairing)
+        """Of the waiting flows and the machines. It starts the journal anew."""
+        self._pairing.journal, self._machines.journal = [], []
+        return waiting.snapshot(self._pairing, self._machines)
 
     def take_journal(self) -> list[bytes]:
-        """What has happened to the waiting flows since the last call."""
-        steps, self._pairing.journal = self._pairing.journal or [], []
+        """What has happened to those since the last call."""
+        steps = [*(self._pairing.journal or []), *(self._machines.journal or [])]
+        self._pairing.journal, self._machines.journal = [], []
         return list(map(waiting.journal_entry, steps))
 
     @classmethod
@@ -258,7 +262,7 @@ class Router:
         if "waiting" in sections:
             snapshot = take(sections, "waiting", bytes)
         if snapshot:
-            router._pairing = waiting.restore(snapshot, journal, detection)
+            router._pairing = waiting.restore(snapshot, journal, detection, router._machines)
         if "pairing" not in sections:  # version 1, in which no flow waited
             router._position.clock = int(router._sensors.clock["clock"][0])
         storage.fill(

@@ -77,7 +77,7 @@ class Shard:
         self._detection, self._header = detection, header or Header(number)
         self.brief = False  # see `Context`
         unit = (
-            ((detection.memory_mb << 20) - waiting.budget(detection))
+            ((detection.memory_mb << 20) - waiting.budget(detection) - waiting.machines_budget(detection))
             / detection.shards
             / (ledger.MEMORY + naming.MEMORY + sum(s.memory for s in SIGNALS))
         )
@@ -243,7 +243,10 @@ class Shard:
         if incident := self._ledger.incident(verdict.incident):
             reasons = verdict.reasons or (incident.reasons if verdict.verdict == "threat" else [])
             verdict = replace(verdict, opening=verdict.opening or incident.opening, reasons=reasons)
-        elif verdict.scope != "every_host" and not self._owns(key_of_host(verdict.host, verdict.site)):
+            verdict = replace(verdict, machine=verdict.machine or incident.machine)
+        elif verdict.scope != "every_host" and not self._owns(
+            key_of_host(verdict.host, verdict.site, verdict.machine)
+        ):
             return []
         return self._answer(self._answers.plus(verdict), network)
 
@@ -252,7 +255,8 @@ class Shard:
         own = [
             replace(verdict, id=command.id)
             for verdict in command.verdicts
-            if verdict.incident in held or self._owns(key_of_host(verdict.host, verdict.site))
+            if verdict.incident in held
+            or self._owns(key_of_host(verdict.host, verdict.site, verdict.machine))
         ]
         return (
             self._answer(Answers(self._detection.suppress, [*self._answers.given, *own]), network)

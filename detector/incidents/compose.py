@@ -44,6 +44,7 @@ def noted(old: Incident, findings: Sequence[Finding], latest: Finding) -> Incide
     return replace(
         old,
         host=latest.host.address,
+        machine=latest.host.machine,
         last_seen=max(old.last_seen, to_datetime(latest.last_seen)),
         score=score,
         severity=_severity(score, old),

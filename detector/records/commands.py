@@ -39,6 +39,7 @@ class Verdict(BaseCommand, tag="verdict"):
     incident: str
     host: str
     site: str | None = None
+    machine: str | None = None  # the incident's
     reasons: list[Reason] = []
     opening: int | None = None  # by default the current one
     scope: Literal["peers", "any_peer", "every_host"] = "peers"

@@ -160,6 +160,7 @@ class Incident(Struct, kw_only=True):
     opening_revision: int = 1  # the revision at which this opening began
     host: str
     site: str | None = None
+    machine: str | None = None  # an id, where leases show that it is not the first to have had this address
     home: bool
     role: Role = "source"  # "target" where `host` is the one attacked
     story: str | None = None  # the id of the intrusion that it is part of

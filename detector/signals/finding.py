@@ -27,7 +27,9 @@ class Host(Struct, frozen=True):
     site: str | None
     home: bool
     role: Role = "source"  # a target has a key of its own, and so incidents of its own
-    name: str | None = None  # from DHCP; filled in by the shard
+    # The shard fills these in, from DHCP.
+    name: str | None = None
+    machine: str | None = None
 
 
 class Finding(Struct, kw_only=True, omit_defaults=True):

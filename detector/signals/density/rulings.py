@@ -35,7 +35,11 @@ def rulings_of(verdicts: Sequence[Verdict]) -> Rulings:
     barred = set()
     for verdict in verdicts:
         everywhere = verdict.verdict == "expected" and verdict.scope == "every_host"
-        host = np.uint64(site_code(verdict.site) if everywhere else key_of_host(verdict.host, verdict.site))
+        host = np.uint64(
+            site_code(verdict.site)
+            if everywhere
+            else key_of_host(verdict.host, verdict.site, verdict.machine)
+        )
         for reason in (reason for reason in verdict.reasons if reason.levels):
             if len(reason.levels) != 5 or not np.isfinite(reason.levels).all():
                 raise ValueError("a reason has five finite levels")
