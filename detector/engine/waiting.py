@@ -37,7 +37,7 @@ def journal_entry(step: Step | np.ndarray) -> bytes:
 
 
 def restore(
-    stored: bytes, journal: Iterable[bytes], detection: DetectionSettings, machines: Machines
+    stored: bytes, journal: Iterable[bytes], detection: DetectionSettings, machines: Machines | None = None
 ) -> Pairing:
     """Fills `machines` too.
 
@@ -47,7 +47,7 @@ def restore(
     pairing = _opened(stored, None if entries else budget(detection), machines)
     for entry in entries:
         sections: dict[str, Any] = dict(formats.read(io.BytesIO(entry), "journal"))
-        if "machines" in sections:
+        if machines and "machines" in sections:
             machines.repeat(sections["machines"].read(CHANGE))
         else:
             pairing.repeat(Step(sections["records"].read(RECORD).copy(), _names(sections)))

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from detector.signals.naming.tables import HEARD, KEPT, ROW_NEEDS, USED, make_room
-from stream_features.flows import A_FLOW, A_LEASE, SECOND, filled
+from stream_features.flows import A_FLOW, A_LEASE, A_TARGET, SECOND, filled
 from stream_features.kernels import inline, inner, kernel, mix, record
 from stream_features.packing import FLOW, host_key
 from stream_features.table import Table, find, insert, keyed, new_table, room, row_bytes, size
@@ -77,6 +77,8 @@ def _follow(table: Table, records: np.ndarray, macs: np.ndarray, first: int, cha
         if room(table) < ROW_NEEDS:
             return row
         flow = records[row]
+        if flow.about == A_TARGET:
+            continue
         key, is_ipv4 = host_key(flow.host_hi, flow.host_lo, np.int64(flow.site)), flow.host_hi == 0
         mac, count = mix(macs[row], flow.site), table.meta[0].count
         if macs[row] and flow.about == A_LEASE:
