@@ -62,7 +62,10 @@ def print_account(out: Printer, account: Account) -> None:
         rows = [(account.events, f"events: {'; '.join(parts)}")] if account.events else []
         if account.waiting:
             rows.append((account.waiting, "flows wait in the state for more records; --flush ends them"))
-        rows += [(n, f"skipped: {_words(why)}") for why, n in account.skipped.most_common()]
+        rows += [
+            (n, "names from DNS, TLS, HTTP or DHCP" if why == "name" else f"skipped: {_words(why)}")
+            for why, n in account.skipped.most_common()
+        ]
         rows += [
             (n, f"rejected: {_words(why)} (first: {account.examples[why]})")
             for why, n in account.rejected.most_common()
