@@ -105,7 +105,7 @@ class Notices:
     async def _carry(self, courier: Courier) -> None:
         """Shows the courier the log from its start, so that it knows what its receiver has been told."""
         courier.restart()
-        saved, (had, lacks), read = None, self._progress(courier.name), 0
+        saved, (had, lacks), read, sent_at = None, self._progress(courier.name), 0, 0.0
         while not self._stopping.is_set():
             deadline = self._deadline
             changes = [] if courier.is_full and read >= had else self._changes(after=read)
@@ -120,8 +120,9 @@ class Notices:
             ):
                 saved = progress
             if changes or sent:
+                sent_at = time.monotonic()
                 await asyncio.sleep(0)
-            elif deadline and (not courier.waiting or time.monotonic() > deadline):
+            elif deadline and (not courier.waiting or time.monotonic() > max(deadline, sent_at + _PATIENCE)):
                 return
             else:
                 await asyncio.sleep(_POLL)

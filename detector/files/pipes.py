@@ -52,7 +52,7 @@ class _PipeInput(Input):
 class _Pipe(io.RawIOBase):
     def __init__(self, file: IO[bytes], pipes: Pipes) -> None:
         self._file, self._pipes, self._descriptor = file, pipes, file.fileno()
-        self._read = 0
+        self._read, self._is_in_a_line = 0, False
 
     def readable(self) -> bool:
         return True
@@ -66,10 +66,14 @@ class _Pipe(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         pipes = self._pipes
-        while not self._has_more(_TICK):
-            if pipes.stopped_by:
-                return 0
-        count = 0 if pipes.is_drained else os.readv(self._descriptor, [buffer])
+        while not (pipes.is_drained or self._has_more(_TICK) or pipes.stopped_by):
+            pass
+        if pipes.is_drained or not self._has_more():
+            if self._is_in_a_line:
+                raise EOFError  # half a row may look whole
+            return 0
+        count = os.readv(self._descriptor, [buffer])
+        self._is_in_a_line = bool(count) and buffer[count - 1] != ord("\n")
         if count and not self._read:
             pipes.is_open = True
             if pipes.on_live:

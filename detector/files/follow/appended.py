@@ -26,8 +26,10 @@ class Addition(Struct):
         """Whatever of it the file lacks. Nothing is ever taken back, as others may have read it."""
         content = self.content
         with explained(self.path), self._file().open("a+b", buffering=0) as file:
-            written = os.pread(file.fileno(), len(content), self.start)
-            rest = memoryview(content)[len(written) if content.startswith(written) else 0 :]
+            found, written = os.fstat(file.fileno()), os.pread(file.fileno(), len(content), self.start)
+            if found.st_ino != self.inode or found.st_size < self.start or not content.startswith(written):
+                self.inode, self.start, written = found.st_ino, found.st_size, b""  # it was emptied for room
+            rest = memoryview(content)[len(written) :]
             while rest:
                 rest = rest[file.write(rest) :]
             os.fsync(file.fileno())

@@ -16,6 +16,7 @@ class Found(NamedTuple):
     path: str
     stat: os.stat_result
     given: bool  # otherwise it is only of interest as the past of a file that was
+    by_name: bool = False  # the user has said that it holds flows
 
 
 Fault = Callable[[str, object], None]  # is told a folder, and why it cannot be read
@@ -33,12 +34,12 @@ def find_files(path: Path, shunned: Collection[str], fault: Fault) -> Iterator[F
     else:
         for entry, stat in _entries(str(folder), fault):
             if S_ISREG(stat.st_mode) and (entry.name == path.name or rotated.match(entry.name)):
-                yield Found(entry.path, stat, entry.name == path.name)
+                yield Found(entry.path, stat, entry.name == path.name, by_name=True)
     if folder.name == _CURRENT:
         for day, _ in _entries(str(folder.parent), fault):
             for entry, stat in _entries(day.path, fault) if _DATED.fullmatch(day.name) else ():
                 if S_ISREG(stat.st_mode) and rotated.match(entry.name):
-                    yield Found(entry.path, stat, False)
+                    yield Found(entry.path, stat, False, by_name=not is_folder)
 
 
 def _walk(folder: str, visited: set[str], fault: Fault) -> Iterator[tuple[str, os.stat_result]]:

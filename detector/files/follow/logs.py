@@ -18,6 +18,7 @@ from stream_features.flows import SECOND, logged_at
 from stream_features.formats import Decoded, Input, NoFlows, ReadOptions, read_flows
 from stream_features.formats.decoded import join
 from stream_features.formats.inputs import settled
+from stream_features.formats.streams import HEAD_BYTES
 from stream_features.formats.text import TextReader
 
 _TAIL_BYTES = 256
@@ -135,7 +136,8 @@ class Lines(Log):
         return data if place.offset + len(data) >= place.end else b""
 
     def recognise(self, head: bytes) -> None:
-        if self._reader is None:
+        # A new log's first lines may not show all that its head will.
+        if self._reader is None or self.place.offset < HEAD_BYTES:
             self._reader = reader_of(head, self._options)
 
     def load(self, data: bytes) -> Decoded:

@@ -6,6 +6,7 @@ import time
 from detector.files.follow.logs import Lines, Replaced
 from detector.files.follow.text import Text, is_object
 from stream_features.formats import Decoded
+from stream_features.formats.streams import HEAD_BYTES
 
 _SETTLED = 10  # seconds without a change, after which nobody is filling in a file
 _LINGER = 60  # seconds for which a deleted file is watched: its writer may not know yet
@@ -92,9 +93,10 @@ class Tail:
         return len(data) if is_endless or ended or is_object(data[end:]) else end
 
     def _opened(self) -> Text:
-        if not self.text:
-            self.text = Text(self.path)
-            if not (head := self.text.head()).startswith(self.log.opening):
+        is_new = not self.text
+        text = self.text = self.text or Text(self.path)
+        if is_new or (not text.is_packed and self.log.place.offset < HEAD_BYTES):
+            if not (head := text.head()).startswith(self.log.opening):
                 raise Replaced
             self.log.recognise(head)
-        return self.text
+        return text

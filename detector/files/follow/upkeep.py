@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from detector import owners
 from detector.config import Settings
@@ -14,7 +14,7 @@ from detector.files.state import Session, StateFolder
 from detector.history.recorder import Recorder
 from detector.indicators.supply import Supply
 from detector.metrics import Metrics
-from detector.records.incident import Asset, Change
+from detector.records.incident import Change
 from detector.records.status import EngineStatus
 from detector.signals.batch import Batch
 from stream_features.errors import UserError
@@ -53,7 +53,7 @@ class Upkeep:
             Every, (_SNAPSHOT, _HISTORY, _STATUS, _LISTS)
         )
         self._uncounted = self._unreported = False
-        self._assets: dict[str, Asset] | None = None
+        self._assets_stamp: tuple[int, ...] | None = None
         self._resting_until = 0.0
         self._fault = ""
         while session.uncounted:
@@ -61,7 +61,7 @@ class Upkeep:
 
     def configure(self) -> list[Change] | None:
         """Gives the engine the lists that have changed. None if none has."""
-        if self._assets is not None and not self._lists.is_due():
+        if self._assets_stamp is not None and not self._lists.is_due():
             return None
         has_changed, changes = self._give_indicators(), self._give_assets()
         return changes or [] if has_changed else changes
@@ -84,17 +84,20 @@ class Upkeep:
         return True
 
     def _give_assets(self) -> list[Change] | None:
+        path, is_first = self._settings.detection.assets, self._assets_stamp is None
+        stamp: tuple[int, ...] = ()
+        with suppress(OSError):
+            stamp = (path.stat().st_ino, path.stat().st_ctime_ns) if path else ()
+        if stamp == self._assets_stamp:
+            return None
+        self._assets_stamp = stamp
         try:
-            assets = read_assets(self._settings.detection.assets)
+            return self._session.engine.configure(read_assets(path))
         except UserError as error:
-            if self._assets is None:
+            if is_first:
                 raise
             self._warn("the last asset list stays", error)
             return None
-        if assets == self._assets:
-            return None
-        self._assets = assets
-        return self._session.engine.configure(assets)
 
     def count(self, batch: Batch) -> None:
         self._uncounted = self._unreported = True

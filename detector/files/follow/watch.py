@@ -32,6 +32,7 @@ _COMPRESSING = 5  # seconds without a change, after which a log's compressed cop
 _SHARE = 10  # looking at files takes at most a tenth of the time
 _RETRY = 10  # seconds
 _MOST_OPEN = 128
+_FLOWS_FOR_AN_ORDER = 200
 _NO_TEXT = (b"PAR1", b"PK\x03\x04", b"\xff\xfe", b"\xfe\xff")
 
 
@@ -54,6 +55,7 @@ class Watch:
         self._logs = WeakValueDictionary[str, Lines]()
         self._stamps: dict[str, tuple[int, ...]] = {}  # of each file, when it was last looked into
         self._foreign: dict[str, os.stat_result] = {}
+        self._passed_over: set[str] = set()
         self._not_before: dict[str, float] = {}
         self._faults: dict[str, str] = {}
         self._next_search = 0.0
@@ -125,7 +127,7 @@ class Watch:
 
     def _consider(self, found: Found) -> tuple[str, Place] | None:
         """Returns the place of a log that is new."""
-        path, stat, _ = found
+        path, stat, _, by_name = found
         stamp = stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
         if stamp == self._stamps.get(path) or time.monotonic() < self._not_before.get(path, 0):
             return None
@@ -138,7 +140,7 @@ class Watch:
         try:
             marks = file_mark(Path(path), stat), self._foreign_mark(path, stat)
             was_read = path not in self._stamps and any(map(self.seen.is_marked, marks))
-            place = None if was_read else self._look_into(path, stat)
+            place = None if was_read else self._look_into(path, stat, by_name)
             self._faults.pop(path, None)
         except (_TooEarly, FileNotFoundError):
             return None
@@ -174,7 +176,7 @@ class Watch:
         """It holds only as long as the known formats and the settings for input do."""
         return {f"foreign {key}": stamp + self._judge for key, stamp in file_mark(Path(path), stat).items()}
 
-    def _look_into(self, path: str, stat: os.stat_result) -> Place | None:
+    def _look_into(self, path: str, stat: os.stat_result, by_name: bool) -> Place | None:
         with closing(Text(path)) as text:
             head = text.head()
             is_text = not head.startswith(_NO_TEXT) and b"\0" not in head[:512]
@@ -188,24 +190,29 @@ class Watch:
         is_settled = not 0 <= time.time() - stat.st_ctime < _SETTLED
         if not (first or is_settled):
             raise _TooEarly
-        inputs = find_inputs([path], self._options, chosen=False) if head else []
+        inputs = find_inputs([path], self._options, by_name) if head else []
         readable = [each for each in inputs if not each.problem]
         if not readable:
             if faults := [each.problem for each in inputs if each.problem and not each.problem.foreign]:
                 raise UserError(f"it {faults[0]}")
+            if series(path) not in self._passed_over and head:
+                self._passed_over.add(series(path))
+                log.info("passed over, with others of its kind: it holds no flows", extra={"file": path})
             if first or len(head) >= HEAD_BYTES:
                 self._foreign[path] = stat
             if text.is_packed:  # a sensor's archive has thousands, which each start would look into again
                 self.seen.marks |= self._foreign_mark(path, stat)
             return None
         source = readable[0]
+        if first and head.count(b"\n") < _FLOWS_FOR_AN_ORDER and len(head) < HEAD_BYTES:
+            source.newest_first = False  # a new log's first few flows may run backwards by chance
         place = Place(source.name, date_order=source.date_order)
         new: Log
         if first and self._has_lines(source, head):
             new = self._logs[key] = Lines(key, place, self.seen, self._options, first)
             self.tails[stat.st_dev, stat.st_ino] = Tail(path, stat, new)
         elif is_settled:
-            inputs = find_inputs([path], self._options, chosen=False)  # an archive's members are read once
+            inputs = find_inputs([path], self._options, by_name)  # an archive's members are read once
             new = Document(path, inputs, place, self.seen, self._options)
             self.documents[path] = new, stat
         else:
@@ -267,7 +274,7 @@ class Watch:
     def _note_successors(self, found: list[Found]) -> None:
         if unfinished := [tail for tail in self.tails.values() if tail.is_cut_short]:
             newest: dict[tuple[str, str], float] = {}
-            for path, stat, _ in found:
+            for path, stat, *_ in found:
                 writer = os.path.dirname(path), series(path)
                 newest[writer] = max(newest.get(writer, 0), stat.st_mtime)
             for tail in unfinished:

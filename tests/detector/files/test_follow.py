@@ -76,9 +76,8 @@ def test_rotation_a_full_disk_and_a_kill_change_nothing(cli, log, start, hook, t
     process = start(*arguments)
     wait_until(lambda: lines_in("e.ndjson") == quarter - 1, "the first events")
 
-    # No file can grow past this: first the state finds no room, or the events do, in the middle of a line.
-    room = Path("e.ndjson").stat().st_size + 1000
-    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (room, resource.RLIM_INFINITY))
+    # No file can grow past a limit. First the state finds no room, and later the events, in mid-line.
+    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (1000, resource.RLIM_INFINITY))
     hook.stop()
     writer.write(records[quarter : 2 * quarter])
     wait_until(lambda: metric("blocked_seconds"), "the full disk")

@@ -224,6 +224,14 @@ def test_runs_with_and_without_follow_take_over_from_each_other(tmp_path):
     assert following.numbers == list(range(40))
 
 
+def test_a_new_log_whose_first_flows_run_backwards_is_no_export(tmp_path):
+    following, flows = Following(tmp_path), numbered(10)[[3, 2, 1, 0, *range(4, 10)]]
+    for count in (4, 10):
+        (tmp_path / "conn.log").write_bytes(sensors.zeek_json(flows.head(count)))
+        following.drain()
+    assert following.numbers == [3, 2, 1, 0, *range(4, 10)]
+
+
 def test_the_past_of_a_log_that_is_given_by_name_is_left_alone(tmp_path):
     (tmp_path / "eve.json.1").write_bytes(sensors.suricata(numbered(3)))
     os.utime(tmp_path / "eve.json.1", (time.time() - 60,) * 2)
