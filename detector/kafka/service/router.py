@@ -29,6 +29,7 @@ from detector.records.commands import Command
 from stream_features.errors import UserError
 from stream_features.flows import SECOND
 from stream_features.formats import MessageDecoder
+from stream_features.packing import makes_event
 from stream_features.pairing import WAIT
 
 log = logging.getLogger(__name__)
@@ -206,7 +207,7 @@ class RouterStage:
         for shard, log_entry in routed.log_entries():
             partition = TopicPartition(self._context.topics.routed, shard)
             this.outbox.add_pieces(partition, str(arrived), log_entry.encode())
-        this.flows += int((~routed.records["interim"]).sum())
+        this.flows += int(makes_event(routed.records).sum())
         this.skipped.update(routed.skipped)
 
     def _reject_all(
