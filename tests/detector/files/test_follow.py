@@ -6,11 +6,14 @@ import signal
 import subprocess
 from pathlib import Path
 
+import polars as pl
 import pytest
 from msgspec.structs import replace
 
 from detector.files.follow.appended import Appended
 from detector.files.state import StateFolder
+from detector.history import files
+from detector.history.totals import added_up
 from detector.records.commands import Suppress
 from scripts.kafka_broker import free_port
 from tests.support.broker import wait_until
@@ -39,6 +42,13 @@ def lines_in(path):
 def without_flow_ids(incidents):
     """Those name the file."""
     return {each.id: replace(each, samples=[replace(s, id="") for s in each.samples]) for each in incidents}
+
+
+def history_of(folder):
+    parts = files.Index.decode(folder.mark(files.IN_STATE)).parts
+    totals = added_up(pl.concat(files.unpack(part, folder.path / files.IN_STATE) for part in parts))
+    assert totals["flows"].sum() == len(office_lines())
+    return totals.sort(totals.columns)
 
 
 @pytest.fixture
@@ -113,8 +123,7 @@ def test_rotation_a_full_disk_and_a_kill_change_nothing(cli, log, start, hook, t
     assert without_flow_ids(folder.incidents()) == without_flow_ids(whole.incidents())
     assert folder.status().counters == whole.status().counters
     assert notices(hook, SWEEPER) and len({body["text"] for body in hook.taken}) == len(hook.taken)
-    totals = (cli("lookup", "0.0.0.0/0", "--json", "--state", state).out for state in ("state", "whole"))
-    assert next(totals) == next(totals) != ""
+    assert history_of(folder).equals(history_of(whole))
 
 
 def test_a_live_pipe_gives_incidents_as_they_come_and_a_signal_keeps_the_state(cli, start, hook):

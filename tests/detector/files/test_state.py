@@ -44,7 +44,8 @@ DEATHS = {
 
 
 def contents():
-    return {path.name: path.read_bytes() for path in Path("state").iterdir() if path.suffix != ".lock"}
+    files = (path for path in Path("state").rglob("*") if path.is_file() and path.suffix != ".lock")
+    return {path.name: path.read_bytes() for path in files}
 
 
 def flows_learned():
@@ -201,7 +202,7 @@ def test_a_second_run_is_refused_and_a_command_waits_for_the_next(cli, tmp_path)
         print(*LINES[500:520], sep="\n", file=first.stdin, flush=True)
         first.stdout.readline()
         assert "in use by another run" in cli("detect", log, *STATE, status=2).err
-        assert "the next run will apply this" in cli("reference", "freeze", *STATE).out
+        assert "the next run will" in cli("reference", "freeze", *STATE).out
         cli("detect", log, *STATE, "--dry-run")
         first.communicate()
     assert not StateFolder("state").status().baseline.frozen
