@@ -1,0 +1,110 @@
+"""A million indicators: the time to load them in each form, and what they add to each flow."""
+
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import polars as pl
+
+from benchmarks.measure import Row, cpu_seconds, report
+from benchmarks.traffic import usual
+from detector.config.detection import DetectionSettings
+from detector.engine import Engine
+from detector.indicators.reading import read_indicators
+from detector.signals.indicators.matching import Indicators
+from stream_features.formats import flow_batch
+
+_BATCH = 50_000
+_HITS = 10  # of the traffic's own peers are listed
+
+
+def listed_values(count: int) -> pl.DataFrame:
+    """Distinct: 55% IPv4 addresses, 5% networks from /22 to /30, 5% IPv6 and 35% domains."""
+    rng, number = np.random.default_rng(0), pl.int_range(pl.len())
+    bits = rng.choice(88 << 24, count, replace=False) + (11 << 24)
+    frame = pl.DataFrame({"bits": bits, "share": rng.random(count), "length": rng.integers(22, 31, count)})
+    address = pl.concat_str((pl.col("bits") // (1 << shift) % 256 for shift in (24, 16, 8, 0)), separator=".")
+    share = pl.col("share")
+    return frame.select(
+        value=pl.when(share < 0.55)
+        .then(address)
+        .when(share < 0.6)
+        .then(pl.format("{}/{}", address, "length"))
+        .when(share < 0.65)
+        .then(pl.format("2a0e:{}:{}::1", number // 10_000, number % 10_000))
+        .otherwise(pl.format("cdn.site-{}.com", "bits")),
+        type=pl.when(share < 0.6)
+        .then(pl.lit("ipv4-addr"))
+        .when(share < 0.65)
+        .then(pl.lit("ipv6-addr"))
+        .otherwise(pl.lit("domain-name")),
+        number=number,
+        until=pl.from_epoch(2_000_000_000 + number).dt.strftime("%Y-%m-%dT%H:%M:%S.000Z"),
+    )
+
+
+def write_forms(values: pl.DataFrame, folder: Path) -> dict[str, Path]:
+    def written(name: str, head: str, row: pl.Expr, between: str = "\n", tail: str = "") -> Path:
+        (folder / name).write_text(head + values.select(row.str.join(between)).item() + tail)
+        return folder / name
+
+    value = pl.col("value")
+    stix = pl.struct(
+        type=pl.lit("indicator"),
+        id=pl.format("indicator--00000000-0000-4000-8000-{}", pl.col("number").cast(pl.String).str.zfill(12)),
+        modified=pl.lit("2010-01-01T00:00:00.000Z"),
+        pattern=pl.format("[{}:value = '{}']", "type", value),
+        pattern_type=pl.lit("stix"),
+        labels=pl.lit(["c2"]),
+        confidence=80,
+        valid_from=pl.lit("2010-01-01T00:00:00.000Z"),
+        valid_until="until",
+    ).struct.json_encode()
+    misp = pl.struct(type=pl.lit("ip-dst"), value=value, to_ids=True).struct.json_encode()
+    remarked = value.str.replace_all(".", "[.]", literal=True) + " # c2"
+    return {
+        "a plain list": written("plain.txt", "", value),
+        "a defanged list with remarks": written("defanged.txt", "", remarked),
+        "quoted CSV": written("table.csv", "ioc,tags,expires\n", pl.format('"{}","c2","{}"', value, "until")),
+        "a STIX bundle": written("bundle.json", '{"objects": [', stix, ",", "]}"),
+        "a MISP event": written("event.json", '{"Event": {"Attribute": [', misp, ",", "]}}"),
+    }
+
+
+def rows(scale: float = 1.0) -> list[Row]:
+    count, table, traffic = round(1_000_000 * scale), [], usual(scale)
+    flows = flow_batch(pl.concat([traffic.learning, traffic.learned]).with_columns(id=pl.lit("")))
+    peers = flows["peer"].filter(~flows["peer"].str.starts_with(traffic.home[:3])).unique(maintain_order=True)
+    with TemporaryDirectory() as folder:
+        (own := Path(folder) / "own.txt").write_text("\n".join([*peers.tail(_HITS), "evil.example"]))
+        hits = Indicators(read_indicators(own).frame).frame  # also loads the kernels
+        for form, path in write_forms(listed_values(count), Path(folder)).items():
+            began, cpu = time.perf_counter(), time.process_time()
+            indicators = Indicators(read_indicators(path).frame)
+            table.append(Row(f"load {count:,} from {form}", time.perf_counter() - began, "s", at_most=10))
+            table.append(Row("  in CPU time", time.process_time() - cpu, "s"))
+            assert indicators.frame.height == count
+    indicators = Indicators(pl.concat([indicators.frame, hits]))
+    held = indicators.frame.estimated_size() + sum(part.nbytes for part in indicators.index)
+    table.append(Row("held", held / 2**20, "MiB"))
+
+    def score(listed: Indicators | None) -> None:
+        engine = Engine(DetectionSettings(home=[traffic.home]))
+        engine.be_brief()
+        if listed:
+            engine.watch(listed)
+        for batch in flows.iter_slices(_BATCH):
+            engine.process(batch)
+
+    # In turns, so that a change in the machine's speed meets both.
+    turns = [[cpu_seconds(lambda own=own: score(own), 1) for own in (indicators, None)] for _ in range(5)]  # type: ignore[misc]
+    watching, bare = np.min(turns, axis=0) / flows.height * 1e6
+    return [
+        *table,
+        Row(f"the engine's CPU a flow, {traffic.name}", watching, "µs", "none", bare, at_most=1.1),
+    ]
+
+
+if __name__ == "__main__":
+    report(rows, __doc__)
