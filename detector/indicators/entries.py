@@ -40,7 +40,8 @@ _BAD_CONFIDENCE = "its confidence is not 0 to 100, low, medium or high"
 _KEPT = (_POPULAR, _BAD_TIME, _BAD_CONFIDENCE)
 
 _CONFIDENCE = {"none": "0", "low": "15", "med": "50", "medium": "50", "high": "85"}  # as STIX 2.1 maps them
-_TIMES = ("%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f%#z", "%Y-%m-%dT%H:%M")
+# The first is STIX's. Times that name no zone are UTC.
+_TIMES = (*(f"%Y-%m-%dT%H:%M{rest}" for rest in (":%S%.fZ", ":%S%.f", ":%S%.f%#z", "")), "%Y-%m-%d")
 
 
 @dataclass(frozen=True)
@@ -125,12 +126,15 @@ def _confidence(text: pl.Expr) -> pl.Expr:
 
 
 def _moments(texts: pl.Series, day_ends: bool) -> pl.Series:
-    """Times that name no zone are UTC."""
-    text = pl.col("text").str.replace(r"(?i)\s*(z|utc|gmt)$", "").str.replace(" ", "T", literal=True)
-    moments = texts.to_frame("text").with_columns(text, moment=pl.lit(None, pl.Int64))
-    for spelling in (*_TIMES, "%Y-%m-%d"):
-        unread = pl.when(pl.col("moment").is_null() & pl.col("text").str.contains(r"^\d{4}-")).then("text")
-        moment = unread.str.to_datetime(spelling, time_unit="us", strict=False).dt.epoch("us")
-        whole_day = 86400 * SECOND * (day_ends and spelling not in _TIMES)
-        moments = moments.with_columns(pl.col("moment").fill_null(moment + whole_day))
-    return moments["moment"]
+    moments = pl.repeat(None, len(texts), dtype=pl.Int64, eager=True)
+    unread = texts.str.contains(r"^[0-9]{4}-").arg_true()
+    for spelling in _TIMES:
+        if unread.is_empty():
+            break
+        text = texts.gather(unread)
+        if spelling != _TIMES[0]:
+            text = text.str.replace(r"(?i)\s*(z|utc|gmt)$", "").str.replace(" ", "T", literal=True)
+        read = text.str.to_datetime(spelling, time_unit="us", strict=False, cache=False).dt.epoch("us")
+        moments.scatter(unread, read + 86400 * SECOND * (day_ends and "T" not in spelling))
+        unread = unread.filter(read.is_null())
+    return moments

@@ -16,7 +16,7 @@ from stream_features.errors import UserError
 
 MOST_BYTES = 1 << 30  # of a file once unpacked, or of a server's answer
 
-_CHUNK = 1 << 22
+_PACKINGS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _JSON = re.compile(rb'\s*(\{|\[\s*["{\]])')
 _PAGE = re.compile(rb"\s*<(!doctype|html|\?xml)", re.IGNORECASE)
 
@@ -60,17 +60,12 @@ def read_content(content: bytes, source: str) -> Listed:
 
 
 def _content(path: Path) -> bytes:
-    with path.open("rb") as file, pa.input_stream(file, compression=_compression(path)) as stream:
-        chunks = []
-        while chunk := stream.read(_CHUNK):
-            chunks.append(chunk)
-            if len(chunks) * _CHUNK > MOST_BYTES:
-                raise UserError(f"it holds more than {MOST_BYTES >> 20:,} MB")
-        return b"".join(chunks)
-
-
-def _compression(path: Path) -> str | None:
-    return {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}.get(path.suffix.lower())
+    with path.open("rb") as file:
+        packing = _PACKINGS.get(path.suffix.lower())
+        content = (pa.CompressedInputStream(file, packing) if packing else file).read(MOST_BYTES + 1)
+    if len(content) > MOST_BYTES:
+        raise UserError(f"it holds more than {MOST_BYTES >> 20:,} MB")
+    return content
 
 
 def _read_json(content: bytes, source: str) -> Listed:

@@ -4,7 +4,7 @@ Patterns are matched with regular expressions over whole columns, as a parser in
 minutes for a million. A pattern that asks for more than an address or a name is left out, not widened.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import msgspec
 import polars as pl
@@ -16,6 +16,8 @@ from detector.indicators.values import UNSEEN
 _COMPLEX = "a pattern that asks for more than an address, a domain or a URL"
 _OBSERVABLE = "an observable that no indicator object marks as bad"
 _OBSERVABLES = ("ipv4-addr", "ipv6-addr", "domain-name", "url")
+
+_AT_ONCE = 4096  # objects, which then stay in the CPU's cache
 
 _STRING = r"'(?:[^'\\]|\\.)*'"
 _VALUE = (
@@ -39,8 +41,8 @@ class _Object(Struct, gc=False):
     pattern: str = ""
     pattern_type: str = "stix"
     name: str | None = None
-    labels: list[str] = []
-    indicator_types: list[str] = []
+    labels: tuple[str, ...] = ()
+    indicator_types: tuple[str, ...] = ()
     confidence: int | None = None
     valid_from: str | None = None
     valid_until: str | None = None
@@ -55,10 +57,15 @@ _COLUMNS = (
 )
 
 
-def objects_of(encoded: Iterable[Raw]) -> pl.DataFrame:
+def objects_of(encoded: Sequence[Raw]) -> pl.DataFrame:
     """A row for each object that matters. Frames of several pages can be joined for `read_objects`."""
+    firsts = range(0, len(encoded) or 1, _AT_ONCE)
+    return pl.concat((_frame(encoded[first : first + _AT_ONCE], first) for first in firsts), rechunk=True)
+
+
+def _frame(encoded: Sequence[Raw], before: int) -> pl.DataFrame:
     rows: list[tuple[str | None, ...]] = []
-    for number, raw in enumerate(encoded, 1):
+    for number, raw in enumerate(encoded, before + 1):
         try:
             item = _DECODER.decode(raw)
         except msgspec.ValidationError as error:

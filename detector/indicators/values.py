@@ -108,10 +108,14 @@ def _domains(parts: pl.DataFrame) -> pl.DataFrame:
     is_name = (names.str.contains(_DOMAIN) & (names.str.len_bytes() <= 253)).to_numpy()
     facts = name_facts(names.set(pl.Series(~is_name), None))
     standing, is_suffix = facts["standing"], is_name & (facts["domain"] == 0)
+    # Whether a name is one tenant's shows in that any other first label would fare the same.
+    doubtful = np.flatnonzero(is_suffix | (standing & (POPULAR | RENTED) != 0))
+    others = np.zeros_like(facts)
+    others[doubtful] = name_facts(names[doubtful].str.replace(r"^[^.]+", "any-other-label"))
+    is_tenant = (standing & RENTED != 0) & (standing == others["standing"])
+    is_popular = (standing & (POPULAR | RENTED) != 0) & ~is_tenant
     # A rule such as *.compute.amazonaws.com makes a suffix of what is one customer's machine.
-    deep = np.flatnonzero(is_suffix & (names.str.count_matches(".", literal=True) > 2).to_numpy())
-    is_suffix[deep] = name_facts(names[deep].str.replace(r"^[^.]+", "any-other-label"))["domain"] != 0
-    is_popular = standing & (POPULAR | RENTED) == POPULAR
+    is_suffix &= (others["domain"] != 0) | (names.str.count_matches(".", literal=True) < 3).to_numpy()
     is_single = ~names.str.contains(".", literal=True).to_numpy()
     return parts.select(
         "index",

@@ -13,7 +13,7 @@ from stream_features.networks import IPV4_MAPPED
 from stream_features.packing import FLOW
 from stream_features.services import port_of
 
-# The columns that a batch gains if it has a hit. Both are null in its other rows.
+# The columns that a batch gains if it has a hit. In its other rows they are 0 and empty, or null.
 KEY = "indicator_key"
 LISTING = "indicator"  # the confidence, value, source and labels, with tabs between them
 
@@ -68,18 +68,15 @@ class Indicators:
         )
         Matching().find(self, np.zeros(0, FLOW), None)  # so that no flow waits for the compiler
 
-    def describe(self, found: np.ndarray) -> pl.DataFrame:
-        """KEY and LISTING for each of these entries. A negative one gives nulls."""
-        entries, places = np.unique(found[found >= 0], return_inverse=True)
+    def describe(self, found: np.ndarray) -> list[pl.Series]:
+        """KEY and LISTING for each of these entries, of which a negative one is no hit."""
+        hits = np.flatnonzero(found >= 0)
+        entries, places = np.unique(found[hits], return_inverse=True)
         parts = pl.col("confidence", "value", "source", "labels").cast(pl.String).fill_null("")
-        described = self.frame[self._rows[entries]].select(
-            pl.Series(KEY, self.index.entries["key"][entries]),
-            pl.concat_str(parts, separator="\t").alias(LISTING),
-        )
-        rows = pl.repeat(None, len(found), dtype=pl.UInt32, eager=True).scatter(
-            np.flatnonzero(found >= 0), places
-        )
-        return described.select(pl.all().gather(rows))
+        texts = self.frame[self._rows[entries]].select(pl.concat_str(parts, separator="\t")).to_series()
+        keys, rows = np.zeros(len(found), np.uint64), np.full(len(found), len(entries), np.uint32)
+        keys[hits], rows[hits] = self.index.entries["key"][found[hits]], places
+        return [pl.Series(KEY, keys), texts.extend_constant("", 1).rechunk().gather(rows).alias(LISTING)]
 
 
 class Matching:

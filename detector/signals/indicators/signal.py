@@ -78,7 +78,8 @@ class Contacts(Signal):
         keys = batch.flows.get_column(KEY, default=None)
         if keys is None and not size(self._contacts):
             return ()
-        marks = np.zeros(len(rows), np.uint64) if keys is None else keys[rows].fill_null(0).to_numpy().copy()
+        keys = keys.fill_null(0) if keys is not None and keys.has_nulls() else keys
+        marks = np.zeros(len(rows), np.uint64) if keys is None else keys.to_numpy()[rows]
         done, place, findings = 0, np.zeros(1, np.int64), []
         while (done := _count(self._contacts, batch.records, rows, marks, done, place)) < len(rows):
             row, contact = int(rows[done]), self._contacts.rows[place[0]]

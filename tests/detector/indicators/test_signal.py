@@ -215,8 +215,8 @@ def test_the_narrowest_and_surest_valid_entry_wins_as_in_a_slow_search():
             for net, sure, until in entries
             if ip_address(peer) in net and minute < until
         ]
-        return str(max(fitting)[1]) if fitting else None
+        return str(max(fitting)[1]) if fitting else ""
 
     expected = list(map(slowly, peers, minutes))
     assert marked[LISTING].str.split("\t").list.first().to_list() == expected
-    assert len(set(expected)) > 30 and None in expected
+    assert len(set(expected)) > 30 and "" in expected
