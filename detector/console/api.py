@@ -70,23 +70,23 @@ class Api:
         return reply(self._triage.incident(request.match_info["id"]))
 
     async def judge(self, request: web.Request) -> web.Response:
-        return reply(await self._triage.judge(request.match_info["id"], await _fields(request)), 202)
+        return reply(await self._triage.judge(request.match_info["id"], await fields_of(request)), 202)
 
     async def suppressions(self, request: web.Request) -> web.Response:
         return reply({"suppressions": self._store.suppressions()})
 
     async def suppress(self, request: web.Request) -> web.Response:
-        return reply(await self._triage.suppress(await _fields(request)), 202)
+        return reply(await self._triage.suppress(await fields_of(request)), 202)
 
     async def audit(self, request: web.Request) -> web.Response:
         paging = validated(Paging, request.query)
         return reply({"commands": self._store.audit(paging.limit, paging.offset)})
 
     async def undo(self, request: web.Request) -> web.Response:
-        return reply(await self._triage.undo(request.match_info["id"], await _fields(request)), 202)
+        return reply(await self._triage.undo(request.match_info["id"], await fields_of(request)), 202)
 
 
-async def _fields(request: web.Request) -> Mapping[str, Any]:
+async def fields_of(request: web.Request) -> Mapping[str, Any]:
     # No form on another site can send this type, whatever headers its browser leaves out.
     if request.content_type != "application/json":
         raise web.HTTPUnsupportedMediaType(text="send the header Content-Type: application/json")

@@ -18,6 +18,7 @@ from detector.console.plot import (
 )
 from detector.records.incident import Chart, Feature, Incident, Measure, TrailPoint
 from detector.records.status import EngineStatus
+from detector.records.story import Story
 from detector.triage.units import amount, moment, number, size
 
 FEATURES: tuple[Feature, ...] = get_args(Feature)
@@ -94,14 +95,14 @@ def bar_lengths(measure: Measure) -> dict[str, float | None]:
 class Timeline:
     """One time axis for a list of incidents, to show which of them coincide."""
 
-    def __init__(self, incidents: Sequence[Incident]) -> None:
+    def __init__(self, incidents: Sequence[Incident | Story]) -> None:
         self._start = min(map(_opening_start, incidents)).timestamp()
         end = max(incident.last_seen for incident in incidents).timestamp()
         self._seconds = max(end - self._start, 60)
         pattern = "%H:%M" if self._start // DAY == end // DAY else "%d %b"
         self.ends = [spell_time(time, pattern) for time in (self._start, end)]
 
-    def bar(self, incident: Incident) -> Place:
+    def bar(self, incident: Incident | Story) -> Place:
         """Its start and length, as percentages. The shortest still shows."""
         start, end = (
             97 * (time.timestamp() - self._start) / self._seconds
@@ -110,8 +111,8 @@ class Timeline:
         return round(start, 1), round(end - start + 3, 1)
 
 
-def _opening_start(incident: Incident) -> datetime:
-    return incident.reopened_at or incident.first_seen
+def _opening_start(incident: Incident | Story) -> datetime:
+    return getattr(incident, "reopened_at", None) or incident.first_seen
 
 
 def _times(trail: list[TrailPoint]) -> Axis:

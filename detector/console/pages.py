@@ -8,6 +8,7 @@ from detector.config.detection import SuppressionRule
 from detector.console.api import Paging
 from detector.console.follower import Follower
 from detector.console.guard import Guard
+from detector.console.stories import StoryRoutes
 from detector.console.views import render
 from detector.triage.actions import Triage
 from detector.triage.search import Search, validated
@@ -32,6 +33,7 @@ class Pages:
         return [
             web.get("/", self.queue),
             web.get("/incidents/{id}", self.incident),
+            *StoryRoutes(self._triage, self._page).routes(),
             web.get("/suppressions", self.suppressions),
             web.get("/audit", self.audit),
             web.get("/status", self.status),
@@ -62,7 +64,7 @@ class Pages:
             400 if problem else 200,
             search=search,
             problem=problem,
-            found=None if problem else self._store.search(search),
+            found=None if problem else self._store.queue(search),
             stored=self._store.count(),
             counts=self._store.open_counts(),
         )

@@ -9,18 +9,20 @@ from markupsafe import Markup
 
 from detector.console.views import STATIC, render
 from detector.files.run import Run
+from detector.incidents.stories.telling import stories_of
 from detector.triage.search import SEVERITIES, rank
 from stream_features.errors import UserError
 
 # These keep the file small enough to mail, whatever the capture.
 MOST_LISTED = 1000
 MOST_DETAILED = 100
+MOST_STORIES = 20
 
 
 def write_report(path: Path | str, run: Run, title: str) -> None:
     # A capture is over, so whether an incident was still open at its end says little.
     ranked = sorted(run.incidents, key=lambda incident: rank(incident, live=False), reverse=True)
-    listed = ranked[:MOST_LISTED]
+    listed, stories = ranked[:MOST_LISTED], stories_of(ranked)[:MOST_STORIES]
     by_host = defaultdict(list)
     for incident in listed:
         by_host[incident.site, incident.host].append(incident)
@@ -33,7 +35,8 @@ def write_report(path: Path | str, run: Run, title: str) -> None:
         total=len(ranked),
         counts={severity: active[severity] for severity in reversed(SEVERITIES)},
         incidents=listed,
-        detailed={incident.id for incident in listed[:MOST_DETAILED]},
+        stories=stories,
+        detailed={incident.id for incident in listed[:MOST_DETAILED]} | {story.id for story in stories},
         by_host=by_host,
         status=run.status,
         account=run.account,

@@ -6,11 +6,12 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from detector.console import charts
+from detector.console.story_graph import story_graph
 from detector.owners import in_words
 from detector.records.incident import telling
 from detector.records.kinds import KINDS
 from detector.triage import index, units, wording
-from detector.triage.actions import fingerprint
+from detector.triage.actions import fingerprint, story_fingerprint
 from detector.triage.pivots import is_roll_up, pivots
 from detector.triage.search import SEVERITIES
 
@@ -32,7 +33,7 @@ environment.filters.update(
         charts.reason_chart,
         *(wording.action, wording.cause, wording.deed, wording.kind, wording.scope, wording.service),
         *(in_words, wording.named_peers, wording.next_steps, wording.peers_in_words),
-        *(index.words, fingerprint, is_roll_up, pivots, telling),
+        *(index.words, fingerprint, is_roll_up, pivots, telling, story_fingerprint, story_graph),
     )
 )
 environment.globals.update(
