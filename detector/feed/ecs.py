@@ -14,6 +14,7 @@ def to_ecs(incident: Incident) -> dict[str, Any]:
     lead = incident.reasons[0] if incident.reasons else None
     name = incident.asset and incident.asset.name
     peers = [peer.name for peer in incident.top_peers]
+    names = [reason.peer_name for reason in incident.reasons if reason.peer_name]
     return {
         "@timestamp": alert.changed_at(incident),
         "ecs": {"version": VERSION},
@@ -35,14 +36,28 @@ def to_ecs(incident: Incident) -> dict[str, Any]:
         },
         "observer": {"product": "rhowatch", "type": "ids"},
         "rule": {"id": alert.kind(incident), "name": alert.title(incident), "ruleset": "rhowatch"},
-        "source": {"address": incident.host, "ip": incident.host},
-        "destination": {"ip": peers[0] if len(peers) == 1 else None, "port": lead and lead.port},
+        **_ends(incident),
         "network": {"transport": lead and lead.proto, "name": incident.site},
         "host": {"ip": [incident.host], "name": name} if incident.home else None,
-        "related": {"ip": list(dict.fromkeys([incident.host, *peers]))},
+        "related": {"ip": list(dict.fromkeys([incident.host, *peers])), "hosts": list(dict.fromkeys(names))},
+        "tags": [f"story:{incident.story}"] if incident.story else None,
         "threat": _threat(incident),
         "rhowatch": {"alert_id": alert.alert_id(incident), **alert.details(incident)},
     }
+
+
+def _ends(incident: Incident) -> dict[str, Any]:
+    """Playbooks block the source, so a target is the destination, and its many sources are left out."""
+    lead = incident.reasons[0] if incident.reasons else None
+    host, port = {"address": incident.host, "ip": incident.host}, lead and lead.port
+    if incident.role == "target":
+        return {"source": {"ip": lead and lead.peer}, "destination": host | {"port": port}}
+    only = incident.top_peers[0].name if len(incident.top_peers) == 1 else None
+    peer = {"ip": only, "domain": lead and lead.peer_name}
+    if incident.victim:
+        peer = {"ip": incident.victim.address}
+        port = next((reason.port for reason in incident.reasons if reason.peer == peer["ip"]), port)
+    return {"source": host, "destination": peer | {"port": port}}
 
 
 def _threat(incident: Incident) -> dict[str, Any] | None:

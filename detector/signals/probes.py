@@ -1,7 +1,7 @@
 """Scanning from outside never stops, so its probes are counted for one roll-up a week.
 
 A probe is an unanswered or refused flow from an outside host to a home one. A scanner that stands out from
-the rest still gets an incident of its own.
+the rest still gets an incident of its own, unless it comes in a wave. The flows of a flood are no probes.
 """
 
 from collections.abc import Iterable, Sequence
@@ -16,12 +16,15 @@ from detector.signals.base import DAY, EPOCH, Context, Signal, Stage, Stored
 from detector.signals.batch import Batch
 from detector.signals.finding import NETWORK, Finding, Host
 from stream_features.flows import REFUSED, SECOND
-from stream_features.kernels import kernel, record
+from stream_features.kernels import inline, kernel, record
 from stream_features.networks import address_text
-from stream_features.table import Table, clear, find, insert, keyed, new_table, room, used_rows
+from stream_features.packing import IN_ATTACK
+from stream_features.table import Table, clear, find, insert, keyed, new_table, room, size, used_rows
 
-_PROBER = keyed(hi="u8", lo="u8", probes="i8")
-_TOTAL = record(probes="i8", first="i8", last="i8", told="i8")  # the last is the total in the roll-up
+_PROBER = keyed(hi="u8", lo="u8", probes="i8", began="i8")
+# `told` is the total in the roll-up. `attacked` is the clock at the last flow of a flood.
+_TOTAL = record(probes="i8", first="i8", last="i8", told="i8", attacked="i8")
+_ONSET = 30 * SECOND  # for how long a flood may pass for probes
 _PROBERS = 8192  # counted by one shard in an epoch
 _SHARED = 16
 _REMEMBERED = 256
@@ -57,7 +60,7 @@ class Probes(Signal):
         return ()
 
     def end_epoch(self, clock: int, held: np.ndarray, context: Context) -> tuple[Any, Iterable[Finding]]:
-        total, first, last, told = self._totals[0].item()
+        total, first, last, told, attacked = self._totals[0].item()
         known, findings = context.known, []
         if (
             self.shard == NETWORK % self.detection.shards
@@ -67,15 +70,14 @@ class Probes(Signal):
             and len(known.heaviest) >= _FEWEST_SCANNERS
         ):
             findings, told = [_roll_up(known)], known.total
-        self._totals[0] = 0, 0, 0, told
-        if not total:
+        self._totals[0] = 0, 0, 0, told, attacked
+        if not size(self._probers):
             return None, findings
         probers = used_rows(self._probers)[1:]
         probers = probers.take(np.argsort(-probers["probes"], kind="stable")[:_SHARED])
         clear(self._probers)
-        return Tally(
-            total, first, last, [(count, hi, lo) for _, _, hi, lo, count in probers.tolist()]
-        ), findings
+        heaviest = [(count, hi, lo) for _, _, hi, lo, count, _ in probers.tolist() if count]
+        return Tally(total, first, last, heaviest) if total else None, findings
 
     def forget(self) -> None:
         """A count is not learned."""
@@ -110,7 +112,13 @@ def _count(table: Table, totals: np.ndarray, flows: np.ndarray, rows: np.ndarray
     total = totals[0]
     for index in rows:
         flow = flows[index]
-        if flow.outcome >= REFUSED and flow.peer_home and not flow.home and not flow.interim:
+        if flow.outcome < REFUSED or not flow.peer_home or flow.home or flow.interim:
+            continue
+        if flow.crowd == IN_ATTACK:
+            if not total.attacked or flow.clock > total.attacked + 2 * _ONSET:
+                _take_back(table, total, flow.clock - _ONSET)
+            total.attacked = flow.clock + 1
+        else:
             total.first = total.first if total.probes else flow.now
             total.last = flow.now
             total.probes += 1
@@ -118,7 +126,17 @@ def _count(table: Table, totals: np.ndarray, flows: np.ndarray, rows: np.ndarray
             if row or room(table):
                 prober = table.rows[row or insert(table, flow.host)]
                 prober.hi, prober.lo = flow.host_hi, flow.host_lo
+                prober.began = prober.began if row else flow.clock
                 prober.probes += 1
+
+
+@inline
+def _take_back(table: Table, total: Any, since: int) -> None:
+    """The sources that came just before a flood was known are taken to be its own."""
+    for row in range(1, table.meta[0].used):
+        prober = table.rows[row]
+        if prober.began >= since:
+            total.probes, prober.probes = total.probes - prober.probes, 0
 
 
 def _roll_up(tally: Tally) -> Finding:

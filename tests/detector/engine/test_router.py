@@ -88,7 +88,7 @@ def test_a_flood_of_new_hosts_in_little_memory_does_not_hide_a_sweep():
     events = flooded.run(65, sweep(62), crowd).filter(host=HOST)
     assert flooded.engine.status().counters.evicted > 30_000
     assert events["endpoints"].max() == expected["endpoints"].max()
-    assert flooded.only("open").host == HOST
+    assert {(i.host, i.role) for i in flooded.incidents("open")} == {(HOST, "source"), (OTHER, "target")}
 
 
 def test_a_command_that_cannot_be_carried_out_is_refused_and_changes_nothing():

@@ -110,7 +110,8 @@ def test_hosts_and_sites_get_an_incident_each():
 
 def test_a_crowd_of_outside_attackers_leaves_room_for_a_home_host():
     watch = Watch(memory_mb=32)
-    logins = (made(h, spread(61, 2, 600), h, OTHER, 22, 900, 900) for h in addresses("203.0", range(70)))
+    attackers = enumerate(addresses("203.0", range(70)))  # of a server each, or they would be one spray
+    logins = (made(h, spread(61, 2, 600), h, f"10.{n + 10}.0.1", 22, 900, 900) for n, h in attackers)
     watch.run(66, *logins, sweep(64))
     assert HOST in {incident.host for incident in watch.incidents("open")}
     assert 20 < len(watch.incidents()) < 70
