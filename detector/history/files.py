@@ -96,9 +96,28 @@ def pack(rows: pl.DataFrame, day: int) -> tuple[Part, bytes, bytes]:
     return Part(uuid.uuid4().hex, day, rows.height, sum(map(len, contents)), first, last), *contents
 
 
-def unpack(part: Part, folder: Path) -> pl.DataFrame:
-    stored = pl.scan_parquet(part.totals(folder), glob=False)
-    return stored.filter(~pl.col("outbound")).with_columns(ENDS).select(SCHEMA.names()).collect()
+def scan(*paths: Path) -> pl.LazyFrame:
+    return pl.scan_parquet(list(paths), glob=False, hive_partitioning=False)
+
+
+def unpack(part: Part, folder: Path) -> pl.DataFrame | None:
+    """None if it is damaged."""
+    stored = _read(part.totals(folder))
+    return None if stored is None else stored.filter(~pl.col("outbound")).with_columns(ENDS)[SCHEMA.names()]
+
+
+def first_damaged(parts: list[Part], folder: Path) -> Path | None:
+    paths = (path for part in parts for path in (part.totals(folder), part.keys(folder)))
+    return next((path for path in paths if path.exists() and _read(path) is None), None)
+
+
+def _read(path: Path) -> pl.DataFrame | None:
+    try:
+        return pl.read_parquet(path.read_bytes())
+    except (pl.exceptions.PolarsError, OSError) as error:
+        if getattr(error, "errno", None):  # the file may be sound
+            raise
+        return None
 
 
 # The host and the peer of a stored row.

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 
 import polars as pl
 
-from detector.history.files import ENDS, Index, Part
+from detector.history.files import ENDS, Index, Part, first_damaged, scan
 from detector.history.terms import Terms
 from detector.history.totals import SCHEMA
 from detector.records.history import Searched
@@ -44,6 +44,8 @@ class History:
                     return answer(Found(searched, self._find(terms, index.parts)))
                 except (OSError, pl.exceptions.PolarsError) as error:
                     cause = str(error).splitlines()[0]
+        if damaged := first_damaged(index.parts, self._folder):
+            cause = f"{damaged.name} is damaged. Delete it to search the rest"
         raise UserError(f"cannot read the history in {self._folder}: {cause}")
 
     def _find(self, terms: Terms, parts: list[Part]) -> pl.LazyFrame:
@@ -52,7 +54,7 @@ class History:
         if address := terms.only_address():
             hi, lo = (pl.lit(half, pl.UInt64) for half in address)
             is_own_caller = ~pl.col("outbound") & (pl.col("other_hi") == hi) & (pl.col("other_lo") == lo)
-            stored = _scan([part.totals(self._folder) for part in parts])
+            stored = scan(*(part.totals(self._folder) for part in parts))
             found = stored.filter(pl.col("address_lo") == lo, pl.col("address_hi") == hi).filter(
                 ~is_own_caller
             )
@@ -64,15 +66,13 @@ class History:
     def _find_by_keys(self, terms: Terms, parts: list[Part]) -> pl.LazyFrame:
         names = pl.Series(dtype=pl.String)
         if terms.domains:
-            every = _scan([part.keys(self._folder) for part in parts]).select("peer_name").unique()
+            every = scan(*(part.keys(self._folder) for part in parts)).select("peer_name").unique()
             names = every.collect(engine="streaming").to_series()
         named = terms.among_names(names)
         wanted_names = named["peer_name"].implode()
         matches, scans = [], []
         for part in parts:
-            keys = (
-                _scan([part.keys(self._folder)]).select(*_ADDRESS, *["peer_name"][: named.height]).collect()
-            )
+            keys = scan(part.keys(self._folder)).select(*_ADDRESS, *["peer_name"][: named.height]).collect()
             matches.append(terms.among_addresses(keys))
             wanted = matches[-1]["address_lo"]
             if named.height:
@@ -81,9 +81,9 @@ class History:
                 )
             if len(wanted):
                 is_wanted = pl.col("address_lo").is_in(wanted.unique().implode())
-                scans.append(_scan([part.totals(self._folder)]).filter(is_wanted))
+                scans.append(scan(part.totals(self._folder)).filter(is_wanted))
         addresses = pl.concat(matches).unique().lazy()
-        stored = pl.concat(scans or [_scan([parts[0].totals(self._folder)]).clear()])
+        stored = pl.concat(scans or [scan(parts[0].totals(self._folder)).clear()])
         outbound, of_address = pl.col("outbound"), pl.col("matched").is_not_null()
         return (
             stored.join(addresses, on=_ADDRESS, how="left")
@@ -100,7 +100,3 @@ class History:
             )
             .with_columns(matched=pl.coalesce("matched", "matched_name"), by_name=~of_address)
         )
-
-
-def _scan(paths: list[Path]) -> pl.LazyFrame:
-    return pl.scan_parquet(paths, glob=False, hive_partitioning=False)

@@ -29,7 +29,6 @@ class Store:
         self._unwritten: list[tuple[int, pl.DataFrame]] = []  # with their day
         with self._explained():
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        index.drop_missing(folder)
         self.sweep()
 
     def add(self, lots: Iterable[Totals]) -> None:
@@ -40,6 +39,7 @@ class Store:
             for (day,), own in sorted(days.partition_by("day", as_dict=True, include_key=False).items()):
                 self._unwritten += [(day, some) for some in own.iter_slices(PART_ROWS)]
         with self._explained():
+            index.drop_missing(self._folder)
             while self._unwritten:
                 self._write(*self._unwritten[0])
                 del self._unwritten[0]
@@ -88,8 +88,12 @@ class Store:
 
     def _replace(self, day: int, merged: list[Part], *fresh: pl.DataFrame) -> None:
         folder, index = self._folder, self.index
-        rows = pl.concat([*(files.unpack(part, folder) for part in merged), *fresh])
-        part, totals, keys = files.pack(added_up(rows) if merged else rows, day)
+        # A damaged part stays as it is, for a search to report. It must not stop detection.
+        sound = {old: rows for old in merged if (rows := files.unpack(old, folder)) is not None}
+        if not (frames := [*sound.values(), *fresh]):
+            return
+        merged = list(sound)
+        part, totals, keys = files.pack(added_up(pl.concat(frames)) if merged else frames[0], day)
         self._make_room(part.size, merged)
         try:
             write_durably(part.totals(folder), totals)
@@ -127,9 +131,8 @@ class Store:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, pl.exceptions.PolarsError) as error:
-            cause = getattr(error, "strerror", None) or error
-            raise UserError(f"cannot write the history in {self._folder}: {cause}") from None
+        except OSError as error:
+            raise UserError(f"cannot write the history in {self._folder}: {error.strerror}") from None
 
 
 def _day(part: Part) -> int:

@@ -5,8 +5,9 @@ import polars as pl
 
 from detector.history.totals import ASKED, HOUR, SCHEMA, Totals
 from detector.signals.batch import Batch
+from stream_features.flows import A_FLOW, A_LOOKUP
 from stream_features.kernels import inline, kernel, mix, record
-from stream_features.packing import A_FLOW, A_LOOKUP, FLOW
+from stream_features.packing import FLOW
 from stream_features.services import INSIDE
 
 _TOTAL = record(
@@ -21,6 +22,7 @@ _TOTAL = record(
     received="i8",
     flows="u4",
     service="i4",
+    named="?",
 )
 _TEXTS = ("site", "peer_name")
 
@@ -42,19 +44,16 @@ class Tally:
         flows, row = batch.records, 0
         if not len(flows):
             return
-        texts = _texts_of(batch)
-        names = np.zeros(len(flows), np.uint64)
-        if "peer_name" in texts:
-            names[:] = texts["peer_name"].hash().fill_null(0).to_numpy()
         founders = np.empty(len(flows), np.uint32)
         self._clock = int(flows["clock"][-1])
         while row < len(flows):
             before = self._count
-            row, self._count = _count(
-                flows, batch.sizes, names, row, self._slots, self._totals, before, founders
-            )
-            for name, column in texts.items():
-                self._pad(name, before).append(column[founders[: self._count - before]])
+            row, self._count = _count(flows, batch.sizes, row, self._slots, self._totals, before, founders)
+            new = founders[: self._count - before]
+            if batch.has_sites:
+                self._pad("site", before).append(batch.flows["site"][new])
+            if self._totals["named"][before : self._count].any():
+                self._pad("peer_name", before).append(_names(batch, new))
             if self._count == len(self._totals):
                 self._close()
 
@@ -95,16 +94,17 @@ def warm_up() -> None:
     Tally(2).add(Batch(flows, np.zeros(1, FLOW), 0))
 
 
-def _texts_of(batch: Batch) -> dict[str, pl.Series]:
-    columns = (batch.flows.get_column(name, default=None) for name in _TEXTS)
-    return {column.name: column for column in columns if column is not None and column.count()}
+def _names(batch: Batch, rows: np.ndarray) -> pl.Series:
+    names = batch.names.of_flows()[rows]
+    if batch.names.are_given:  # as a lookup's is
+        names = names.zip_with(names.is_not_null(), batch.flows["peer_name"][rows])
+    return names
 
 
 @kernel
 def _count(
     flows: np.ndarray,
     sizes: np.ndarray,
-    names: np.ndarray,
     row: int,
     slots: np.ndarray,
     totals: np.ndarray,
@@ -119,12 +119,13 @@ def _count(
     while row < len(flows) and count < len(totals):
         flow = flows[row]
         asked = flow.about == A_LOOKUP
-        if flow.about == A_FLOW or (asked and names[row]):
+        if flow.about == A_FLOW or (asked and flow.name):
             end = flow.start + max(flow.duration, 0)
             # What a session adds as it goes on belongs to the hour in which it did so.
             time = end if flow.continued else flow.start
             service = 0 if asked else flow.service & ~INSIDE
-            link = mix(mix(flow.host, np.uint64(0) if asked else flow.peer), names[row])
+            host = mix(mix(flow.host_hi, flow.host_lo), flow.site)  # by its address, whatever leases say
+            link = mix(mix(host, np.uint64(0) if asked else flow.peer), flow.name)
             key = mix(link, np.uint64(time // HOUR * INSIDE + service))
             slot = np.int64(key >> np.uint64(1)) & mask
             while slots[slot] and totals[slots[slot] - 1].key != key:
@@ -133,9 +134,9 @@ def _count(
                 total = totals[count]
                 total.key, total.host_hi, total.host_lo = key, flow.host_hi, flow.host_lo
                 total.peer_hi = np.uint64(ASKED) if asked else flow.peer_hi
-                total.peer_lo = names[row] if asked else flow.peer_lo
+                total.peer_lo = (flow.domain or flow.name) if asked else flow.peer_lo
                 total.service, total.first, total.last = service, time, end
-                total.flows, total.sent, total.received = 0, -1, -1
+                total.flows, total.sent, total.received, total.named = 0, -1, -1, flow.name != 0
                 founders[count - before] = row
                 slots[slot] = count = count + 1
             total = totals[slots[slot] - 1]

@@ -49,6 +49,7 @@ class Topics:
         self.changes = f"{kafka.name}.changes"
         self.status = f"{kafka.name}.status"
         self.indicators = f"{kafka.name}.indicators"
+        self.history = f"{kafka.name}.history"
 
     def checkpoint(self, shard: int | None) -> TopicPartition:
         """Where a shard, or with None the router, keeps its checkpoints."""
@@ -79,6 +80,14 @@ def needs(settings: Settings) -> list[Need]:
     topics = Topics(kafka)
     read, write, trim = ("Read",), ("Write",), ("Read", "Write", "Delete")
     lists = Need(topics.indicators, "the last good indicators", 1, trim, _TRIMMED, internal=True)
+    history = {
+        "cleanup.policy": "delete",
+        "retention.ms": str((settings.history.days + 1) * _DAY),
+        "retention.bytes": str(settings.history.disk_mb << 20),
+        "segment.bytes": _TRIMMED["segment.bytes"],
+        "segment.ms": str(_DAY),
+    }
+    totals = Need(topics.history, "each link's totals", 1, write, history, internal=True)
     return [
         *(Need(topic, "input", kafka.partitions, read) for topic in kafka.inputs),
         Need(kafka.alerts_topic, "events", kafka.partitions, write),
@@ -92,6 +101,7 @@ def needs(settings: Settings) -> list[Need]:
         Need(topics.commands, "analysts' commands", 1, read, _TRIMMED, internal=True),
         Need(topics.changes, "every incident's changes", 1, read + write, _CHANGES, internal=True),
         Need(topics.status, "the service's status", 1, ("Write", "Delete"), _TRIMMED, internal=True),
+        *([totals] if settings.history.days else []),
     ]
 
 
@@ -116,7 +126,8 @@ def fault(need: Need, found: Found) -> str | None:
             if found.configs.get(key, _TRIMMED[key]) != _TRIMMED[key]:
                 return f"{need.name} needs {key}={_TRIMMED[key]}, or the broker would delete state in use"
     compacted = "compact" in found.configs.get("cleanup.policy", "")
-    if compacted and not need.internal and "Write" in need.operations:
+    keyless = not need.internal or need.configs.get("cleanup.policy") == "delete"
+    if compacted and keyless and "Write" in need.operations:
         return f"{need.name} needs cleanup.policy=delete, or the broker would drop or refuse records"
     return None
 

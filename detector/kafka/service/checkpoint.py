@@ -51,6 +51,11 @@ class ShardCheckpoint(Checkpoint, kw_only=True):
     snapshot: Manifest
     position: int  # in the shard's log: the output of all before it is committed
     counters: Counters
+    totalled: int | None = None  # likewise for the history's totals, which version 1 did not keep
+
+    @property
+    def totals_from(self) -> int:
+        return self.position if self.totalled is None else self.totalled
 
 
 Kind = TypeVar("Kind", bound=Checkpoint)

@@ -77,8 +77,18 @@ class Replica:
         return cls(context, networks, number, detection, state, 0)
 
     @classmethod
-    async def restore(cls, context: Context, networks: Networks, number: int, saved: ShardCheckpoint) -> Self:
-        """As it was at the checkpoint, and under the settings of that time, as only they lead there."""
+    async def restore(
+        cls,
+        context: Context,
+        networks: Networks,
+        number: int,
+        saved: ShardCheckpoint,
+        untotalled: Callable[[Step], None] = lambda _: None,
+    ) -> Self:
+        """As it was at the checkpoint, and under the settings of that time, as only they lead there.
+
+        `untotalled` sees the steps whose totals are not yet in the history.
+        """
         snapshot = await _read_snapshot(context, number, saved.snapshot)
         try:
             detection = DetectionSettings.from_stored(line := snapshot.readline())
@@ -90,7 +100,10 @@ class Replica:
         replica.upgraded = msgspec.json.decode(line).get(_WRITER) != sources_digest()
         while replica.position < saved.position:
             if replica.entries and replica.entries[0].next_position <= saved.position:
-                step = await replica.step(until=saved.position)
+                if replica.entries[0].next_position <= saved.totals_from:
+                    step = await replica.step(until=saved.totals_from)
+                else:
+                    step = await replica.step(until=saved.position, then=untotalled)
                 replica.doubtful += step.outcome.changes if replica.upgraded else []
             elif replica.cursor.position < saved.position:
                 await replica.fetch()

@@ -14,6 +14,7 @@ from aiokafka import TopicPartition
 
 from detector import feed
 from detector.engine.events import to_json
+from detector.history import tally
 from detector.kafka.client import pieces
 from detector.kafka.client.reader import RecordWaiter
 from detector.kafka.client.writer import Outbox, Writer
@@ -22,6 +23,7 @@ from detector.kafka.service.checkpoint import Checkpoints, Manifest, ShardCheckp
 from detector.kafka.service.context import Context, unless
 from detector.kafka.service.networks import Networks
 from detector.kafka.service.replica import Replica, Step
+from detector.kafka.service.totalling import Totalling
 from detector.owners import with_owners
 from detector.records.incident import Change
 
@@ -40,6 +42,7 @@ class Scorer:
         self._networks = networks
         self._number = number
         self._own = context.topics.checkpoint(number)
+        self._totalling = Totalling(context)
         self._replay_seconds = self._snapshot_seconds = 0.0
         self._snapshot_at = time.monotonic()
 
@@ -65,11 +68,13 @@ class Scorer:
         context, number = self._context, self._number
         _, shards = await Checkpoints(context.reader, context.topics, [number]).read()
         restored = None
+        await context.compute(tally.warm_up)
         with context.metrics.timed("restore"):
             if saved := shards.get(number):
                 began = time.monotonic()
                 self._manifest = saved.snapshot
-                restored = await Replica.restore(context, self._networks, number, saved)
+                self._totalling.resume(saved.totals_from)
+                restored = await Replica.restore(context, self._networks, number, saved, self._totalling.add)
                 self._replica = await restored.with_current_settings()
                 self._replay_seconds = time.monotonic() - began
             else:
@@ -95,6 +100,8 @@ class Scorer:
                 await self._snapshot_while_scoring(leaving)
             if replica.can_step:
                 await self._score()
+            elif self._totalling.is_stranded:
+                await self._commit(self._writer.outbox())
             elif replica.needs_network:
                 await unless(leaving, replica.update_network())
             else:
@@ -124,6 +131,7 @@ class Scorer:
         if events.height:
             outbox.extend(alerts, to_json(events))
         self._pack_changes(outbox, step.outcome.changes)
+        self._totalling.add(step)
         if step.outcome.summary is not None:
             self._networks.offer(outbox, self._number, step.epoch, step.outcome.summary)
 
@@ -143,6 +151,7 @@ class Scorer:
             snapshot=self._manifest,
             position=self._replica.position,
             counters=self._replica.shard.counters(),
+            totalled=self._totalling.pack(outbox, self._replica.position, self._manifest.position),
         )
         outbox.add(self._own, checkpoint.encode(saved))
         await self._writer.commit(outbox)
