@@ -99,19 +99,12 @@ def learned_at(
     state: Path | None, brokers: str | None, config: Path | None
 ) -> "FolderBaseline | KafkaBaseline":
     process.prepare()
-    from detector.config import load_settings
+    from detector.config.source import source_settings
     from detector.files.baseline import FolderBaseline
 
-    if state and brokers:
-        raise UserError("give --state or --brokers, not both")
-    settings = load_settings(config, kafka={"brokers": brokers})
+    settings = source_settings(state, brokers, config)
     if state:
         return FolderBaseline(state, settings)
-    # A forgotten --state must not reset whatever service listens at the default address.
-    if "brokers" not in settings.kafka.model_fields_set:
-        raise UserError(
-            "name a state folder with --state, or a Kafka service with --brokers or kafka.brokers"
-        )
     from detector.kafka.tools.reference import KafkaBaseline
 
     return KafkaBaseline(settings)

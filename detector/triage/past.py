@@ -1,0 +1,64 @@
+"""The history and the hunt list of a state folder or a Kafka service."""
+
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from pydantic import Field
+
+from detector.config import Settings
+from detector.config.section import Section
+from detector.history import answers
+from detector.history.files import IN_STATE
+from detector.history.search import History
+from detector.history.terms import Terms
+from detector.records.history import Lookup, Profile
+from detector.records.hunt import HuntRow
+from detector.triage.sources import open_source
+
+if TYPE_CHECKING:
+    from detector.kafka.tools.copy import HistoryCopy
+
+
+class Listing(Section):
+    sort: Literal["newest", "flows", "bytes"] = "newest"
+    limit: int | None = Field(None, ge=1)
+    offset: int = Field(0, ge=0, le=10**9)
+
+
+class Past:
+    def __init__(self, settings: Settings, state: Path | None) -> None:
+        self._settings, self._state = settings, state
+        self._copy: HistoryCopy | None = None
+        self.name = open_source(settings, state).name
+        if state:
+            from detector.files.state import StateFolder
+
+            self.history = History(state / IN_STATE, partial(StateFolder(state).mark, IN_STATE))
+        else:
+            from detector.kafka.tools import copy
+
+            self._copy = copy.HistoryCopy(settings)
+            self.history = History(self._copy.folder, self._copy.saved)
+
+    async def update(self, live: bool = False) -> None:
+        """A state folder's history is always as new as its state."""
+        if self._copy and self._settings.history.days:
+            await self._copy.update(live)
+
+    def lookup(self, terms: Terms, listing: Listing) -> Lookup:
+        answer = partial(answers.lookup, order=listing.sort, limit=listing.limit, offset=listing.offset)
+        return self.history.ask(terms, answer)
+
+    def profile(self, terms: Terms, listing: Listing) -> Profile:
+        return self.history.ask(terms, partial(answers.profile, order=listing.sort, limit=listing.limit))
+
+    def hunt(self, limit: int | None) -> list[HuntRow]:
+        """Loads the engine's state, which takes seconds."""
+        if self._state:
+            from detector.files.baseline import FolderBaseline
+
+            return list(FolderBaseline(self._state, self._settings).hunt(limit))
+        from detector.kafka.tools.reference import KafkaBaseline
+
+        return list(KafkaBaseline(self._settings).hunt(limit))
