@@ -1,7 +1,7 @@
 """Find anomalous hosts in network flows.
 
 `detect` scores a DataFrame in one call, `Detector` scores a stream of them, and `DensityDetector` is the
-density rule on any numeric table.
+density rule on any numeric table. `History` says who talked to whom.
 """
 
 from importlib import import_module
@@ -13,15 +13,27 @@ if TYPE_CHECKING:
     from detector.records.story import Story
     from detector.study.table.estimator import DensityDetector
     from rhowatch.frames import Detection, Detector, detect
+    from rhowatch.history import History
     from stream_features.errors import UserError
 
-__all__ = ["DensityDetector", "Detection", "Detector", "HuntRow", "Incident", "Story", "UserError", "detect"]
+__all__ = [
+    "DensityDetector",
+    "Detection",
+    "Detector",
+    "History",
+    "HuntRow",
+    "Incident",
+    "Story",
+    "UserError",
+    "detect",
+]
 
 # Imported on first use: each part pulls in libraries that the others do not need.
 _MODULES = {
     "DensityDetector": "detector.study.table.estimator",
     "Detection": "rhowatch.frames",
     "Detector": "rhowatch.frames",
+    "History": "rhowatch.history",
     "HuntRow": "detector.records.hunt",
     "Incident": "detector.records.incident",
     "Story": "detector.records.story",

@@ -4,7 +4,19 @@ import sys
 
 import typer
 
-from detector.cli import console, detect, evaluate, hunt, inspect, notify, reference, table, triage, worker
+from detector.cli import (
+    console,
+    detect,
+    evaluate,
+    hunt,
+    inspect,
+    lookup,
+    notify,
+    reference,
+    table,
+    triage,
+    worker,
+)
 from stream_features.errors import UserError
 
 app = typer.Typer(
@@ -13,7 +25,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for module in (detect, inspect, worker, console, triage, hunt, notify, reference, evaluate, table):
+for module in (detect, inspect, worker, console, triage, hunt, lookup, notify, reference, evaluate, table):
     app.add_typer(module.app)
 
 
