@@ -8,14 +8,14 @@ from msgspec.structs import replace
 from detector.records.incident import Reason
 from detector.signals.base import Stored
 from detector.signals.batch import Batch
-from detector.signals.finding import Finding
+from detector.signals.finding import NETWORK, Finding, Host
 from detector.signals.naming.matching import name_rows
 from detector.signals.naming.tables import make_room, new_store
 from stream_features.formats.limits import MAX_NAME_BYTES
 from stream_features.kernels import kernel, mix
-from stream_features.networks import network_bits
-from stream_features.packing import CLAIMED, RESOLVED
-from stream_features.table import Table, find
+from stream_features.networks import address_text, network_bits
+from stream_features.packing import CLAIMED, RESOLVED, key_of_host
+from stream_features.table import Table, find, size
 
 MEMORY = 0.08  # relative to the signals'
 _AT_ONCE = 4096  # rows, for whose names there is room
@@ -61,6 +61,8 @@ class Naming:
     def label(self, finding: Finding, batch: Batch | None = None, row: int = 0) -> Finding:
         """With the names of its host and its peers, as they were known at the row that caused it."""
         serial, host = int(self._serial[0]), finding.host
+        if host.role == "source" and host.key != NETWORK:
+            finding = replace(finding, host=self._as_leased(host))
         if not serial:
             return finding
         own: dict[str, tuple[str | None, int]] = {}
@@ -79,8 +81,16 @@ class Naming:
             name, how = own.get(reason.peer) or self._shown(host.key, _peer_key(hi, lo), serial)
             return with_name(reason, name, how) if name else reason
 
-        named = replace(host, name=self._shown(host.key, 0, serial)[0])
-        return replace(finding, host=named, reasons=list(map(labelled, finding.reasons)))
+        return replace(finding, reasons=list(map(labelled, finding.reasons)))
+
+    def _as_leased(self, host: Host) -> Host:
+        """With its name, and the address that it has now: a signal may have noted one that it has left."""
+        hosts = self._store.hosts
+        if size(hosts) and (lease := hosts.rows[_row_of(hosts, host.key, 0)])["key"]:
+            address = host.address if ":" in host.address else address_text(0, lease["address"])
+            host = replace(host, address=address, name=self.text(int(lease["name"])))
+        is_own = host.key == key_of_host(host.address, host.site)
+        return replace(host, machine=None if is_own else f"{host.key:016x}")
 
     def _shown(self, host: int, peer: int, serial: int) -> tuple[str | None, int]:
         pair = self._store.pairs.rows[_row_of(self._store.pairs, host, peer)]

@@ -67,7 +67,7 @@ class Summing(Signal):
 
     def obey(self, answers: Answers) -> None:
         self._threats = [
-            key_of_host(verdict.host, verdict.site)
+            key_of_host(verdict.host, verdict.site, verdict.machine)
             for verdict in answers.lessons
             if verdict.verdict == "threat" and any(reason.kind in self.kinds for reason in verdict.reasons)
         ]
