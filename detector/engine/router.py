@@ -129,6 +129,7 @@ class Router:
         rejected: pl.DataFrame = _NONE_REJECTED,
     ) -> Routed:
         flows, packed = self._lookout.tell(paired, self._pack(paired) if packed is None else packed, sighted)
+        self._machines.follow(packed, flows["mac"])
         position, clocks = self._position, paired.stamps["clock"]
         if sighted:  # a report lies in the epoch of the flow before it
             clocks = np.maximum.accumulate(
@@ -150,7 +151,6 @@ class Router:
         flows, stamps, rows = paired
         packed = self._packer.pack(flows, stamps["clock"], stamps["now"])
         packed["start"] += stamps["shift"]
-        self._machines.follow(packed, flows["mac"])
         if rows is not None:
             packed["interim"], packed["continued"] = rows["interim"], rows["continued"]
             if len(again := np.flatnonzero(rows["continued"])):
