@@ -1,5 +1,6 @@
 """The frame of indicators that every reader makes, and its account of what it left out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import polars as pl
@@ -60,9 +61,9 @@ class Listed:
             for cause, count, place, text in causes.iter_rows()
         ]
 
-    def require_sound(self) -> None:
-        """A list may be empty. One with nothing but bad lines is some other file."""
-        if self.frame.is_empty() and not self.problems["cause"].is_in(_ON_PURPOSE).any():
+    def require_sound(self, harmless: Sequence[str] = ()) -> None:
+        """A list may be empty. One with only bad lines, for no `harmless` cause, is some other file."""
+        if self.frame.is_empty() and not self.problems["cause"].is_in([*_ON_PURPOSE, *harmless]).any():
             for note in self.notes()[:1]:
                 raise UserError(f"it holds no indicator; {note}")
 

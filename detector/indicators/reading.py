@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -30,11 +31,11 @@ class _Document(Struct):
     response: list[misp.EventFile] | misp.Event | None = None  # of a search for events, or for attributes
 
 
-def read_indicators(path: Path) -> Listed:
+def read_indicators(path: Path, harmless: Sequence[str] = ()) -> Listed:
     """A file, which may be compressed, or the folder of a MISP feed. Raises UserError if it is no list."""
     try:
         if not path.is_dir():
-            return read_content(_content(path), path.name)
+            return read_content(_content(path), path.name, harmless)
         ids = misp.read_manifest(_content(path / misp.MANIFEST))
         entries = [misp.entries_of_file(_content(path / f"{id_}.json"), id_) for id_ in ids]
         return listed(pl.concat([misp.entries_of([]), *entries]), path.absolute().name)
@@ -45,7 +46,7 @@ def read_indicators(path: Path) -> Listed:
         raise UserError(f"cannot read the indicators in {path}: {cause}") from None
 
 
-def read_content(content: bytes, source: str) -> Listed:
+def read_content(content: bytes, source: str, harmless: Sequence[str] = ()) -> Listed:
     content = content.removeprefix(codecs.BOM_UTF8)
     if b"\0" in content[:4096]:
         raise UserError("it is not text in UTF-8: save it as CSV or plain text in UTF-8")
@@ -55,7 +56,7 @@ def read_content(content: bytes, source: str) -> Listed:
         found = _read_json(content, source)
     else:
         found = read_text(content.decode(errors="replace"), source)
-    found.require_sound()
+    found.require_sound(harmless)
     return found
 
 
