@@ -55,6 +55,7 @@ def write_forms(values: pl.DataFrame, folder: Path) -> dict[str, Path]:
         id=pl.format("indicator--00000000-0000-4000-8000-{}", pl.col("number").cast(pl.String).str.zfill(12)),
         modified=pl.lit("2010-01-01T00:00:00.000Z"),
         pattern=pl.format("[{}:value = '{}']", "type", value),
+        name=value,
         pattern_type=pl.lit("stix"),
         labels=pl.lit(["c2"]),
         confidence=80,

@@ -128,13 +128,14 @@ def _confidence(text: pl.Expr) -> pl.Expr:
 
 def _moments(texts: pl.Series, day_ends: bool) -> pl.Series:
     moments = pl.repeat(None, len(texts), dtype=pl.Int64, eager=True)
-    unread = texts.str.contains(r"^[0-9]{4}-").arg_true()
+    unread = texts.str.contains(r"^[0-9]{4}[-/]").arg_true()
     for spelling in _TIMES:
         if unread.is_empty():
             break
         text = texts.gather(unread)
         if spelling != _TIMES[0]:
             text = text.str.replace(r"(?i)\s*(z|utc|gmt)$", "").str.replace(" ", "T", literal=True)
+            text = text.str.replace_all("/", "-", literal=True)
         read = text.str.to_datetime(spelling, time_unit="us", strict=False, cache=False).dt.epoch("us")
         moments.scatter(unread, read + 86400 * SECOND * (day_ends and "T" not in spelling))
         unread = unread.filter(read.is_null())

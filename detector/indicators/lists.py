@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from detector.indicators.entries import NOT_FOR_DETECTION, Listed, listed
+from detector.indicators.entries import NOT_FOR_DETECTION, Listed, listed, require_few
 from detector.indicators.values import NO_TOP, UNREADABLE, UNSEEN, classify, refanged
 
 _MOST_BEFORE_HEADER = 100  # lines
@@ -62,7 +62,7 @@ class _Header(NamedTuple):
 
 
 def read_text(text: str, source: str) -> Listed:
-    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    lines = text.replace("\0", "").replace("\r\n", "\n").replace("\r", "\n").split("\n")
     if not (header := _header(lines)):
         return listed(_loose(lines), source)
     # What stands above a header is a title, unless it is a list of its own.
@@ -95,7 +95,7 @@ def _value_columns(headings: Sequence[str]) -> list[int]:
 
 def _table(lines: list[str], header: _Header) -> pl.DataFrame:
     headings = header.headings
-    wanted = [number for number, name in enumerate(headings) if name in _KNOWN]
+    wanted = [n for n, name in enumerate(headings) if name in _KNOWN and name not in headings[:n]]
     rows = _rows(lines, header, wanted)
 
     def cells(names: Sequence[str]) -> list[pl.Expr]:
@@ -112,7 +112,7 @@ def _table(lines: list[str], header: _Header) -> pl.DataFrame:
         .when(pl.col("to_ids").str.to_lowercase().is_in(["0", "false", "no"]))
         .then(pl.lit(NOT_FOR_DETECTION))
     )
-    values = [str(number) for number in _value_columns(headings)]
+    values = [str(number) for number in _value_columns(headings) if number in wanted]
     is_lacking = pl.all_horizontal(pl.col(values).is_null())
     rows = rows.with_columns(pl.col("cause").fill_null(cause))
     entries = [rows.filter(pl.col(name).is_not_null()).with_columns(text=name) for name in values]
@@ -200,8 +200,11 @@ def _numbered(lines: list[str]) -> pl.DataFrame:
 def _classified(entries: pl.DataFrame) -> pl.DataFrame:
     """With the columns of `classify`. A range of addresses becomes the networks that make it up."""
     if (is_range := entries["text"].str.contains(_RANGE).fill_null(False)).any():
-        ranges = entries.filter(is_range)
-        networks = pl.Series([_networks_in(text) for text in ranges["text"]])
+        ranges, parts, count = entries.filter(is_range), [], 0
+        for text in ranges["text"]:
+            parts.append(_networks_in(text))
+            require_few(count := count + len(parts[-1]))
+        networks = pl.Series(parts)
         entries = pl.concat([entries.filter(~is_range), ranges.with_columns(text=networks).explode("text")])
     found = classify(entries["text"])
     if "cause" in entries:

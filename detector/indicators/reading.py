@@ -16,6 +16,7 @@ from detector.indicators.lists import read_text
 from stream_features.errors import UserError
 
 MOST_BYTES = 1 << 30  # of a file once unpacked, or of a server's answer
+MOST_LINES = 10_000_000
 
 _PACKINGS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _JSON = re.compile(rb'\s*(\{|\[\s*["{\]])')
@@ -48,13 +49,15 @@ def read_indicators(path: Path, harmless: Sequence[str] = ()) -> Listed:
 
 def read_content(content: bytes, source: str, harmless: Sequence[str] = ()) -> Listed:
     content = content.removeprefix(codecs.BOM_UTF8)
-    if b"\0" in content[:4096]:
+    if 8 * (head := content[:4096]).count(0) > len(head):
         raise UserError("it is not text in UTF-8: save it as CSV or plain text in UTF-8")
     if _PAGE.match(content):
         raise UserError("it is a web page or XML, not a list")
     if _JSON.match(content):
         found = _read_json(content, source)
     else:
+        if max(content.count(b"\n"), content.count(b"\r")) > MOST_LINES:
+            raise UserError(f"it has more than {MOST_LINES:,} lines")
         found = read_text(content.decode(errors="replace"), source)
     found.require_sound(harmless)
     return found

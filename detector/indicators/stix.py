@@ -114,7 +114,7 @@ def read_objects(objects: pl.DataFrame, source: str) -> Listed:
     simple = objects.filter(is_simple).with_columns(text=pl.col("pattern").str.split("'").list.get(1))
     entries = pl.concat([simple, _compound(objects.filter(~is_simple))])
     # A name that only repeats the value tells nothing.
-    name = pl.when(~pl.col("name").str.contains(pl.col("text"), literal=True)).then("name")
+    name = pl.when((pl.col("name") != pl.col("text")) & (pl.col("name") != pl.col("pattern"))).then("name")
     labels = pl.concat_str("labels", name, separator=", ", ignore_nulls=True)
     return listed(entries.with_columns(labels=labels).drop("pattern", "name", "modified"), source)
 

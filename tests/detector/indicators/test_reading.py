@@ -116,7 +116,7 @@ def test_a_table_is_read_by_its_header_under_a_title(separator, quote):
         ["Indicators from partner.org"],
         [],
         ["Type", "IOC", "Tags", "Confidence", "Valid Until", "Source"],
-        ["ip", "203.0.113[.]7", "c2", "High", "2027-01-31", "cert.example"],
+        ["ip", "203.0.113[.]7", "c\x002", "High", "2027/01/31", "cert.example"],
         ["", "", "", "", "", ""],
         ["domain", "evil.example", "", "0.6", "2027-01-31 12:00:00+01:00", ""],
         ["filename", "setup.zip", "", "", "", ""],
@@ -265,6 +265,9 @@ def test_limits_hold_for_what_a_file_unpacks_to(tmp_path, monkeypatch):
     assert read_indicators(path).frame.height == 2
     monkeypatch.setattr(entries, "MOST_INDICATORS", 1)
     with pytest.raises(UserError, match="more than 1 indicators"):
+        read_indicators(path)
+    monkeypatch.setattr(reading, "MOST_LINES", 0)
+    with pytest.raises(UserError, match="lines"):
         read_indicators(path)
     monkeypatch.setattr(reading, "MOST_BYTES", 10)
     with pytest.raises(UserError, match="MB"):
