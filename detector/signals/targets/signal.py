@@ -1,5 +1,6 @@
 """The `flood` and `spray` reasons, from the router's reports."""
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -65,11 +66,12 @@ class Targets(Signal):
 
     def _findings(self, attack: np.void, context: Context) -> Iterator[Finding]:
         account, site = Account(attack), context.sites.get(int(attack["site"]))
+        times = max(float(attack["pressure"]), 1.0)  # its limit
         finding = Finding(
             host=Host(int(attack["host"]), account.network.partition("/")[0], site, True, "target"),
             topic=int(attack["key"]),
             began=int(attack["began"]),
-            weight=max(float(attack["pressure"]), 1.0) * (1 if account.is_spray else _MEDIUM),
+            weight=1 + math.log2(times) if account.is_spray else _MEDIUM * math.sqrt(times),
             until=int(attack["until"]),
             reasons=[account.reason()],
             first_seen=int(attack["first_seen"]),

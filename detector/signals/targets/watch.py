@@ -33,17 +33,18 @@ _TARGETS, _CELLS, _BUCKETS = 1024, 512, 32
 _FULL = 65535  # a bucket that holds all that one source may add
 MOST_REPORTS = 8  # from one record
 _HALF_LIFE = 14 * DAY
-_SUSPECT = 0.5  # of the limit
+_USUAL_PACE, _SUSPECT = 0.25, 0.5  # of the limit, in a window
 _FEW_BACKWARDS = 16  # flows, which do not yet make their host look like a scanner
 _MOST_NARROWER = 2  # attacks that begin together in one network; any more are one on the network
 
 _TARGET = keyed(
     rule="u1",
     narrower="u1",
+    lane="u1",  # of the last record that stood out
     strong="?",  # this window is part of an attack
     was_strong="?",
     window="i8",  # when it began, by the clock
-    began="i8",
+    began="i8",  # the start of the first record that stood out, or 0
     since="i8",  # by the clock, when the attack was raised
     until="i8",
     narrower_until="i8",
@@ -149,23 +150,24 @@ def _count(
         key = _key(flow, load, rule)
         row = find(store.targets, key)
         if not row and weight and _earns_row(store.cells, key, rule, flow.clock, weight):
-            row = _admit(store.targets, key, rule, time, flow)
+            row = _admit(store.targets, key, rule, time, flow.clock)
         if not row:
             wide, wider = plain(0), wide
             continue
         target, young = rows[row], age < RULES[rule].warm_up
         if time >= target.window + RULES[rule].window:
-            _next_window(target, time, flow, young)
+            _next_window(target, time, flow.clock, young)
         lane, alarm = _add(target, load, time, young)
         news, raised = -1, target.until > flow.clock
         if not weight:
             news = LET_IN if raised else -1
-        elif lane < 0:
+        elif lane < 0 or not _stands_out(target, flow, load, lane, time, young):
             pass
         elif alarm >= 1 and not raised:
             for place in (wide, wider):
                 if place and _takes_over(rows[place], target, lane, flow.clock):
                     target = rows[place]
+            target.began = target.began or flow.start
             target.since, target.until = flow.clock, flow.clock + RULES[target.rule].lasts
             target.strong, target.told, news = True, 2, GROWN
         else:
@@ -195,7 +197,7 @@ def _earns_row(cells: np.ndarray, key: Any, rule: int, clock: int, weight: float
 
 
 @inner
-def _admit(targets: Table, key: Any, rule: int, time: int, flow: Any) -> int:
+def _admit(targets: Table, key: Any, rule: int, time: int, clock: int) -> int:
     """The newcomer takes a row that is of no more use, or that of the least if there is no room."""
     least, worst = np.inf, 0
     for row in range(1, targets.meta[0].used):
@@ -207,14 +209,14 @@ def _admit(targets: Table, key: Any, rule: int, time: int, flow: Any) -> int:
         worth = most * own.times / own.floor / (1 + max(idle, 0) / _HALF_LIFE)
         if worth < 1 and idle > 2 * own.window:
             worth = 0
-        if target.key and target.until <= flow.clock and worth < least:
+        if target.key and target.until <= clock and worth < least:
             least, worst = worth, row
     if worst and (not least or not room(targets)):
         remove(targets, worst)
     if not room(targets):
         return 0
     row = insert(targets, key)
-    targets.rows[row].rule, targets.rows[row].window, targets.rows[row].began = rule, time, flow.start
+    targets.rows[row].rule, targets.rows[row].window = rule, time
     return row
 
 
@@ -235,11 +237,11 @@ def _stretch(target: Any) -> float:
 
 
 @inner
-def _next_window(target: Any, time: int, flow: Any, young: bool) -> None:
+def _next_window(target: Any, time: int, clock: int, young: bool) -> None:
     """A peak becomes a habit after a whole period: a morning's rise is followed, and an attack's is not."""
     rule, stretch = RULES[target.rule], _stretch(target)
-    raised = target.until > flow.clock
-    endless = raised and flow.clock - target.since > DAY
+    raised = target.until > clock
+    endless = raised and clock - target.since > DAY
     fade = np.exp2(-(time - target.window) / _HALF_LIFE)
     for lane in range(LANES):
         load, limit = target.load[lane] / stretch, _limit(target, lane, young)
@@ -260,8 +262,7 @@ def _next_window(target: Any, time: int, flow: Any, young: bool) -> None:
     target.window, target.was_strong, target.strong = time, target.strong and raised, False
     target.filled = target.pressure = target.mean = target.deviation = 0
     if not target.was_strong:
-        target.began = flow.start
-        target.bytes = target.packets = target.flows = target.unreported = 0
+        target.began = target.bytes = target.packets = target.flows = target.unreported = 0
 
 
 @inline
@@ -287,11 +288,24 @@ def _add(target: Any, load: Any, time: int, young: bool) -> tuple[int, float]:
     offset = (time - target.window) / rule.window - target.mean
     target.mean += offset * pressure / target.pressure
     target.deviation += abs(offset) * pressure * (1 - pressure / target.pressure)
-    target.unreported += pressure
-    target.flows += 1
-    target.packets += min(load.packets, 1 << 40)
-    target.bytes += min(max(load.size, 0), 1 << 46)
     return heaviest, min(target.filled / _FULL / rule.sources, excess / _stretch(target))
+
+
+@inline
+def _stands_out(target: Any, flow: Any, load: Any, lane: int, time: int, young: bool) -> bool:
+    """Whether the record's lane is ahead of its usual pace. Only such records count as an attack's."""
+    limit, elapsed = _limit(target, lane, young), (time - target.window) / RULES[target.rule].window
+    ahead = target.load[lane] - target.credit[lane] > limit * (_USUAL_PACE * max(elapsed, 0.0) + 0.02)
+    stale = (lane != target.lane and target.flows < 16) if ahead else lane == target.lane
+    if stale and not (target.strong or target.was_strong):
+        target.began = target.bytes = target.packets = target.flows = target.unreported = 0
+    if ahead:
+        target.lane, target.began = lane, target.began or flow.start
+        target.unreported += load.lanes[lane] / limit
+        target.flows += 1
+        target.packets += min(load.packets, 1 << 40)
+        target.bytes += min(max(load.size, 0), 1 << 46)
+    return ahead
 
 
 @inline

@@ -18,7 +18,7 @@ from stream_features.formats.protocols import ICMP, ICMPV6, SYN, TCP, UDP, WITH_
 from stream_features.networks import address_text, network_text
 from stream_features.services import port_of, proto_of, protocol_name, service_code, service_text
 
-_NEARLY_ALL = 0.9
+_NEARLY_ALL = 0.85
 _SHOWN = 8
 # Services that answer a small question at length, by their port.
 _AMPLIFIERS = {
@@ -200,7 +200,8 @@ class Account:
 
 
 def _shape(samples: np.ndarray) -> Shape:
-    protos = _common(proto_of(samples["service"].astype(np.int64)).tolist())
+    # A reflection draws in the errors of reflectors that are gone.
+    protos = _common(proto_of(samples["service"].astype(np.int64)).tolist(), least=1 - _NEARLY_ALL)
     if protos:  # the others' ports would blur theirs
         samples = samples[np.isin(proto_of(samples["service"].astype(np.int64)), protos)]
     ports, flags = port_of(samples["service"].astype(np.int64)), samples["tcp_flags"] & 63
@@ -214,15 +215,11 @@ def _shape(samples: np.ndarray) -> Shape:
     )
 
 
-def _common(values: Iterable[Any]) -> list[Any]:
-    """The three or fewer values that make up nearly all, if there are such and each is frequent."""
-    counts, chosen = Counter(values), []
-    for value, count in counts.most_common(3):
-        if count > 1:
-            chosen.append(value)
-        if sum(counts[value] for value in chosen) >= _NEARLY_ALL * counts.total():
-            return sorted(chosen)
-    return []
+def _common(values: Iterable[Any], least: float = 0.04) -> list[Any]:
+    """The three or fewer values with over that share each, if together they are nearly all."""
+    counts = Counter(values)
+    chosen = [value for value, count in counts.most_common(3) if count > max(least * counts.total(), 1)]
+    return sorted(chosen) if sum(counts[value] for value in chosen) >= _NEARLY_ALL * counts.total() else []
 
 
 def _any_of(tests: Iterable[str]) -> list[str]:
