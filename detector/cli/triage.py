@@ -7,7 +7,6 @@ import typer
 from typer import Argument, Option
 
 from detector.cli.options import Brokers, Config
-from stream_features.errors import UserError
 
 if TYPE_CHECKING:
     from detector.triage.terminal import Terminal
@@ -136,16 +135,8 @@ def _note(comment: str, author: str | None) -> dict[str, str]:
 
 
 def _terminal(state: Path | None, brokers: str | None, config: Path | None) -> "Terminal":
-    from detector.config import load_settings
+    from detector.config.source import source_settings
     from detector.triage.sources import open_source
     from detector.triage.terminal import Terminal
 
-    if state and brokers:
-        raise UserError("give --state or --brokers, not both")
-    settings = load_settings(config, kafka={"brokers": brokers})
-    # A forgotten --state must not mute whatever service listens at the default address.
-    if not state and "brokers" not in settings.kafka.model_fields_set:
-        raise UserError(
-            "name a state folder with --state, or a Kafka service with --brokers or kafka.brokers"
-        )
-    return Terminal(open_source(settings, state))
+    return Terminal(open_source(source_settings(state, brokers, config), state))

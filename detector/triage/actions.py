@@ -124,7 +124,7 @@ class Triage:
         request = validated(VerdictRequest, fields)
         incident = self.incident(id)
         _check(request, incident)
-        return await self._send(
+        return await self.send(
             Verdict,
             **request.model_dump(exclude={"opening", "seen"}),
             incident=incident.id,
@@ -151,7 +151,7 @@ class Triage:
                 verdicts.append(_verdict_on(incident, request.verdict))
             await asyncio.sleep(0)  # pages are served meanwhile
         note = request.model_dump(exclude={"seen"})
-        sent = await self._send(StoryVerdict, **note, story=story.id, verdicts=verdicts)
+        sent = await self.send(StoryVerdict, **note, story=story.id, verdicts=verdicts)
         return replace(sent, verdicts=[])
 
     def offer(self, incident: Incident) -> tuple[dict[str, str | int], list[Reason]]:
@@ -170,7 +170,7 @@ class Triage:
             raise UserError(f"expires: {request.expires:%Y-%m-%d %H:%M %Z} has already passed")
         if request.expires and request.expires > LATEST_EXPIRY:
             raise UserError("expires: leave it out for a rule that never ends")
-        return await self._send(Suppress, **request.model_dump())
+        return await self.send(Suppress, **request.model_dump())
 
     async def undo(self, id: str, fields: Mapping[str, Any]) -> Command:
         request = validated(Note, fields)
@@ -182,9 +182,9 @@ class Triage:
             raise UserError(f"{id} is already {entry.state}")
         if not isinstance(entry.command, Suppress | Verdict | StoryVerdict):
             raise UserError(f"{id} is neither a verdict nor a suppression")
-        return await self._send(Undo, **request.model_dump(), target=id)
+        return await self.send(Undo, **request.model_dump(), target=id)
 
-    async def _send(self, kind: type[Command], **fields: Any) -> Command:
+    async def send(self, kind: type[Command], **fields: Any) -> Command:
         command = kind(id=secrets.token_hex(6), at=datetime.now(UTC), **fields)
         try:
             await self.source.send(command)

@@ -34,6 +34,7 @@ def words(incident: Incident) -> str:
         *(past.summary for past in incident.earlier),
         *((asset.name, asset.role) if asset else ()),
         *_addresses(incident),
+        *(reason.peer_name for reason in incident.reasons),
         *(count.name for count in incident.top_ports),
         *map(wording.service, incident.reasons),
         *map(wording.service, incident.samples),

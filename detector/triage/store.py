@@ -232,7 +232,11 @@ class Store:
         return next(self._load(self._numbers("id = ?", [id], "id", 1)), None)
 
     def of_same_host(self, incident: Incident, limit: int = 20) -> list[Incident]:
-        values = [index.address_bytes(incident.host), incident.site, incident.id]
+        return self.of_host(incident.host, incident.site, limit, but=incident.id)
+
+    def of_host(self, host: str, site: str | None, limit: int, but: str = "") -> list[Incident]:
+        """The latest first."""
+        values = [index.address_bytes(host), site, but]
         return list(
             self._load(self._numbers("address = ? AND site IS ? AND id != ?", values, "last_seen", limit))
         )

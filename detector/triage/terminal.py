@@ -26,11 +26,15 @@ class Terminal:
 
     def incidents(self, fields: Fields, as_json: bool) -> None:
         search = validated(Search, fields)
+        incident = None
         for incident in self._read().every_match(search):
             reopened = incident.status == "open" and incident.opening > 1
             state = " ".join(filter(None, ["reopened" if reopened else incident.status, incident.verdict]))
             cells = [incident.id, f"{incident.severity:8}", f"{state:10}", moment(incident.last_seen)]
             self._print(incident, as_json, *cells, incident.site and f"[{incident.site}]", incident.summary)
+        if incident is None and search.q:
+            hint = "`rhowatch lookup` says what an address, a network or a domain has done."
+            Printer(sys.stderr).line(f"No incident matches {search.q} with --status {search.status}. {hint}")
 
     def audit(self, only_suppressions: bool, as_json: bool) -> None:
         store = self._read()

@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from detector.config.detection import SuppressionRule
 from detector.records.answers import peers_of
 from detector.records.commands import Command, StoryVerdict, Suppress, Undo, Verdict
+from detector.records.history import LookupRow
 from detector.records.incident import Incident, Reason, SampleFlow, telling
 from detector.records.kinds import kind_of
 from detector.triage.units import moment
 
+LINK = "link-"  # begins what stands for the incident's id in a verdict on a link of the hunt list
 VERDICTS = {"acknowledged": "Acknowledged", "threat": "Real threat", "expected": "Expected"}
 
 
@@ -36,6 +38,12 @@ def peers_in_words(reasons: Sequence[Reason]) -> str:
     return ", ".join([*named, *dict.fromkeys(f"any peer for {what}" for what in unnamed if named)])
 
 
+def terms_in_words(terms: list[str], most: int = 3) -> str:
+    if len(terms) > most:
+        return f"{', '.join(terms[:most])} or {len(terms) - most:,} more"
+    return " or ".join(terms) or "no term"
+
+
 def deed(text: str, host: str = "") -> str:
     """What a host did, for a row that already names it."""
     text = text.removeprefix(f"{host} ")
@@ -58,7 +66,7 @@ def failure(error: BaseException) -> str:
     return re.sub(r"\[Errno -?\d+\] ", "", text)
 
 
-def service(of: Reason | SampleFlow) -> str:
+def service(of: Reason | SampleFlow | LookupRow) -> str:
     return "/".join(str(part) for part in (of.proto, of.port) if part is not None)
 
 
@@ -83,6 +91,8 @@ def action(command: Command, target: Command | None = None) -> str:
         return f"Suppress {scope(command)}" + (f" until {moment(command.expires)}" if command.expires else "")
     if isinstance(command, Verdict):
         opening = f", opening {command.opening}" if (command.opening or 1) > 1 else ""
+        if command.incident.startswith(LINK):
+            return f"{_word(command)}: the link from {command.host} to {peers_in_words(command.reasons)}"
         return f"{_word(command)}: incident {command.incident} of {command.host}{opening}"
     if isinstance(command, StoryVerdict):
         return f"{VERDICTS[command.verdict]}: story {command.story}"
