@@ -131,6 +131,7 @@ class Triage:
             opening=incident.opening,
             host=incident.host,
             site=incident.site,
+            machine=incident.machine,
             reasons=[replace(reason, chart=None) for reason in incident.reasons],
         )
 
