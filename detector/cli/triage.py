@@ -18,16 +18,19 @@ State = Annotated[Path | None, Option(metavar="DIR", help="The state folder of `
 Comment = Annotated[str, Option(help="Why, for the audit trail.", show_default=False)]
 Author = Annotated[str | None, Option(help="Who, for the audit trail; your login name unless given.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON record a line.")]
+Words = Annotated[list[str] | None, Argument(help="Addresses, networks or words that must match.")]
+Status = Annotated[
+    str, Option(help="active, open, closed, acknowledged, threat, expected, suppressed or all.")
+]
+Severity = Annotated[str, Option(help="This or worse: low, medium, high or critical.")]
 Time = Annotated[str | None, Option(metavar="TIME", help="A UTC date or time, or an age such as 24h.")]
 
 
 @app.command(rich_help_panel=PANEL)
 def incidents(
-    words: Annotated[list[str] | None, Argument(help="Addresses, networks or words that must match.")] = None,
-    status: Annotated[
-        str, Option(help="active, open, closed, acknowledged, threat, expected, suppressed or all.")
-    ] = "active",
-    severity: Annotated[str, Option(help="This or worse: low, medium, high or critical.")] = "low",
+    words: Words = None,
+    status: Status = "active",
+    severity: Severity = "low",
     since: Time = None,
     until: Time = None,
     as_json: AsJson = False,
@@ -36,19 +39,27 @@ def incidents(
     config: Config = None,
 ) -> None:
     """List incidents, the most urgent first."""
-    search = {
-        "q": " ".join(words or []),
-        "status": status,
-        "severity": severity,
-        "since": since,
-        "until": until,
-    }
-    _terminal(state, brokers, config).incidents(search, as_json)
+    _terminal(state, brokers, config).incidents(_search(words, status, severity, since, until), as_json)
+
+
+@app.command(rich_help_panel=PANEL)
+def stories(
+    words: Words = None,
+    status: Status = "active",
+    severity: Severity = "low",
+    since: Time = None,
+    as_json: AsJson = False,
+    state: State = None,
+    brokers: Brokers = None,
+    config: Config = None,
+) -> None:
+    """List the stories: incidents that belong to one intrusion. One matches if any of its incidents does."""
+    _terminal(state, brokers, config).stories(_search(words, status, severity, since, None), as_json)
 
 
 @app.command(rich_help_panel=PANEL)
 def verdict(
-    incident: Annotated[str, Argument(help="The incident's id.")],
+    incident: Annotated[str, Argument(help="The incident's id, or a story's for all its incidents.")],
     verdict: Annotated[
         Literal["acknowledged", "threat", "expected"],
         Argument(help="A threat is never learned as normal; what is expected becomes the host's habit."),
@@ -65,7 +76,7 @@ def verdict(
     brokers: Brokers = None,
     config: Config = None,
 ) -> None:
-    """Say what an incident was."""
+    """Say what an incident or a story was."""
     _terminal(state, brokers, config).judge(
         incident, {"verdict": verdict, "scope": scope, **_note(comment, author)}
     )
@@ -123,6 +134,18 @@ def audit(
 ) -> None:
     """List every verdict, suppression and undo, the newest first."""
     _terminal(state, brokers, config).audit(suppressions, as_json)
+
+
+def _search(
+    words: list[str] | None, status: str, severity: str, since: str | None, until: str | None
+) -> dict[str, str | None]:
+    return {
+        "q": " ".join(words or []),
+        "status": status,
+        "severity": severity,
+        "since": since,
+        "until": until,
+    }
 
 
 def _note(comment: str, author: str | None) -> dict[str, str]:

@@ -14,6 +14,8 @@ class Tie(Struct, frozen=True, kw_only=True):
     incident: str  # the other one
     host: str  # likewise
     what: str = ""  # the service, the controller, or the thing that both did
+    at: datetime  # when this host began what ties it
+    since: datetime  # when the other did
 
 
 class Part(Struct, frozen=True, kw_only=True):

@@ -7,14 +7,16 @@ from typing import Any
 
 import msgspec
 
-from detector.files.summary import Printer
+from detector.files.summary import Printer, print_timeline
 from detector.records.commands import Command
+from detector.records.story import STORY_ID
 from detector.triage.actions import Triage
 from detector.triage.search import Search, validated
 from detector.triage.sources import Source
 from detector.triage.store import Store
 from detector.triage.units import moment
 from detector.triage.wording import VERDICTS, action
+from stream_features.errors import UserError
 
 Fields = Mapping[str, Any]
 
@@ -36,6 +38,18 @@ class Terminal:
             hint = "`rhowatch lookup` says what an address, a network or a domain has done."
             Printer(sys.stderr).line(f"No incident matches {search.q} with --status {search.status}. {hint}")
 
+    def stories(self, fields: Fields, as_json: bool) -> None:
+        search = validated(Search, fields)
+        stories = list(self._read().stories(search))
+        for story in stories:
+            state = " ".join(filter(None, [story.status, story.verdict]))
+            cells = [story.id, f"{story.severity:8}", f"{state:10}", moment(story.last_seen)]
+            self._print(story, as_json, *cells, story.summary)
+            if not as_json:
+                print_timeline(self._out, story)
+        if not (stories or as_json):
+            self._out.line("No story matches. `rhowatch incidents` lists the incidents that stand alone too.")
+
     def audit(self, only_suppressions: bool, as_json: bool) -> None:
         store = self._read()
         for entry in store.suppressions() if only_suppressions else store.audit():
@@ -56,6 +70,10 @@ class Terminal:
 
     def judge(self, incident: str, fields: Fields) -> None:
         self._read()
+        if STORY_ID.fullmatch(incident):
+            if fields.get("scope", "peers") != "peers":
+                raise UserError("scope: a story is expected of its own hosts, with the peers seen")
+            return self._send(self._triage.judge_story(incident, {**fields, "scope": None}))
         self._send(self._triage.judge(incident, fields))
         if (standing := self._triage.incident(incident).verdict) and standing != fields["verdict"]:
             self._out.line(f"The verdict {VERDICTS[standing]} still stands: to take that back, undo it.")

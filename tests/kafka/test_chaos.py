@@ -4,25 +4,32 @@ import asyncio
 import os
 import random
 import signal
+import subprocess
 import sys
 import threading
 import time
 from collections import defaultdict
 from pathlib import Path
 
+import msgspec
 import pytest
 from aiokafka.errors import KafkaError
 
+from detector.engine import Engine
+from detector.incidents.stories.telling import stories_of
 from detector.kafka.tools.replay import Sender
+from detector.records.story import Story
 from tests.support.broker import RHOWATCH, Service, new_broker, new_cluster, wait_until
 from tests.support.traffic import (
     SCANNER,
     SWEEPER,
     assert_undisturbed,
     by_id,
+    decoded,
     office_flows,
     one_way_office,
     records,
+    with_worm,
 )
 
 FAULTS = ("kill", "freeze", "scale", "restart_broker")
@@ -166,9 +173,15 @@ def seeded_faults(rounds):
 
 
 def test_each_kind_of_fault_changes_nothing(own):
-    values = records(office_flows())
-    Chaos(*own, SEED).run(values, seeded_faults(4))
+    flows, infected = with_worm(office_flows())
+    Chaos(*own, SEED).run(values := records(flows), seeded_faults(4))
     assert_undisturbed(own[1], values)
+
+    engine = Engine(own[1].settings.detection)
+    engine.process(decoded(own[1], values))
+    (story,) = stories_of(engine.incidents())
+    listed = subprocess.check_output([*RHOWATCH, "stories", "--json", "--config", own[1].config])
+    assert story.hosts == infected and msgspec.json.decode(listed, type=Story) == story
 
 
 @pytest.mark.long
@@ -195,7 +208,7 @@ def test_the_check_fails_when_output_and_checkpoint_commit_apart(broker, service
 @pytest.mark.timeout(3600)
 @pytest.mark.parametrize("partitions", [1, 6])
 def test_fifty_rounds(own, partitions):
-    values = records(office_flows(hours=8))
+    values = records(with_worm(office_flows(hours=8))[0])
     own[1].create("flows", partitions)
     Chaos(*own, SEED).run(values, seeded_faults(50))
     assert_nothing_lost_or_repeated(own[1], len(values), partitions)

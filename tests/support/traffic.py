@@ -7,7 +7,7 @@ from functools import cache
 import polars as pl
 
 from detector import feed
-from detector.study.simulator import Attack, Office, simulate
+from detector.study.simulator import Attack, Office, overlay, simulate
 from stream_features.formats import MessageDecoder, write_records
 from tests.support.records import one_way, seen_twice
 
@@ -84,3 +84,13 @@ def assert_undisturbed(service, values):
     assert any(event["anomaly"] for event in events.values()) and incidents, "the traffic proves nothing"
     assert_same_events(by_id(service.read_json("alerts", len(events))), events)
     assert in_order(service.read_json("incidents")) == incidents
+
+
+def with_worm(flows):
+    """Five more hosts sweep one service in turn: two make a story, and the others open in it."""
+    hosts = Office(1, HOSTS).workstations[2:7]
+    attacks = [
+        Attack("sweep", host, START + timedelta(minutes=70 + 9 * turn), size=0.15, service=(6, 3389)).flows(1)
+        for turn, host in enumerate(hosts)
+    ]
+    return pl.concat(overlay([flows], attacks)), hosts

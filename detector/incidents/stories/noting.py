@@ -23,6 +23,7 @@ from stream_features.networks import address_text
 from stream_features.services import service_text
 
 _ROUNDING = HOUR // 2
+_LOGINS = {f"tcp/{port}" for port in LOGINS}
 _MOST_DEEDS = 16  # of one incident
 # How far back a deed is taken to reach when it is first seen. A signal's own first flow may be a stray one.
 _AT_OPENING, _WITHIN_EPOCH = 2 * MINUTE, 5 * MINUTE
@@ -139,10 +140,12 @@ def _began(reason: Reason, finding: Finding, reaches_back: int) -> int:
 
 
 def _attacks_on_peers(note: Note) -> Iterator[Reach]:
-    """Guessing at one peer's logins, or probing all its ports. A spray's peer is its own host."""
+    """Guessing at one peer's logins, or probing all its ports. What a target suffers reaches its own host."""
     for deed in note.deeds:
-        is_guessing = deed.kind == "burst" and deed.service in [f"tcp/{port}" for port in LOGINS]
-        if deed.kind == "spray":
+        is_guessing = deed.kind == "burst" and deed.service in _LOGINS
+        if deed.kind == "spray" or (deed.kind == "break_in" and not deed.inside):
             yield Reach(note.incident, note.site, note.host, deed.service, deed.began, deed.until)
-        elif deed.peer and (is_guessing or (deed.kind == "port_scan" and note.home)):
+        elif deed.peer and (
+            is_guessing or deed.kind == "break_in" or (deed.kind == "port_scan" and note.home)
+        ):
             yield Reach(note.incident, note.site, deed.peer, deed.service, deed.began, deed.until)

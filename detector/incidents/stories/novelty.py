@@ -24,6 +24,3 @@ def familiarity(use_of: Callable[[np.ndarray], np.ndarray], peer: str, clock: in
         key = network_key(*map(np.uint64, network_bits(peer)[:2]))
     use = use_of(np.array([key], np.uint64))
     return Familiarity(bool((use["born"] > clock // SECOND - _NEW).all()), bool((use["users"] <= _FEW).all()))
-
-
-is_new = familiarity

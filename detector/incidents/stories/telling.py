@@ -28,7 +28,8 @@ class _Telling(NamedTuple):
 _TELLINGS = {
     "probing": _Telling("Reconnaissance", "probes from outside"),
     "spray": _Telling("Initial access", "logins tried from many sources"),
-    "breaking_in": _Telling("Initial access", "password guessing from outside"),
+    "guessing_in": _Telling("Initial access", "password guessing from outside"),
+    "break_in": _Telling("Initial access", "a login that may have succeeded"),
     "indicator": _Telling(
         "Command and control", "contact with listed peers", "contact with {}", "listed peer"
     ),
@@ -124,15 +125,16 @@ def chapter_of(incident: Incident) -> Chapter:
 
 def _told_as(reason: Reason, home: bool) -> str:
     if reason.kind == "burst" and reason.port in LOGINS:
-        return "guessing" if home else "breaking_in"
+        return "guessing" if home else "guessing_in"
     return "probing" if reason.kind in ("sweep", "port_scan") and not home else reason.kind
 
 
-def tell(id_: str, chapters: Iterable[Chapter]) -> Story:
-    every = sorted(chapters, key=lambda chapter: (chapter.began, chapter.incident))
+def tell(id_: str, chapters: Sequence[Chapter]) -> Story:
+    entered = _entered(chapters)
+    every = sorted(chapters, key=lambda chapter: (entered[chapter.incident], chapter.incident))
     # What an analyst has set aside stays in the story, but no longer speaks for it.
     told = [chapter for chapter in every if not chapter.set_aside] or every
-    first, acts = _first(told), _acts(told)
+    first, acts = next((chapter for chapter in told if chapter.home), told[0]), _acts(told)
     count = len({(chapter.site, chapter.host) for chapter in told})
     named = f"{first.name} ({first.host})" if first.name else first.host
     named += f" at {first.site}" if first.site else ""
@@ -146,22 +148,22 @@ def tell(id_: str, chapters: Iterable[Chapter]) -> Story:
         summary=f"Began on {named}{spans}, with {_listed(_phrases(acts))}",
         status="open" if any(chapter.is_open for chapter in every) else "closed",
         verdict=told[0].verdict if len({chapter.verdict for chapter in told}) == 1 else None,
-        first_seen=every[0].began,
+        first_seen=min(first.began, entered[every[0].incident]),
         last_seen=max(chapter.last_seen for chapter in every),
         timeline=list(_timeline(acts)),
         graph=_graph(first, told),
     )
 
 
-def _first(chapters: Sequence[Chapter]) -> Chapter:
-    """The earliest home host, or the one that got into it: a slow signal may date that one later."""
-    home = {chapter.incident: chapter for chapter in chapters if chapter.home}
-    first = next(iter(home.values()), chapters[0])
-    while home.pop(first.incident, None):
-        first = next(
-            (home[t.incident] for t in first.ties if t.kind == "reached" and t.incident in home), first
-        )
-    return first
+def _entered(chapters: Sequence[Chapter]) -> dict[str, datetime]:
+    """When each incident began what ties it. It may hold older reasons that have no part in the story."""
+    times: dict[str, datetime] = {}
+    for chapter in chapters:
+        for tie in chapter.ties:
+            times[chapter.incident] = min(tie.at, times.get(chapter.incident, tie.at))
+            if tie.kind != "host":
+                times[tie.incident] = min(tie.since, times.get(tie.incident, tie.since))
+    return {chapter.incident: times.get(chapter.incident) or chapter.began for chapter in chapters}
 
 
 Acts = dict[str, list[tuple[Chapter, Act]]]  # by how they are told, in the order of an attack and of time
@@ -176,9 +178,7 @@ def _acts(chapters: Sequence[Chapter]) -> Acts:
         for tie in chapter.ties:
             if tie.kind == "reached" and tie.incident in home and tie.host != chapter.host:
                 text = f"began soon after {tie.host} reached it{f' on {tie.what}' if tie.what else ''}"
-                acts["reached"].append(
-                    (chapter, Act("reached", "reached", chapter.began, tie.what, "", text))
-                )
+                acts["reached"].append((chapter, Act("reached", "reached", tie.at, tie.what, "", text)))
     order = sorted(acts, key=lambda name: (_PLACES.get(name, len(_PLACES)), name))
     return {name: sorted(acts[name], key=lambda pair: pair[1].began) for name in order}
 

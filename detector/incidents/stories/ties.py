@@ -3,11 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 from detector.incidents.stories.notes import HOUR, MINUTE, Deed, Member, Note, Reach
 from detector.records.ties import Tie
+from detector.records.times import to_datetime
 
 AFTER_REACH = HOUR  # a host that begins later than this was not set off by it
+# A host that enters many, as a patch server does, comes shortly before whatever any of them begins.
+_FEW_REACHED = 12
+_PROMPTLY, _FOLLOWING = 10 * MINUTE, 0.25  # so it takes this share of them to begin this soon
 _SKEW = MINUTE  # between two sensors' clocks
 _TOGETHER = 30 * MINUTE
 _SPREADING = 6 * HOUR  # from one host to the next, while those before still go on
@@ -18,7 +24,7 @@ _MOST_TRIED = 8  # of one peer's reaches, or of one host's incidents: the latest
 # Their signals raise only peers that few hosts use, or that a list names.
 _CONTROL = ("beacon", "long_session", "dns_tunnel", "indicator")
 _EVERYDAY = ("tcp/80", "tcp/443", "udp/443", "udp/53")
-_SUFFERED = ("flood", "spray")
+_SUFFERED = ("flood", "spray", "break_in")
 
 
 def likeness(deed: Deed) -> tuple[str, int] | None:
@@ -69,19 +75,22 @@ class Index:
 
     def __init__(self, members: Mapping[str, Member], reaches: Iterable[Reach]) -> None:
         self._members = members
-        self._controllers: dict[str, Note] = {}  # the first that called each
+        self._controllers: dict[str, tuple[Note, int]] = {}  # the first that called each, and when
         self._waves: dict[str, list[_Wave]] = defaultdict(list)
         self._reaches: dict[tuple[str | None, str], list[Reach]] = defaultdict(list)
         self._by_host: dict[tuple[str | None, str], list[Member]] = defaultdict(list)
         for member in members.values():
             self._by_host[member.note.site, member.note.host].append(member)
+        self._peers: dict[str, list[Reach]] = defaultdict(list)  # by the incident that reached them
+        self._is_followed = cache(self._is_followed_by_many)
         for reach in sorted(reaches, key=lambda reach: reach.began):
             if (member := members.get(reach.incident)) and member.note.deeds:
                 self._reaches[reach.site, reach.peer].append(reach)
+                self._peers[reach.incident].append(reach)
         deeds = ((deed, m.note) for m in members.values() if m.note.home for deed in m.note.deeds)
         for deed, note in sorted(deeds, key=lambda pair: (pair[0].began, pair[1].incident)):
             for controller in _controllers(deed):
-                self._controllers.setdefault(controller, note)
+                self._controllers.setdefault(controller, (note, deed.began))
             if like := likeness(deed):
                 self._add_to_wave(self._waves[like[0]], deed, note)
 
@@ -102,32 +111,56 @@ class Index:
     def _reached(self, note: Note) -> Iterator[Tie]:
         """Only by the last to get in: one entry explains it, and the others would join strangers."""
         for reach in reversed(self._reaches.get((note.site, note.host), [])[-_MOST_TRIED:]):
-            if reach.incident != note.incident and any(
-                deed.kind not in _SUFFERED and reach.began - _SKEW <= deed.began <= reach.until + AFTER_REACH
-                for deed in note.deeds
-            ):
-                yield _tie("reached", self._members[reach.incident].note, reach.service)
+            other = self._members[reach.incident].note
+            if other.incident != note.incident and (deeds := self._set_off(reach, other, note)):
+                at = min(deed.began for deed in deeds)
+                yield _tie("reached", other, reach.service, at, min(reach.began, at - 1))
                 return
+
+    def _set_off(self, reach: Reach, other: Note, note: Note) -> list[Deed]:
+        """The deeds of `note` that the reach explains."""
+        after = _begun_after(reach, note, AFTER_REACH)
+        if not after or len(self._peers[other.incident]) <= _FEW_REACHED:
+            return after
+        its = {(deed.kind, deed.service) for deed in other.deeds}
+        copied = [deed for deed in after if (deed.kind, deed.service) in its]
+        return copied or (_begun_after(reach, note, _PROMPTLY) if self._is_followed(other.incident) else [])
+
+    def _is_followed_by_many(self, incident: str) -> bool:
+        reaches = self._peers[incident]
+        followers = sum(
+            any(
+                _begun_after(reach, m.note, _PROMPTLY)
+                for m in self._by_host.get((reach.site, reach.peer), ())
+            )
+            for reach in reaches
+        )
+        return followers >= _FOLLOWING * len(reaches)
 
     def _same_controller(self, note: Note) -> Iterator[Tie]:
         for deed in note.deeds:
             for name in (deed.domain, deed.peer) if deed.kind not in _SUFFERED else ():
-                if (other := self._controllers.get(name)) and _differ(note, other):
-                    yield _tie("controller", other, name)
+                if (first := self._controllers.get(name)) and _differ(note, first[0]):
+                    yield _tie("controller", first[0], name, deed.began, first[1])
 
     def _together(self, note: Note) -> Iterator[Tie]:
         for deed in note.deeds:
             if like := likeness(deed):
                 for wave in self._waves.get(like[0], ()):
                     if wave.takes(deed.began) and wave.is_no_chance(like[1]) and _differ(note, wave.first):
-                        yield _tie("together", wave.first, like[0])
+                        yield _tie("together", wave.first, like[0], deed.began, wave.began)
 
     def _same_host(self, note: Note) -> Iterator[Tie]:
         """A host that others tie to a story brings what it does next, or did just before."""
         for member in self._by_host.get((note.site, note.host), [])[-_MOST_TRIED:]:
             is_tied = member.story and (not member.ties or any(tie.kind != "host" for tie in member.ties))
             if is_tied and member.note.incident != note.incident and _are_close(note, member.note):
-                yield _tie("host", member.note)
+                yield _tie("host", member.note, "", note.deeds[0].began, member.note.deeds[0].began)
+
+
+def _begun_after(reach: Reach, note: Note, within: int) -> list[Deed]:
+    first, last = reach.began - _SKEW, reach.until + within
+    return [deed for deed in note.deeds if deed.kind not in _SUFFERED and first <= deed.began <= last]
 
 
 def _are_close(note: Note, other: Note) -> bool:
@@ -143,5 +176,6 @@ def _differ(note: Note, other: Note) -> bool:
     return (note.site, note.host) != (other.site, other.host)
 
 
-def _tie(kind: str, other: Note, what: str = "") -> Tie:
-    return Tie(kind=kind, incident=other.incident, host=other.host, what=what)  # type: ignore[arg-type]
+def _tie(kind: Any, other: Note, what: str, at: int, since: int) -> Tie:
+    times = {"at": to_datetime(at), "since": to_datetime(since)}
+    return Tie(kind=kind, incident=other.incident, host=other.host, what=what, **times)

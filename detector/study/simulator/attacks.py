@@ -12,7 +12,7 @@ import polars as pl
 from numpy.random import Generator
 
 from detector.study.simulator.batch import to_batch, twin_bits
-from detector.study.simulator.columns import draft, microseconds, popular
+from detector.study.simulator.columns import TCP, draft, microseconds, popular
 from detector.study.simulator.office import RARE_NETWORKS, Crowd, outside, rare_address
 from detector.study.simulator.shapes import SHAPES, Shape, kind_named
 from stream_features.addresses import spell_addresses
@@ -20,6 +20,7 @@ from stream_features.formats import flow_batch
 from stream_features.networks import network_bits
 
 _ATTACKERS_SERVERS = int(IPv4Address("203.0.113.1"))
+_SPOOFED = int(IPv4Address("100.64.0.0"))  # a /10 that is nobody's on the Internet
 
 
 @dataclass(frozen=True)
@@ -130,6 +131,19 @@ def worm(hosts: Sequence[str], start: datetime, spreading: timedelta = timedelta
     return [
         Attack("worm", host, start + spreading * delay) for host, delay in zip(hosts, delays, strict=True)
     ]
+
+
+def syn_flood(
+    target: str, start: datetime, seed: int, rate: float = 500, seconds: float = 30
+) -> pl.DataFrame:
+    """Unanswered flows to the target's tcp/443, from spoofed addresses, in order of start."""
+    rng, count = np.random.default_rng(seed), round(rate * seconds)
+    flows = draft(rng, np.sort(rng.uniform(0, seconds, count)), 0, 0, (TCP, 443), 60, 0, 0)
+    sources = twin_bits(_SPOOFED + rng.integers(1 << 22, size=count), np.full(count, ":" in target))
+    batch = to_batch(
+        rng, flows, sources, np.tile(_bits(target), (count, 1)), "syn_flood", microseconds(start)
+    )
+    return batch.with_columns(label=pl.lit("syn_flood"))
 
 
 def own_servers(network: int, host: str, count: int = 1) -> tuple[str, ...]:

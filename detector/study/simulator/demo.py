@@ -6,14 +6,15 @@ from ipaddress import IPv4Address
 
 import polars as pl
 
-from detector.study.simulator.attacks import Attack, own_servers
+from detector.study.simulator.attacks import Attack, own_servers, syn_flood
 from detector.study.simulator.columns import microseconds
 from detector.study.simulator.office import Duty, Office
-from detector.study.simulator.stream import simulate
+from detector.study.simulator.stream import overlay, simulate
 
 DEMO_HOURS = 3.0
 _MORNING = datetime(2026, 3, 5, 9, 30, tzinfo=UTC)  # a Thursday
 _UNRELATED = {"sweep": 75, "brute_force": 135, "port_scan": 160}  # minutes in
+_FLOOD = 2.5  # hours in
 
 
 def demo_attacks(seed: int = 0, start: datetime = _MORNING) -> list[Attack]:
@@ -32,7 +33,7 @@ def demo_attacks(seed: int = 0, start: datetime = _MORNING) -> list[Attack]:
             Attack(kind, host, at(minute))
             for (kind, minute), host in zip(_UNRELATED.items(), hosts, strict=False)
         ),
-        Attack("beacon", first, at(65), size=1, peer=controller),
+        Attack("beacon", first, at(65), peer=controller),
         Attack("lateral", first, at(95), pace=3, size=1.5, peers=(second, *entered)),
         Attack("beacon", second, at(100), peer=controller),
         Attack("pull", second, at(105), peer=files),
@@ -45,5 +46,7 @@ def demo_traffic(
 ) -> Iterator[pl.DataFrame]:
     """Whatever `start` is, the office's own clock then shows half past nine on a working day."""
     shift = microseconds(start) - microseconds(_MORNING)
-    for flows in simulate(seed, start=_MORNING, hours=hours, attacks=demo_attacks(seed)):
+    website = str(IPv4Address(Office(seed).server(Duty.WEBSITE)))
+    flood = [syn_flood(website, _MORNING + timedelta(hours=_FLOOD), seed)] * (hours > _FLOOD)
+    for flows in overlay(simulate(seed, start=_MORNING, hours=hours, attacks=demo_attacks(seed)), flood):
         yield flows.with_columns(pl.col("start") + shift)

@@ -68,6 +68,11 @@ def test_a_story_of_the_last_minutes_is_not_lost_and_keeps_its_id_when_the_input
     assert (late.id, late.hosts) == (early.id, INFECTED[:4])
 
 
+def test_an_older_incident_that_has_no_part_in_a_worm_does_not_make_its_host_the_first():
+    _, (story,) = told(beacon(61, INFECTED[2], CONTROLLER), *worm(125, INFECTED[:3]), until=135)
+    assert "beacon" in [step.kind for step in story.timeline] and story.hosts == INFECTED[:3]
+
+
 def test_hosts_that_call_one_rare_peer_are_joined_and_one_that_calls_another_is_not():
     calls = beacon(61, HOST, CONTROLLER), beacon(100, OTHER, CONTROLLER), beacon(62, THIRD, "192.0.2.77")
     watch, (story,) = told(*calls, until=200)
@@ -97,6 +102,15 @@ def test_a_host_is_joined_to_the_one_that_got_into_it(reach, joined):
             "reached",
         ]
         assert (HOST, OTHER, "tcp/3389") in [(edge.source, edge.target, edge.label) for edge in story.graph]
+
+
+@pytest.mark.parametrize(("following", "joined"), [(1, False), (8, True)])
+def test_a_host_that_enters_everyone_is_joined_only_if_many_then_begin(following, joined):
+    patching = [entry(62 + n / 10, HOST, host, 5985) for n, host in enumerate(INFECTED)]
+    attacks = [sweep(66, host, 1000 + n, count=150, minutes=1) for n, host in enumerate(INFECTED[:following])]
+    watch, stories = told(*patching, *attacks, until=80)
+    assert len(watch.incidents()) == following + 1
+    assert [(story.first_host, len(story.hosts)) for story in stories] == [(HOST, following + 1)] * joined
 
 
 def test_using_a_server_that_many_use_joins_nothing():

@@ -120,7 +120,7 @@ def test_the_demo_is_a_working_morning_whenever_it_starts():
     night = datetime(2027, 1, 3, 2, 7, tzinfo=UTC)
     flows = pl.concat(demo_traffic(start=night))
     assert_frame_equal(flows.drop("start"), pl.concat(demo_traffic()).drop("start"))
-    began = flows.drop_nulls("label").group_by("label", "host").agg(TIME.min())
+    began = flows.filter(pl.col("label") != "syn_flood").group_by("label", "host").agg(TIME.min())
     assert set(began.rows()) == {(one.kind, one.host, one.start) for one in demo_attacks(start=night)}
 
 
