@@ -79,7 +79,14 @@ def _header(lines: Sequence[str]) -> _Header | None:
         separator = max(_SEPARATORS, key=line.count)
         headings = [re.sub(r"[\W_]", "", cell.lower()) for cell in line.split(separator)]
         if is_comment or len(headings) == 1:  # it may be a remark, or head only one part of a list
-            below = next((row for row in lines[number:] if row.strip() and not row.startswith("#")), "")
+            below = next(
+                (
+                    row
+                    for row in lines[number : number + _MOST_BEFORE_HEADER]
+                    if row.strip() and not row.startswith("#")
+                ),
+                "",
+            )
             if len(headings) == 1 or below.count(separator) < len(headings) - 1:
                 continue
         # A row such as "domain,evil.example" holds the same words, but beside something with a dot in it.

@@ -24,6 +24,7 @@ _CONFIDENCE = {  # of the taxonomy misp:confidence-level
     "rarely-confident": "25",
     "unconfident": "0",
 }
+_MOST_TAGS = 32
 _LEVEL = re.compile(r'misp:confidence-level="([\w-]+)"')
 _COLUMNS = dict.fromkeys(("text", "place", "cause", "author", "labels", "confidence", "object"), pl.String)
 
@@ -95,7 +96,7 @@ def entries_of(events: Iterable[Event]) -> pl.DataFrame:
 
 def _rows(event: Event) -> Iterator[_Row]:
     place, author = f"event {event.uuid}".strip(), event.creator.name if event.creator else None
-    shared = _described(event.tags, event.info)
+    shared = _described(event.tags[:_MOST_TAGS], event.info)
     for group in (event, *event.groups):
         for raw in group.attributes:
             try:
@@ -106,7 +107,8 @@ def _rows(event: Event) -> Iterator[_Row]:
             cause = None if attribute.to_ids else NOT_FOR_DETECTION
             cause = REVOKED if attribute.deleted or group.deleted else cause
             parts = _PARTS.get(attribute.type)
-            described = _described(attribute.tags + event.tags, event.info) if attribute.tags else shared
+            tags = attribute.tags and attribute.tags[:_MOST_TAGS] + event.tags[:_MOST_TAGS]
+            described = _described(tags, event.info) if tags else shared
             for text in attribute.value.split("|", 2)[: parts or 1]:
                 yield text, place, cause if parts else UNSEEN, author, *described, event.uuid
 
