@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 from datetime import datetime
 from typing import TextIO
 
@@ -33,6 +34,9 @@ class Printer:
 
     def line(self, text: str = "", style: str = "") -> None:
         self._console.print(_plain(text, style), soft_wrap=True)
+
+    def table(self, head: Iterable[str], rows: Iterable[Iterable[str]], right: tuple[int, ...] = ()) -> None:
+        self.rows([[_plain(name, "dim") for name in head], *([*map(_plain, row)] for row in rows)], right)
 
     def rows(self, rows: list[list[Text]], right: tuple[int, ...] = ()) -> None:
         """Aligned columns, of which the last may wrap."""
