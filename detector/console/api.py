@@ -11,8 +11,10 @@ from pydantic import Field
 
 from detector.config.section import Section
 from detector.console.follower import Follower
+from detector.console.history import Hunter, Lookups, Question
 from detector.triage.actions import Triage
 from detector.triage.export import csv_lines
+from detector.triage.hunt import judge_link, leads
 from detector.triage.search import Search, validated
 from stream_features.errors import UserError
 
@@ -27,7 +29,8 @@ def reply(body: Any, status: int = 200) -> web.Response:
 
 
 class Api:
-    def __init__(self, triage: Triage, follower: Follower) -> None:
+    def __init__(self, triage: Triage, follower: Follower, lookups: Lookups, hunter: Hunter) -> None:
+        self._lookups, self._hunter = lookups, hunter
         self._triage = triage
         self._store = triage.store
         self._follower = follower
@@ -40,6 +43,10 @@ class Api:
             web.get("/api/v1/incidents.csv", self.export),
             web.get("/api/v1/incidents/{id}", self.incident),
             web.post("/api/v1/incidents/{id}/verdict", self.judge),
+            web.get("/api/v1/lookup", self.lookup),
+            web.get("/api/v1/profile", self.profile),
+            web.get("/api/v1/hunt", self.hunt),
+            web.post("/api/v1/hunt/verdict", self.judge_link),
             web.get("/api/v1/suppressions", self.suppressions),
             web.post("/api/v1/suppressions", self.suppress),
             web.get("/api/v1/commands", self.audit),
@@ -71,6 +78,30 @@ class Api:
 
     async def judge(self, request: web.Request) -> web.Response:
         return reply(await self._triage.judge(request.match_info["id"], await fields_of(request)), 202)
+
+    async def lookup(self, request: web.Request) -> web.Response:
+        return self._from_history(
+            await self._lookups.lookup({"sort": "newest", "limit": "100", **request.query})
+        )
+
+    async def profile(self, request: web.Request) -> web.Response:
+        return self._from_history(await self._lookups.profile(validated(Question, request.query)))
+
+    def _from_history(self, answer: msgspec.Struct) -> web.Response:
+        return reply(msgspec.structs.asdict(answer) | {"warning": self._lookups.warning})
+
+    async def hunt(self, request: web.Request) -> web.Response:
+        paging, hunter = validated(Paging, request.query), self._hunter
+        await asyncio.shield(hunter.refresh(self._store.status()))
+        if hunter.error or hunter.rows is None:
+            return reply({"error": hunter.error}, 503)
+        rows = hunter.rows[paging.offset : paging.offset + paging.limit]
+        return reply(
+            {"leads": leads(self._store, rows), "total": len(hunter.rows), "ranked_at": hunter.ranked_at}
+        )
+
+    async def judge_link(self, request: web.Request) -> web.Response:
+        return reply(await judge_link(self._triage, await fields_of(request)), 202)
 
     async def suppressions(self, request: web.Request) -> web.Response:
         return reply({"suppressions": self._store.suppressions()})

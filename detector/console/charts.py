@@ -1,7 +1,7 @@
 """What an incident's charts show."""
 
 from collections.abc import Callable, Sequence
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 from typing import get_args
 
@@ -16,6 +16,7 @@ from detector.console.plot import (
     spell_time,
     time_axis,
 )
+from detector.records.history import Profile
 from detector.records.incident import Chart, Feature, Incident, Measure, TrailPoint
 from detector.records.status import EngineStatus
 from detector.records.story import Story
@@ -29,6 +30,7 @@ FEATURE_NAMES = {
     "endpoints": "Peers",
     "z": "Bytes sent",
 }
+_ACTIVITY_STEPS, _MOST_BARS = (3600, 3 * 3600, 6 * 3600, DAY, 7 * DAY), 260
 PAUSE = timedelta(minutes=15)  # no line is drawn across a longer one, if it is also a fifth of the trail
 
 
@@ -83,6 +85,20 @@ def reason_chart(chart: Chart) -> Plot:
     if chart.usual is not None:
         plot.usual = chart.usual, f"Usual: {amount(chart.usual, chart.unit)}"
     return plot
+
+
+def activity(profile: Profile, unit: str) -> Chart:
+    """Over all of the history, so that a late start or an early end shows."""
+    searched = profile.searched
+    first = min(searched.since or profile.hours[0].start, profile.hours[0].start).timestamp()
+    last = (searched.until or profile.hours[-1].start).timestamp()
+    step = next((step for step in _ACTIVITY_STEPS if (last - first) / step < _MOST_BARS), 30 * DAY)
+    start = first // step * step
+    values = [0.0] * (int((last - start) // step) + 1)
+    for hour in profile.hours:
+        values[int((hour.start.timestamp() - start) // step)] += getattr(hour, unit)
+    begins = datetime.fromtimestamp(start, UTC)
+    return Chart(title=unit.capitalize(), unit=unit, start=begins, step=step, values=values)
 
 
 def bar_lengths(measure: Measure) -> dict[str, float | None]:

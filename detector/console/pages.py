@@ -1,6 +1,6 @@
 """The console's pages. A browser keeps one live by fetching it again and swapping what has changed."""
 
-from typing import Any
+from typing import Any, Literal
 
 from aiohttp import web
 
@@ -8,11 +8,19 @@ from detector.config.detection import SuppressionRule
 from detector.console.api import Paging
 from detector.console.follower import Follower
 from detector.console.guard import Guard
+from detector.console.history import Hunter, Lookups, Question
 from detector.console.stories import StoryRoutes
 from detector.console.views import render
+from detector.records.incident import Incident
 from detector.triage.actions import Triage
+from detector.triage.hunt import leads
+from detector.triage.lookup import nothing_found
 from detector.triage.search import Search, validated
 from stream_features.errors import UserError
+
+
+class HuntPaging(Paging):
+    status: Literal["active", "all"] = "active"
 
 
 def page(template: str, code: int = 200, **context: Any) -> web.Response:
@@ -21,8 +29,15 @@ def page(template: str, code: int = 200, **context: Any) -> web.Response:
 
 class Pages:
     def __init__(
-        self, triage: Triage, follower: Follower, guard: Guard, rules: list[SuppressionRule]
+        self,
+        triage: Triage,
+        follower: Follower,
+        guard: Guard,
+        rules: list[SuppressionRule],
+        lookups: Lookups,
+        hunter: Hunter,
     ) -> None:
+        self._lookups, self._hunter = lookups, hunter
         self._triage = triage
         self._store = triage.store
         self._follower = follower
@@ -33,6 +48,8 @@ class Pages:
         return [
             web.get("/", self.queue),
             web.get("/incidents/{id}", self.incident),
+            web.get("/lookup", self.lookup),
+            web.get("/hunt", self.hunt),
             *StoryRoutes(self._triage, self._page).routes(),
             web.get("/suppressions", self.suppressions),
             web.get("/audit", self.audit),
@@ -78,6 +95,34 @@ class Pages:
             offer=self._triage.offer(incident),
             others=self._store.of_same_host(incident),
             entries=self._store.rules_for(incident) + self._store.verdicts(incident.id),
+        )
+
+    async def lookup(self, request: web.Request) -> web.Response:
+        found: dict[str, Any] = {"profile": None, "problem": None, "behind": self._lookups.warning}
+        try:
+            question = validated(Question, request.query)
+            if question.q.strip() or question.name:
+                profile = await self._lookups.profile(question)
+                found.update(
+                    profile=profile, question=question, incidents=self._naming(profile.searched.terms)
+                )
+                found.update(nothing=nothing_found(profile.searched, self._triage.source.name))
+        except UserError as error:
+            found.update(problem=str(error))
+        return self._page("lookup", request, 400 if found["problem"] else 200, **found)
+
+    def _naming(self, terms: list[str]) -> list[Incident]:
+        searches = (Search(q=term[-200:], status="all", limit=20) for term in terms[:10])
+        found = {each.id: each for search in searches for each in self._store.search(search).incidents}
+        return list(found.values())
+
+    async def hunt(self, request: web.Request) -> web.Response:
+        paging, hunter = validated(HuntPaging, request.query), self._hunter
+        hunter.refresh(self._store.status())
+        every = leads(self._store, hunter.rows or [])
+        shown = [lead for lead in every if paging.status == "all" or not lead.is_settled]
+        return self._page(
+            "hunt", request, hunter=hunter, leads=shown, hidden=len(every) - len(shown), paging=paging
         )
 
     async def suppressions(self, request: web.Request) -> web.Response:

@@ -15,9 +15,11 @@ from detector.config import Settings
 from detector.console.api import Api, reply
 from detector.console.follower import Follower
 from detector.console.guard import HEADERS, Guard
+from detector.console.history import Hunter, Lookups
 from detector.console.pages import Pages, page
 from detector.console.views import STATIC
 from detector.triage.actions import NotFound, NotSent, Outdated, Triage
+from detector.triage.past import Past
 from detector.triage.sources import open_source
 from detector.triage.store import Store
 from stream_features.errors import UserError
@@ -34,6 +36,8 @@ def build_app(settings: Settings, state: Path | None) -> web.Application:
     source = open_source(settings, state)
     store = Store(settings.console.database or (state or Path()) / DATABASE)
     triage, follower = Triage(store, source), Follower(store, source, settings.console)
+    past = Past(settings, state)
+    lookups, hunter = Lookups(past), Hunter(past)
 
     @web.middleware
     async def gate(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -55,7 +59,7 @@ def build_app(settings: Settings, state: Path | None) -> web.Application:
         response.headers.update(HEADERS)
 
     async def follow(app: web.Application) -> AsyncIterator[None]:
-        task = asyncio.create_task(follower.run())
+        task = asyncio.gather(follower.run(), lookups.run())
         yield
         task.cancel()
         with contextlib.suppress(asyncio.CancelledError):
@@ -64,8 +68,8 @@ def build_app(settings: Settings, state: Path | None) -> web.Application:
 
     app = web.Application(middlewares=[gate], client_max_size=LARGEST_BODY)
     static = app.router.add_static("/static", STATIC)
-    app.add_routes(Api(triage, follower).routes())
-    app.add_routes(Pages(triage, follower, guard, settings.detection.suppress).routes())
+    app.add_routes(Api(triage, follower, lookups, hunter).routes())
+    app.add_routes(Pages(triage, follower, guard, settings.detection.suppress, lookups, hunter).routes())
     app.on_response_prepare.append(add_headers)
     app.cleanup_ctx.append(follow)
     return app

@@ -5,7 +5,7 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from detector.console import charts
+from detector.console import charts, links
 from detector.console.story_graph import story_graph
 from detector.owners import in_words
 from detector.records.incident import telling
@@ -30,7 +30,8 @@ environment.filters.update(
     for function in (
         *(units.amount, units.moment, units.number, units.percent, units.size, units.span),
         *(charts.bar_lengths, charts.density_chart, charts.distance_chart, charts.map_chart, charts.map_view),
-        charts.reason_chart,
+        *(charts.activity, charts.reason_chart),
+        *(links.link, links.linked, links.lookup_url, links.visible, wording.terms_in_words),
         *(wording.action, wording.cause, wording.deed, wording.kind, wording.scope, wording.service),
         *(in_words, wording.named_peers, wording.next_steps, wording.peers_in_words),
         *(index.words, fingerprint, is_roll_up, pivots, telling, story_fingerprint, story_graph),
@@ -39,6 +40,7 @@ environment.filters.update(
 environment.globals.update(
     FEATURES=charts.FEATURE_NAMES,
     KINDS=KINDS,
+    LINK=wording.LINK,
     VERDICTS=wording.VERDICTS,
     SEVERITIES=SEVERITIES,
     Timeline=charts.Timeline,

@@ -62,8 +62,8 @@ def _read(path: Path) -> tuple[list[str], list[str]]:
     from detector.indicators import values
     from detector.indicators.reading import read_indicators
 
-    listed = read_indicators(path)
-    is_wanted = pl.col("cause").is_in([values.RESERVED, values.NO_TOP, values.WIDE])
+    harmless = [values.RESERVED, values.NO_TOP, values.WIDE]
+    listed, is_wanted = read_indicators(path, harmless), pl.col("cause").is_in(harmless)
     others = values.classify(listed.problems.filter(is_wanted)["text"])["value"]
     notes = replace(listed, problems=listed.problems.filter(~is_wanted)).notes()
     return [*listed.frame["value"], *others.drop_nulls()], notes

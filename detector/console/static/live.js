@@ -23,13 +23,14 @@ function swap(old, fresh) {
   if (old.matches("dialog[open], dialog:has(button:disabled)")) return; // it answers what it showed
   if (isHeld(old)) return (document.getElementById("held").hidden = false);
   sent.set(fresh, fresh.outerHTML);
-  const identity = (control) => control.getAttribute("href") ?? control.dataset.url ?? control.textContent;
+  const identity = (control) => control.getAttribute("href") ?? control.dataset.url ?? control.dataset.fill ?? control.textContent;
   const focused = old.contains(document.activeElement) && identity(document.activeElement);
   const row = all(".row-link", old).indexOf(document.activeElement);
   const unfolded = all("details", old).map((details) => details.open);
   all("details", fresh).forEach((details, index) => (details.open = unfolded[index] ?? details.open));
   old.replaceWith(fresh);
-  const same = all(CONTROLS, fresh).find((control) => identity(control) === focused);
+  // The hunt list has a host in several rows, so the one in the same place comes first.
+  const same = [...all(".row-link", fresh).slice(row, row + 1), ...all(CONTROLS, fresh)].find((control) => identity(control) === focused);
   (same ?? all(".row-link", fresh).slice(0, row + 1).at(-1))?.focus({ preventScroll: true });
 }
 

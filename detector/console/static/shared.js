@@ -28,7 +28,10 @@ function openDialog({ dataset }) {
   all(".problem", form).forEach((problem) => (problem.textContent = ""));
   if (form.elements.author) form.elements.author.value = recall("author");
   if (dataset.url) form.action = dataset.url;
-  if (dataset.subject) form.querySelector("[data-subject]").textContent = dataset.subject;
+  all("[data-subject]", form).forEach((subject) => (subject.textContent = dataset.subject));
+  for (const [name, value] of Object.entries(JSON.parse(dataset.fill ?? "{}"))) {
+    if (form.elements[name]) form.elements[name].value = value ?? "";
+  }
   dialog.showModal();
 }
 
@@ -52,6 +55,8 @@ addEventListener("click", ({ target }) => {
   if (!target.closest("a, button") && getSelection().isCollapsed) target.closest("tr")?.querySelector(".row-link")?.click();
 });
 
+const rowButton = (key) => all("tr:focus-within [data-row-key]").find((button) => button.dataset.rowKey === key);
+
 addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog[open]")) return;
   if (event.target.matches("input, select")) {
@@ -61,6 +66,8 @@ addEventListener("keydown", (event) => {
     const links = visible(".row-link");
     const next = links.indexOf(document.activeElement) + (event.key === "j" ? 1 : -1);
     links[Math.max(0, Math.min(next, links.length - 1))]?.focus();
+  } else if (rowButton(event.key)) {
+    openDialog(rowButton(event.key));
   } else {
     const control = visible("[data-key]").find((element) => element.dataset.key === event.key);
     if (!control) return;

@@ -1,0 +1,48 @@
+"""Makes links of the addresses and names in a page."""
+
+import re
+from collections.abc import Iterable
+from urllib.parse import urlencode
+
+from markupsafe import Markup
+
+from stream_features.networks import parse_network
+
+_IPV4 = r"\d{1,3}(?:\.\d{1,3}){3}"
+_IPV6 = r"[0-9a-f]{0,4}(?::[0-9a-f]{0,4}){1,6}:(?:[0-9a-f]{1,4}|(?<=::))"
+_ADDRESS = rf"(?:{_IPV4}|{_IPV6})(?:/\d{{1,3}})?"
+
+
+def visible(text: str) -> str:
+    """With escapes for what would hide in a name, or turn the text around it."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def lookup_url(term: str) -> str:
+    return "/lookup?" + urlencode({"q" if _is_network(term) else "name": term}, safe=":/", errors="replace")
+
+
+def link(term: str, wanted: bool = True) -> Markup:
+    """The page of an address, a network or a name. A report has no such pages."""
+    if not wanted:
+        return Markup("<bdi>{}</bdi>").format(visible(term))
+    return Markup('<a class="term" href="{}"><bdi>{}</bdi></a>').format(lookup_url(term), visible(term))
+
+
+def linked(text: str, wanted: bool = True, names: Iterable[str | None] = ()) -> Markup:
+    """A sentence, with a link for each address in it and for each of these names."""
+    known = sorted(set(filter(None, names)), key=len, reverse=True)
+    terms = "|".join([*map(re.escape, known), _ADDRESS])
+    pieces = re.split(rf"(?<![\w.:-])({terms})(?![\w-]|[.:]\w)", text)
+    return Markup("").join(
+        link(piece, wanted) if index % 2 and (piece in known or _is_network(piece)) else visible(piece)
+        for index, piece in enumerate(pieces)
+    )
+
+
+def _is_network(text: str) -> bool:
+    try:
+        parse_network(text)
+    except ValueError:
+        return False
+    return True

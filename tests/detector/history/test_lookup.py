@@ -1,0 +1,125 @@
+"""The history of a state folder equals a slow count over the flows, whatever happens to the runs."""
+
+import json
+import subprocess
+import sys
+
+import polars as pl
+import pytest
+
+from rhowatch import History, UserError
+from stream_features.formats import ReadOptions, find_inputs, read_flows, write_records
+from tests.support.history import assert_same_links, by_link, counted
+from tests.support.needs import sample
+from tests.support.office_log import SWEEPER, cli, office_lines, write_log  # noqa: F401
+from tests.support.traffic import office_flows, one_way_office
+
+# Dies at a step of the commit, with parts so small that some are written and merged before that.
+KILLED = """
+import os, sys
+from detector.cli import main
+from detector.files.state import StateFolder
+from detector.history import recorder, store
+recorder.PART_ROWS = store.PART_ROWS = 2**int(sys.argv.pop(1))
+setattr({owner}, "{step}", lambda *_, **__: os.kill(os.getpid(), 9))
+main()
+"""
+STEPS = ("recorder.Recorder", "prepare"), ("StateFolder", "commit"), ("recorder.Recorder", "committed")
+
+
+@pytest.fixture(autouse=True)
+def small_engine(monkeypatch):
+    monkeypatch.setenv("RHOWATCH_DETECTION__MEMORY_MB", "64")
+
+
+def flows_in(*paths):
+    options = ReadOptions()
+    return pl.concat(batch.flows for batch in read_flows(find_inputs(paths, options), options))
+
+
+def everything(state):
+    return by_link(History(state).lookup("::/0").rows)
+
+
+def kill(step, bits, *arguments):
+    script = KILLED.format(owner=step[0], step=step[1])
+    assert subprocess.run([sys.executable, "-c", script, *map(str, (bits, *arguments))]).returncode == -9
+
+
+def test_runs_add_up_and_repeated_input_or_a_dry_run_adds_nothing(cli):  # noqa: F811
+    lines = office_lines()
+    log = write_log("flows.ndjson", lines[:9000])
+    cli("detect", log, "--state", "state")
+    write_log(log, lines)
+    cli("detect", log, "--state", "state", "--dry-run")
+    assert sum(link[0] for link in everything("state").values()) == 9000
+    cli("detect", log, "--state", "state")
+    cli("detect", log, write_log("copy.ndjson", lines), "--state", "state")
+    expected = counted(flows_in(log))
+    assert_same_links(everything("state"), expected)
+
+    printed = cli("lookup", SWEEPER, "--state", "state", "--json").out.splitlines()
+    own = {key: link for key, link in expected.items() if SWEEPER in (key[0], key[2])}
+    assert_same_links(by_link(map(json.loads, printed)), own)
+    table = cli("lookup", SWEEPER, "--state", "state", "--limit", 2).out.splitlines()
+    assert table[0].startswith(f"{len(own):,} links of ") and f"and {len(own) - 2:,} more" in table[-1]
+
+    empty = cli("lookup", "hxxp://Evil[.]example.com/a", "192.0.2.77/32", "--state", "state").out
+    assert (
+        "No traffic with evil.example.com or 192.0.2.77 in" in empty and "2026-03-03 09:00 to 2026" in empty
+    )
+    assert "No traffic" in cli("lookup", "192.0.2.77", "--state", "state", "--json").err
+    assert "rhowatch lookup" in cli("incidents", "192.0.2.77", "--state", "state").err
+    for word, cause in {"10.0.0.999": "no address", "iocs.txt": "No such file", "ab" * 16: "a hash"}.items():
+        assert cause in cli("lookup", word, "--state", "state", status=2).err
+
+    # A list to watch leaves private addresses out, and a list to look up must not.
+    write_log(
+        "list.csv", ["indicator,comment", f"{SWEEPER.replace('.', '[.]')},ours", "evil.com,", "not one,"]
+    )
+    assert_same_links(by_link(History("state").lookup("list.csv").rows), own)
+
+
+def test_directions_and_copies_count_as_the_flows_that_they_make(cli):  # noqa: F811
+    cli(
+        "detect",
+        write_log("a.ndjson", write_records(one_way_office(0.3))),
+        "--state",
+        "state",
+        "--flush",
+        "--events",
+        "e.parquet",
+    )
+    events, rows = pl.read_parquet("e.parquet"), History("state").lookup("::/0").rows
+    assert sum(row.flows for row in rows) == events.height > office_flows(0.3).height * 0.9
+    assert sum(row.bytes_sent or 0 for row in rows) == events["bytes_sent"].sum()
+    assert sum(row.bytes_received or 0 for row in rows) == events["bytes_received"].sum()
+
+
+def test_a_folder_that_is_no_state_is_refused(tmp_path):
+    with pytest.raises(UserError, match="is not a state folder"):
+        History(tmp_path)
+
+
+@pytest.mark.parametrize("step", [pytest.param(STEPS[0], marks=pytest.mark.long), *STEPS[1:]])
+def test_a_killed_run_counts_whole_or_not_at_all(cli, tmp_path, step):  # noqa: F811
+    lines = office_lines()[:6000]
+    first, second = write_log("1.ndjson", lines[:3000]), write_log("2.ndjson", lines[3000:])
+    cli("detect", first, "--state", "state")
+    kill(step, 10, "detect", second, "--state", "state")
+    assert_same_links(everything("state"), counted(flows_in(first, *[second] * (step == STEPS[2]))))
+    cli("detect", second, "--state", "state")
+    assert_same_links(everything("state"), counted(flows_in(first, second)))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("capture", ["ctu13-scenario6.binetflow.gz", "motd-taidoor", "motd-numinon"])
+def test_real_captures_across_kills_and_repeats(cli, capture):  # noqa: F811
+    path = sample(f"data/{capture}")
+    kill(STEPS[1], 16, "detect", path, "--state", "state", "--flush")
+    assert not everything("state")
+    kill(STEPS[2], 16, "detect", path, "--state", "state", "--flush")
+    cli("detect", path, "--state", "state", "--flush")
+    expected = counted(flows_in(path / "conn.log.gz" if path.is_dir() else path))
+    assert_same_links(everything("state"), expected)
+    print(f"{capture}: {len(expected):,} links, {sum(link[0] for link in expected.values()):,} flows")
