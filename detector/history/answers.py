@@ -26,7 +26,7 @@ _OTHER = pl.struct(
 
 
 def lookup(found: Found, order: Order = "newest", limit: int | None = None, offset: int = 0) -> Lookup:
-    first = _first(_links(found.totals).collect(engine="streaming"), order, limit, offset)
+    first = _first(links_of(found.totals).collect(engine="streaming"), order, limit, offset)
     return Lookup(
         searched=found.searched, rows=first.rows, total=first.total, hosts=first.hosts, peers=first.peers
     )
@@ -35,7 +35,7 @@ def lookup(found: Found, order: Order = "newest", limit: int | None = None, offs
 def profile(found: Found, order: Order = "flows", limit: int = 20) -> Profile:
     by_hour = found.totals.filter(~_IS_ASKED).group_by(hour=pl.col("first") // HOUR)
     links, hours = pl.collect_all(
-        [_links(found.totals), by_hour.agg(pl.sum("flows"), bytes=_BYTES.sum()).sort("hour")],
+        [links_of(found.totals), by_hour.agg(pl.sum("flows"), bytes=_BYTES.sum()).sort("hour")],
         engine="streaming",
     )
     first, last = links.select(pl.min("first"), last=LAST.max()).row(0)
@@ -53,7 +53,7 @@ def profile(found: Found, order: Order = "flows", limit: int = 20) -> Profile:
     )
 
 
-def _links(totals: pl.LazyFrame) -> pl.LazyFrame:
+def links_of(totals: pl.LazyFrame) -> pl.LazyFrame:
     """A host's lookups of one domain are one link, which is left out if the host went on to connect."""
     latest_name = pl.col("peer_name").max_by(pl.when(pl.col("peer_name").is_not_null()).then("first"))
     links = (
@@ -87,11 +87,11 @@ def _first(links: pl.DataFrame, order: Order, limit: int | None, offset: int = 0
         hosts=pl.struct(*_HOST, "site").n_unique(), peers=pl.struct(_PEER).filter(~_IS_ASKED).n_unique()
     ).row(0)
     return Links(
-        rows=list(map(_row, ranked.iter_rows(named=True))), total=links.height, hosts=hosts, peers=peers
+        rows=list(map(row_of, ranked.iter_rows(named=True))), total=links.height, hosts=hosts, peers=peers
     )
 
 
-def _row(link: dict[str, Any]) -> LookupRow:
+def row_of(link: dict[str, Any]) -> LookupRow:
     asked = link["peer_hi"] == ASKED
     proto, port = split_service(link["service"])
     return LookupRow(

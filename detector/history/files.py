@@ -21,7 +21,7 @@ IN_STATE = "history"  # in a state folder: the folder of the files, and the mark
 PATTERN = "part-*.parquet"
 _GROUP_ROWS = 16384
 _HALVES = ("hi", "lo")
-_WORDY = ["site", "peer_name", "service"]
+_WORDY = ["site", "peer_name", "service", "home"]
 
 
 class Part(msgspec.Struct, frozen=True):
@@ -87,7 +87,7 @@ class Index(_Versioned):
 
 def pack(rows: pl.DataFrame, day: int) -> tuple[Part, bytes, bytes]:
     """A part, with the content of its totals and of its keys."""
-    stored = _both_ways(rows)
+    stored = both_ways(rows)
     name = pl.when(~pl.col("outbound")).then("peer_name")
     keys = stored.select("address_hi", "address_lo", name)
     changes = pl.any_horizontal(pl.all().ne_missing(pl.all().shift()))
@@ -128,7 +128,7 @@ ENDS = [
 ]
 
 
-def _both_ways(rows: pl.DataFrame) -> pl.DataFrame:
+def both_ways(rows: pl.DataFrame) -> pl.DataFrame:
     """A name that was only asked for is not listed under its host."""
     outbound = np.flatnonzero((rows["peer_hi"] != ASKED).to_numpy()).astype(np.uint32)
     sources = pl.Series(np.concatenate([outbound, np.arange(rows.height, dtype=np.uint32)]))

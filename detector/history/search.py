@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 
 import polars as pl
 
-from detector.history.files import ENDS, Index, Part, first_damaged, scan
+from detector.history.files import ENDS, Index, Part, both_ways, first_damaged, scan
 from detector.history.terms import Terms
 from detector.history.totals import SCHEMA
 from detector.records.history import Searched
@@ -17,7 +17,7 @@ Answer = TypeVar("Answer")
 
 _ATTEMPTS = 5
 _ADDRESS = ["address_hi", "address_lo"]
-_FOUND = pl.Schema({**SCHEMA, "outbound": pl.Boolean, "matched": pl.String, "by_name": pl.Boolean})
+FOUND = pl.Schema({**SCHEMA, "outbound": pl.Boolean, "matched": pl.String, "by_name": pl.Boolean})
 
 
 class Found(NamedTuple):
@@ -30,6 +30,9 @@ class History:
 
     def __init__(self, folder: Path, saved: Callable[[], bytes | None]) -> None:
         self._folder, self.saved = folder, saved
+
+    def has_any(self) -> bool:
+        return bool(Index.decode(self.saved()).parts)
 
     def ask(self, terms: Terms, answer: Callable[[Found], Answer]) -> Answer:
         """Begins again if the writer deletes a file meanwhile."""
@@ -50,7 +53,7 @@ class History:
 
     def _find(self, terms: Terms, parts: list[Part]) -> pl.LazyFrame:
         if not parts:
-            return pl.LazyFrame(schema=_FOUND)
+            return pl.LazyFrame(schema=FOUND)
         if address := terms.only_address():
             hi, lo = (pl.lit(half, pl.UInt64) for half in address)
             is_own_caller = ~pl.col("outbound") & (pl.col("other_hi") == hi) & (pl.col("other_lo") == lo)
@@ -61,7 +64,7 @@ class History:
             found = found.with_columns(matched=pl.lit(terms.texts[0]), by_name=False)
         else:
             found = self._find_by_keys(terms, parts)
-        return found.with_columns(ENDS).select(_FOUND.names())
+        return found.with_columns(ENDS).select(FOUND.names())
 
     def _find_by_keys(self, terms: Terms, parts: list[Part]) -> pl.LazyFrame:
         names = pl.Series(dtype=pl.String)
@@ -84,19 +87,33 @@ class History:
                 scans.append(scan(part.totals(self._folder)).filter(is_wanted))
         addresses = pl.concat(matches).unique().lazy()
         stored = pl.concat(scans or [scan(parts[0].totals(self._folder)).clear()])
-        outbound, of_address = pl.col("outbound"), pl.col("matched").is_not_null()
-        return (
-            stored.join(addresses, on=_ADDRESS, how="left")
-            .join(named.lazy(), on="peer_name", how="left", suffix="_name")
-            .join(addresses, left_on=["other_hi", "other_lo"], right_on=_ADDRESS, how="left", suffix="_other")
-            # A total whose host matches is taken from under that host.
-            .filter(
-                (outbound & of_address)
-                | (
-                    ~outbound
-                    & pl.col("matched_other").is_null()
-                    & (of_address | pl.col("matched_name").is_not_null())
-                )
+        return _marked(stored, addresses, named)
+
+
+def found_in(totals: pl.DataFrame, terms: Terms) -> pl.DataFrame:
+    """As `History` finds them, among totals in memory."""
+    ends = (totals.select(address_hi=f"{end}_hi", address_lo=f"{end}_lo") for end in ("host", "peer"))
+    addresses, named = terms.among_addresses(pl.concat(ends)), terms.among_names(totals["peer_name"].unique())
+    has_address = pl.any_horizontal(pl.col("host_lo", "peer_lo").is_in(addresses["address_lo"].implode()))
+    near = totals.filter(has_address | pl.col("peer_name").is_in(named["peer_name"].implode()))
+    found = _marked(both_ways(near).lazy(), addresses.lazy(), named)
+    return found.with_columns(ENDS).select(FOUND.names()).collect()
+
+
+def _marked(stored: pl.LazyFrame, addresses: pl.LazyFrame, named: pl.DataFrame) -> pl.LazyFrame:
+    outbound, of_address = pl.col("outbound"), pl.col("matched").is_not_null()
+    return (
+        stored.join(addresses, on=_ADDRESS, how="left")
+        .join(named.lazy(), on="peer_name", how="left", suffix="_name")
+        .join(addresses, left_on=["other_hi", "other_lo"], right_on=_ADDRESS, how="left", suffix="_other")
+        # A total whose host matches is taken from under that host.
+        .filter(
+            (outbound & of_address)
+            | (
+                ~outbound
+                & pl.col("matched_other").is_null()
+                & (of_address | pl.col("matched_name").is_not_null())
             )
-            .with_columns(matched=pl.coalesce("matched", "matched_name"), by_name=~of_address)
         )
+        .with_columns(matched=pl.coalesce("matched", "matched_name"), by_name=~of_address)
+    )

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from detector.history.totals import ASKED, HOUR, SCHEMA, Totals
+from detector.history.totals import ASKED, HOST_IS_HOME, HOUR, PEER_IS_HOME, SCHEMA, Totals
 from detector.signals.batch import Batch
 from stream_features.flows import A_FLOW, A_LOOKUP
 from stream_features.kernels import inline, kernel, mix, record
@@ -22,6 +22,7 @@ _TOTAL = record(
     received="i8",
     flows="u4",
     service="i4",
+    home="u1",
     named="?",
 )
 _TEXTS = ("site", "peer_name")
@@ -137,6 +138,7 @@ def _count(
                 total.peer_lo = (flow.domain or flow.name) if asked else flow.peer_lo
                 total.service, total.first, total.last = service, time, end
                 total.flows, total.sent, total.received, total.named = 0, -1, -1, flow.name != 0
+                total.home = HOST_IS_HOME * flow.home + PEER_IS_HOME * flow.peer_home
                 founders[count - before] = row
                 slots[slot] = count = count + 1
             total = totals[slots[slot] - 1]

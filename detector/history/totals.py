@@ -15,6 +15,8 @@ DAY = 24 * HOUR
 # The high half of a peer that stands for a name which the host asked DNS for. No real address has it.
 ASKED = 2**64 - 1
 
+HOST_IS_HOME, PEER_IS_HOME = 1, 2
+
 _COLUMNS: dict[str, Any] = {
     "host_hi": pl.UInt64,
     "host_lo": pl.UInt64,
@@ -23,6 +25,7 @@ _COLUMNS: dict[str, Any] = {
     "site": pl.String,
     "peer_name": pl.String,
     "service": pl.Int32,  # see `service_code`
+    "home": pl.UInt8,
     "first": pl.Int64,
     "span": pl.Int64,  # from `first` to the end of the last flow
     "flows": pl.Int64,
@@ -34,6 +37,7 @@ LINK = ("host_hi", "host_lo", "peer_hi", "peer_lo", "site", "service")
 LAST = pl.col("first") + pl.col("span")
 # How rows of one link become one.
 SUMS = (
+    pl.max("home"),
     pl.min("first"),
     (LAST.max() - pl.min("first")).alias("span"),
     pl.sum("flows"),

@@ -87,7 +87,7 @@ def needs(settings: Settings) -> list[Need]:
         "segment.bytes": _TRIMMED["segment.bytes"],
         "segment.ms": str(_DAY),
     }
-    totals = Need(topics.history, "each link's totals", 1, write, history, internal=True)
+    totals = Need(topics.history, "each link's totals", 1, read + write, history, internal=True)
     return [
         *(Need(topic, "input", kafka.partitions, read) for topic in kafka.inputs),
         Need(kafka.alerts_topic, "events", kafka.partitions, write),
