@@ -16,7 +16,7 @@ from detector.engine.network import Network, StoredNetwork
 from detector.engine.router import Routed, Router, Step
 from detector.engine.shard import Shard
 from detector.engine.storage import take
-from detector.records.commands import Command
+from detector.records.commands import Command, Recall
 from detector.records.hunt import HuntRow
 from detector.records.incident import Asset, Change, Incident
 from detector.records.status import EngineStatus, total
@@ -90,7 +90,7 @@ class Engine:
             self._observe(routed.whole, batch, events)
         return Result(events, routed.rejected, changes, routed.skipped, batch)
 
-    def apply(self, command: Command) -> list[Change]:
+    def apply(self, command: Command | Recall) -> list[Change]:
         return self._run(self._router.command(command))[1]
 
     def configure(self, assets: dict[str, Asset]) -> list[Change]:

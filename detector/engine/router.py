@@ -14,7 +14,16 @@ from detector.config.detection import DetectionSettings, SuppressionRule
 from detector.engine import export, formats, storage, waiting
 from detector.engine.log import NAMED, SHOWN, LogEntry
 from detector.engine.storage import FixedSettings, take
-from detector.records.commands import Command, Configure, Logged, Rebase, StoryVerdict, Suppress, Verdict
+from detector.records.commands import (
+    Command,
+    Configure,
+    Logged,
+    Rebase,
+    Recall,
+    StoryVerdict,
+    Suppress,
+    Verdict,
+)
 from detector.records.incident import Asset
 from detector.records.status import SensorStatus
 from detector.records.times import to_datetime
@@ -173,7 +182,7 @@ class Router:
     def sensors(self) -> list[SensorStatus]:
         return _statuses(self._sensors)
 
-    def command(self, command: Command) -> Routed:
+    def command(self, command: Command | Recall) -> Routed:
         """Refuses a command that a shard could not carry out, so that none ever enters a log."""
         self._check(command)
         nothing = slice(0, 0)
@@ -199,7 +208,7 @@ class Router:
         self._position.epoch += 1
         return Step(self._position.epoch - 1, rows, clock)
 
-    def _check(self, command: Command) -> None:
+    def _check(self, command: Command | Recall) -> None:
         try:
             if isinstance(command, Rebase) and command.action == "import":
                 export.unpack(command.exported, self._detection)

@@ -24,7 +24,7 @@ from detector.incidents.ledger import Cases, Ledger
 from detector.incidents.stories import noting
 from detector.incidents.stories.notes import Notes
 from detector.incidents.stories.novelty import Familiarity, familiarity
-from detector.records.commands import Configure, Logged, Rebase, StoryVerdict, Suppress, Undo, Verdict
+from detector.records.commands import Configure, Logged, Rebase, Recall, StoryVerdict, Suppress, Undo, Verdict
 from detector.records.incident import Change, Incident
 from detector.records.status import Counters
 from detector.signals.answers import Answers
@@ -32,6 +32,7 @@ from detector.signals.base import Context, Signal
 from detector.signals.batch import Batch
 from detector.signals.density.signal import Density
 from detector.signals.finding import Finding
+from detector.signals.indicators.past import past_finding
 from detector.signals.lateral import Lateral
 from detector.signals.links.hunt import ShardLinks
 from detector.signals.links.signal import Links
@@ -235,6 +236,10 @@ class Shard:
                 return self._answer(self._answers.without(command.target), network)
             case Configure():
                 return self._ledger.name_assets(command.assets) + self._answer(self._answers, network)
+            case Recall():
+                keyed = ((each, key_of_host(each.host, each.site)) for each in command.contacts)
+                findings = (past_finding(each, key, header.clock) for each, key in keyed if self._owns(key))
+                return self._take(findings, header.clock, network)
             case Rebase():
                 self._rebase(command)
         return []

@@ -70,5 +70,21 @@ class Configure(BaseCommand, tag="configure"):
     assets: dict[str, Asset] = {}  # by network
 
 
+class PastContact(Struct, kw_only=True):
+    host: str
+    site: str | None
+    home: bool
+    first_seen: int  # microseconds
+    last_seen: int
+    weight: float
+    reason: Reason
+
+
+class Recall(BaseCommand, tag="recall"):
+    """From a driver: what the history holds of indicators that have just been listed."""
+
+    contacts: list[PastContact]
+
+
 Command = Suppress | Verdict | StoryVerdict | Undo | Rebase
-Logged = Command | Configure
+Logged = Command | Configure | Recall
