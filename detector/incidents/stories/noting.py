@@ -1,5 +1,6 @@
 """A shard's side of stories: notes on its open incidents, and their stories written back into them."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 
@@ -19,13 +20,14 @@ from detector.records.ties import Part, Tie
 from detector.records.times import to_datetime, to_micros
 from detector.signals.finding import Finding
 from stream_features.domains import POPULAR, name_facts, registered_domains
+from stream_features.flows import SECOND
 from stream_features.networks import address_text
 from stream_features.services import service_text
 
 _ROUNDING = HOUR // 2
 _LOGINS = {f"tcp/{port}" for port in LOGINS}
 _MOST_DEEDS = 16  # of one incident
-# How far back a deed is taken to reach when it is first seen. A signal's own first flow may be a stray one.
+# How long the density rule's flags may have gone on when a deed is first seen, and still be its own.
 _AT_OPENING, _WITHIN_EPOCH = 2 * MINUTE, 5 * MINUTE
 
 Knowing = Callable[[str], Familiarity]  # of an outside peer
@@ -132,11 +134,9 @@ def _domain(name: str) -> str:
 
 
 def _began(reason: Reason, finding: Finding, reaches_back: int) -> int:
-    if reason.levels:
-        return max(finding.first_seen, finding.last_seen - reaches_back)
-    if reason.view == "sum" and finding.first_seen < finding.last_seen - reason.window * 1e6:
-        return finding.last_seen - reaches_back  # it holds the day's ordinary flows too
-    return finding.first_seen
+    """An older first flow may be a stray flag, or the day's ordinary traffic. To err late blames nobody."""
+    longest = reaches_back if reason.levels else reason.window * SECOND if reason.view == "sum" else math.inf
+    return finding.first_seen if finding.last_seen - finding.first_seen <= longest else finding.last_seen
 
 
 def _attacks_on_peers(note: Note) -> Iterator[Reach]:

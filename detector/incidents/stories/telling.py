@@ -177,8 +177,8 @@ def _acts(chapters: Sequence[Chapter]) -> Acts:
             acts[act.told_as].append((chapter, act))
         for tie in chapter.ties:
             if tie.kind == "reached" and tie.incident in home and tie.host != chapter.host:
-                text = f"began soon after {tie.host} reached it{f' on {tie.what}' if tie.what else ''}"
-                acts["reached"].append((chapter, Act("reached", "reached", tie.at, tie.what, "", text)))
+                text = f"was reached by {tie.host}{f' on {tie.what}' if tie.what else ''}"
+                acts["reached"].append((chapter, Act("reached", "reached", tie.since, tie.what, "", text)))
     order = sorted(acts, key=lambda name: (_PLACES.get(name, len(_PLACES)), name))
     return {name: sorted(acts[name], key=lambda pair: pair[1].began) for name in order}
 

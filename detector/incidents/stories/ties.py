@@ -8,7 +8,7 @@ from typing import Any
 
 from detector.incidents.stories.notes import HOUR, MINUTE, Deed, Member, Note, Reach
 from detector.records.ties import Tie
-from detector.records.times import to_datetime
+from detector.records.times import to_datetime, to_micros
 
 AFTER_REACH = HOUR  # a host that begins later than this was not set off by it
 # A host that enters many, as a patch server does, comes shortly before whatever any of them begins.
@@ -119,12 +119,15 @@ class Index:
 
     def _set_off(self, reach: Reach, other: Note, note: Note) -> list[Deed]:
         """The deeds of `note` that the reach explains."""
+        reaches, its = self._peers[other.incident], {(deed.kind, deed.service) for deed in other.deeds}
         after = _begun_after(reach, note, AFTER_REACH)
-        if not after or len(self._peers[other.incident]) <= _FEW_REACHED:
-            return after
-        its = {(deed.kind, deed.service) for deed in other.deeds}
-        copied = [deed for deed in after if (deed.kind, deed.service) in its]
-        return copied or (_begun_after(reach, note, _PROMPTLY) if self._is_followed(other.incident) else [])
+        if copied := [deed for deed in after if (deed.kind, deed.service) in its]:
+            return copied
+        if after and len(reaches) > _FEW_REACHED:
+            after = _begun_after(reach, note, _PROMPTLY) if self._is_followed(other.incident) else []
+        # What a host has caught from a wave needs no stranger to explain it, unless the wave began with it.
+        reached = {reach.peer for reach in reaches} if after else ()
+        return [deed for deed in after if all(wave.first.host in reached for _, wave in self._waves_of(deed))]
 
     def _is_followed_by_many(self, incident: str) -> bool:
         reaches = self._peers[incident]
@@ -145,31 +148,35 @@ class Index:
 
     def _together(self, note: Note) -> Iterator[Tie]:
         for deed in note.deeds:
-            if like := likeness(deed):
-                for wave in self._waves.get(like[0], ()):
-                    if wave.takes(deed.began) and wave.is_no_chance(like[1]) and _differ(note, wave.first):
-                        yield _tie("together", wave.first, like[0], deed.began, wave.began)
+            for what, wave in self._waves_of(deed):
+                if _differ(note, wave.first):
+                    yield _tie("together", wave.first, what, deed.began, wave.began)
+
+    def _waves_of(self, deed: Deed) -> Iterator[tuple[str, _Wave]]:
+        if like := likeness(deed):
+            for wave in self._waves.get(like[0], ()):
+                if wave.takes(deed.began) and wave.is_no_chance(like[1]):
+                    yield like[0], wave
 
     def _same_host(self, note: Note) -> Iterator[Tie]:
         """A host that others tie to a story brings what it does next, or did just before."""
         for member in self._by_host.get((note.site, note.host), [])[-_MOST_TRIED:]:
-            is_tied = member.story and (not member.ties or any(tie.kind != "host" for tie in member.ties))
-            if is_tied and member.note.incident != note.incident and _are_close(note, member.note):
-                yield _tie("host", member.note, "", note.deeds[0].began, member.note.deeds[0].began)
+            other = member.note
+            if not (member.story and other.deeds) or other.incident == note.incident:
+                continue
+            tied = [to_micros(tie.at) for tie in member.ties if tie.kind != "host"]
+            if member.ties and not tied:
+                continue  # or a restless host would carry a story on for ever
+            since = min(tied or [deed.began for deed in other.deeds])
+            until = max(deed.until for deed in other.deeds) + _SAME_HOST
+            for deed in note.deeds:
+                if deed.kind not in _SUFFERED and since - AFTER_REACH <= deed.began <= until:
+                    yield _tie("host", other, "", max(deed.began, since), since)
 
 
 def _begun_after(reach: Reach, note: Note, within: int) -> list[Deed]:
     first, last = reach.began - _SKEW, reach.until + within
     return [deed for deed in note.deeds if deed.kind not in _SUFFERED and first <= deed.began <= last]
-
-
-def _are_close(note: Note, other: Note) -> bool:
-    return any(
-        its.began - AFTER_REACH <= own.began <= its.until + _SAME_HOST
-        for own in note.deeds
-        for its in other.deeds
-        if own.kind not in _SUFFERED and its.kind not in _SUFFERED
-    )
 
 
 def _differ(note: Note, other: Note) -> bool:

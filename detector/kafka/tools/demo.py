@@ -8,14 +8,14 @@ import numpy as np
 import polars as pl
 
 from detector.study.simulator import Attack, Office, demo_traffic, overlay
-from detector.study.simulator.demo import DEMO_HOURS
+from detector.study.simulator.demo import DEMO_HOURS, DEMO_SEED
 from stream_features.flows import SECOND
 
 _LIVE_KINDS = ("sweep", "brute_force", "port_scan")
 _FIRST_ATTACK, _BETWEEN_ATTACKS = timedelta(minutes=1), timedelta(minutes=15)
 
 
-def office(history: bool, seed: int = 0) -> Iterator[tuple[pl.DataFrame, np.ndarray]]:
+def office(history: bool, seed: int = DEMO_SEED) -> Iterator[tuple[pl.DataFrame, np.ndarray]]:
     """Flows, and the wall-clock second at which each is due."""
     now = datetime.now(UTC)
     attackers = zip(cycle(_LIVE_KINDS), cycle(Office(seed).workstations[::3]))

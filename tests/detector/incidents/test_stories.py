@@ -73,6 +73,20 @@ def test_an_older_incident_that_has_no_part_in_a_worm_does_not_make_its_host_the
     assert "beacon" in [step.kind for step in story.timeline] and story.hosts == INFECTED[:3]
 
 
+def test_a_stranger_that_entered_one_of_a_worms_later_hosts_stays_out():
+    watch, (story,) = told(
+        port_scan(62, HOST), entry(65, HOST, INFECTED[3]), *worm(63, INFECTED[:5]), until=85
+    )
+    assert len(watch.incidents()) == 6 and story.hosts == INFECTED[:5]
+
+
+def test_a_tied_hosts_next_incident_joins_and_its_long_past_one_does_not():
+    own = [port_scan(61, INFECTED[1]), sweep(260, INFECTED[1], 22)]
+    watch, (story,) = told(*own, *worm(160, INFECTED[:2]), until=275)
+    assert {i.reasons[0].kind: i.story for i in watch.incidents()} == {"port_scan": None, "sweep": story.id}
+    assert len(story.incidents) == 3
+
+
 def test_hosts_that_call_one_rare_peer_are_joined_and_one_that_calls_another_is_not():
     calls = beacon(61, HOST, CONTROLLER), beacon(100, OTHER, CONTROLLER), beacon(62, THIRD, "192.0.2.77")
     watch, (story,) = told(*calls, until=200)
