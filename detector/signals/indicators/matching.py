@@ -25,8 +25,8 @@ _MISSED, _NOT_THEN = -1, -2
 _MOST_RESOLVERS = 256
 _DNS = 53
 # A listed host that calls in counts only once it has moved more than a scanner or a failed login does.
-_SESSION_BYTES = 20_000
-_OPEN_TO_ALL, _OPEN_SESSION_BYTES = (25, 80, 443, 8080, 8443), 10_000_000
+SESSION_BYTES = 20_000
+OPEN_TO_ALL, OPEN_SESSION_BYTES = (25, 80, 443, 8080, 8443), 10_000_000
 
 
 class _Index(NamedTuple):
@@ -179,7 +179,7 @@ def _by_flow(index: _Index, flow: Any) -> int:
         counts = flow.packets != 0 or flow.sent > 0 or flow.received <= 0
     else:
         hi, lo = flow.host_hi, flow.host_lo
-        least = _OPEN_SESSION_BYTES if port_of(flow.service) in _OPEN_TO_ALL else _SESSION_BYTES
+        least = OPEN_SESSION_BYTES if port_of(flow.service) in OPEN_TO_ALL else SESSION_BYTES
         counts = flow.outcome == ANSWERED and flow.sent + flow.received >= least
     found = _by_address(index, hi, lo, flow.start) if counts else _MISSED
     # Sandboxes put the public resolvers on lists, as malware uses them too.
