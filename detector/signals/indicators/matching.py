@@ -24,6 +24,7 @@ _ENTRY = record(key="u8", valid_from="i8", valid_until="i8")
 _MISSED, _NOT_THEN = -1, -2
 _MOST_RESOLVERS = 256
 _DNS = 53
+_BARE_PACKETS = 180  # bytes: three without payload
 # A listed host that calls in counts only once it has moved more than a scanner or a failed login does.
 SESSION_BYTES = 20_000
 OPEN_TO_ALL, OPEN_SESSION_BYTES = (25, 80, 443, 8080, 8443), 10_000_000
@@ -175,8 +176,9 @@ def _is_among(resolvers: np.ndarray, key: np.uint64) -> bool:
 def _by_flow(index: _Index, flow: Any) -> int:
     if flow.home:
         hi, lo = flow.peer_hi, flow.peer_lo
-        # Sensors take the receiver of a stray reply for a client, though it sent nothing.
-        counts = flow.packets != 0 or flow.sent > 0 or flow.received <= 0
+        # Sensors take the receiver of a stray SYN-ACK for a client. But one that misses a host's own
+        # packets, as with checksum offloading, shows its real flows that way too, with more received.
+        counts = flow.packets != 0 or flow.sent > 0 or not 0 < flow.received <= _BARE_PACKETS
     else:
         hi, lo = flow.host_hi, flow.host_lo
         least = OPEN_SESSION_BYTES if port_of(flow.service) in OPEN_TO_ALL else SESSION_BYTES

@@ -167,11 +167,14 @@ def _note(contact: Any, flow: Any, indicator: np.uint64) -> bool:
     is_another = indicator != 0 and indicator != contact.indicator
     is_news = stage > contact.stage or (is_another and not contact.many_indicators)
     if stage >= _TRIED:
-        if contact.stage < _TRIED:
-            contact.service = flow.service
-        else:
+        if contact.stage >= _TRIED:
             contact.many_peers |= contact.peer_hi != flow.peer_hi or contact.peer_lo != flow.peer_lo
-            contact.service = flow.service if flow.service == contact.service else ALL_SERVICES
+        if not contact.flows:
+            contact.service = flow.service
+        elif (
+            flow.about == A_FLOW and flow.service != contact.service
+        ):  # a name's record may lack the protocol
+            contact.service = ALL_SERVICES
         if is_news:
             contact.peer_hi, contact.peer_lo, contact.relayed = flow.peer_hi, flow.peer_lo, is_relayed
     note_host(contact, flow)
@@ -181,7 +184,7 @@ def _note(contact: Any, flow: Any, indicator: np.uint64) -> bool:
     contact.first, contact.last = min(contact.first, flow.start), max(contact.last, flow.start)
     contact.lookups += flow.about == A_LOOKUP
     if flow.about == A_FLOW:
-        contact.flows += not flow.continued
+        contact.flows += not (flow.continued and contact.flows)  # it may have begun before it was listed
         contact.sent += max(flow.sent, 0) + flow.sent_headers
         contact.received += max(flow.received, 0) + flow.received_headers
     return is_news

@@ -75,6 +75,13 @@ def test_a_listed_outsider_gets_an_incident_only_for_a_real_session():
     assert summaries(engine) == [f"{BAD} is listed by partner, and was served by {HOST} on tcp/22"]
 
 
+def test_a_stray_reply_is_no_contact_but_a_flow_seen_from_one_side_is():
+    engine = watching(BAD)
+    replies = flow([0, 1], [OTHER, HOST], received=[44, 470])
+    engine.process(replies.with_columns(pl.col("bytes_sent", "packets_sent").fill_null(0) * 0))
+    assert [incident.host for incident in engine.incidents()] == [HOST]
+
+
 def test_home_and_the_public_resolvers_are_never_listed_peers():
     engine = watching("198.18.0.0/16", "8.8.8.8", home=["10.0.0.0/8", "198.18.0.0/24"])
     engine.process(merged(flow(0, peer="198.18.0.1"), flow(0, peer="8.8.8.8"), flow(1, OTHER, "198.18.1.1")))
@@ -86,7 +93,8 @@ def test_home_and_the_public_resolvers_are_never_listed_peers():
 def test_a_lookup_of_a_name_under_a_listed_domain_counts_and_then_the_flow_to_it():
     engine = watching("evil.example")
     harmless = [named(0, name, OTHER) for name in ("notevil.example", "evil.example.org", "example")]
-    flows = merged(flow(0, OTHER), *harmless, named(1, "a.evil.example"), flow([1.1, 1.2]))
+    tls = named(1.15, "a.evil.example", peer=BAD, about=A_NAME).with_columns(proto=pl.lit(None, pl.UInt8))
+    flows = merged(flow(0, OTHER), *harmless, named(1, "a.evil.example"), flow([1.1, 1.2]), tls)
     told = [change.incident.summary for change in engine.process(flows).changes if change.announce]
     assert told == [f"{HOST} looked up a.evil.example, listed under evil.example by partner"]
     assert summaries(engine) == [
