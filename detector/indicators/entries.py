@@ -12,7 +12,7 @@ from stream_features.flows import SECOND
 MOST_INDICATORS = 5_000_000  # from one source
 
 SCHEMA = pl.Schema(
-    {
+    {  # type: ignore[arg-type]
         "value": pl.String,  # in canonical spelling. A domain stands for the names under it too
         "kind": KIND,
         # The first address as in a flow batch, and how many of its 128 bits count. Null for a domain.

@@ -1,6 +1,7 @@
 """Brings a feed's list up to date. A fetch gives the whole new list or fails, and asks only for changes."""
 
 import asyncio
+import io
 import time
 from dataclasses import replace
 
@@ -14,7 +15,7 @@ from detector.config.indicators import IndicatorFeed
 from detector.indicators import misp, stix
 from detector.indicators.entries import Listed, listed, require_few
 from detector.indicators.kept import Kept, PartlyFetched
-from detector.indicators.reading import read_content
+from detector.indicators.reading import read_content, unpacked
 from detector.indicators.web import Client
 from stream_features.errors import UserError
 
@@ -55,9 +56,10 @@ async def _list(client: Client, name: str, kept: Kept) -> Kept:
     answer = await client.get(client.url, kept.marks)
     if answer.status == 304 and kept.marks:
         return kept
-    if not answer.content.strip():
+    suffix = "" if "Content-Encoding" in answer.headers else client.url.suffix  # or it is unpacked already
+    if not (content := unpacked(io.BytesIO(answer.content), suffix)).strip():
         raise UserError("its answer is empty")
-    found = read_content(answer.content, name)
+    found = read_content(content, name)
     marks = {asked: answer.headers[given] for given, asked in _VALIDATORS.items() if given in answer.headers}
     return Kept(found.frame, found.notes(), marks)
 

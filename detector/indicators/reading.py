@@ -4,6 +4,7 @@ import codecs
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 import polars as pl
@@ -65,8 +66,15 @@ def read_content(content: bytes, source: str, harmless: Sequence[str] = ()) -> L
 
 def _content(path: Path) -> bytes:
     with path.open("rb") as file:
-        packing = _PACKINGS.get(path.suffix.lower())
+        return unpacked(file, path.suffix)
+
+
+def unpacked(file: BinaryIO, suffix: str) -> bytes:
+    packing = _PACKINGS.get(suffix.lower())
+    try:
         content = (pa.CompressedInputStream(file, packing) if packing else file).read(MOST_BYTES + 1)
+    except OSError as error:
+        raise UserError(str(error)) from None
     if len(content) > MOST_BYTES:
         raise UserError(f"it holds more than {MOST_BYTES >> 20:,} MB")
     return content

@@ -19,6 +19,7 @@ from detector.indicators.reading import read_indicators
 from detector.records.indicators import SourceStatus
 from detector.signals.indicators.matching import Indicators
 from stream_features.errors import UserError
+from stream_features.kernel_cache import sources_digest
 
 FILES_EVERY = 2.0  # seconds
 SETTLES_IN = 1.0  # a file that has changed more lately may be half written
@@ -194,7 +195,7 @@ def _file(path: Path) -> _Source:
 
 
 def _settled_stamp(path: Path) -> str:
-    """It changes with the file. That of a missing file is empty."""
+    """It changes with the file, and with its readers. That of a missing file is empty."""
     with suppress(OSError):
         file = path / misp.MANIFEST if path.is_dir() else path
         for _ in range(10):
@@ -202,7 +203,7 @@ def _settled_stamp(path: Path) -> str:
             if not 0 <= (age := time.time() - stat.st_mtime) < SETTLES_IN or not file.is_file():
                 break
             time.sleep(SETTLES_IN - age)
-        return f"{stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
+        return f"{stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} {sources_digest()}"
     return ""
 
 

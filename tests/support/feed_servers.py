@@ -42,7 +42,8 @@ def site(tls=None):
             if (page := page(self) if callable(page) else page) is None:
                 return
             status, headers, content = page if isinstance(page, tuple) else (200, {}, page)
-            content = (content if isinstance(content, str) else json.dumps(content)).encode()
+            if not isinstance(content, bytes):
+                content = (content if isinstance(content, str) else json.dumps(content)).encode()
             self.send_response(status)
             for name, value in ({"Content-Length": len(content)} | headers).items():
                 self.send_header(name, value)

@@ -5,14 +5,20 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 
+import polars as pl
 from aiokafka import TopicPartition
 
-from detector.engine import Router
+from detector.config.detection import DetectionSettings
+from detector.engine import Engine, Router
+from detector.indicators.reading import read_content
 from detector.indicators.watcher import Watcher
 from detector.kafka.client.pieces import Joiner
 from detector.kafka.client.reader import Cursor
 from detector.kafka.client.writer import Writer
 from detector.kafka.service.context import Context
+from detector.signals.indicators.matching import Indicators
+from stream_features.flows import SECOND
+from stream_features.formats import flow_batch
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +65,16 @@ async def _watcher(context: Context) -> Watcher:
         if whole := joiner.add(record.key, record.value):
             stored[whole[0]] = whole[1]
     return await context.compute(Watcher, context.settings.indicators, stored)
+
+
+def warm_up() -> None:
+    """Ten minutes of hits. Compiling at the first real one would stall the worker's heartbeats."""
+    engine = Engine(DetectionSettings(shards=1, memory_mb=32))
+    engine.watch(Indicators(read_content(b"192.0.2.9\nlisted.example", "list").frame))
+    starts = [(1_800_000_000 + second) * SECOND for second in range(0, 600, 10)]
+    engine.process(
+        flow_batch(pl.DataFrame({"start": starts, "id": "", "host": "10.0.0.1", "peer": "192.0.2.9"}))
+    )
 
 
 def _partition(context: Context) -> TopicPartition:

@@ -17,6 +17,7 @@ from detector.cores import cores
 from detector.kafka.client import topics
 from detector.kafka.client.connection import Unreachable, describe
 from detector.kafka.client.reader import Reader
+from detector.kafka.service import lists
 from detector.kafka.service.context import Context, unless
 from detector.kafka.service.delivery import deliver
 from detector.kafka.service.group import Membership, Roles
@@ -84,6 +85,8 @@ class Worker:
             if not self._warm:  # before joining: the others must not wait for our compiler
                 await context.compute(formats.warm_up)
                 await context.compute(engine.warm_up)
+                if settings.indicators:
+                    await context.compute(lists.warm_up)
                 # Records come in such numbers that the collector would keep walking the compiler's objects.
                 gc.freeze()
                 gc.set_threshold(50_000)

@@ -8,7 +8,7 @@ import polars as pl
 from detector.signals.links.routine import is_public_resolver
 from stream_features.domains import DOT, absorb, name_facts, spelled
 from stream_features.flows import A_FLOW, A_LOOKUP, A_NAME, A_QUESTION, ANSWERED, REFUSED
-from stream_features.kernels import inline, inner, kernel, mix, record
+from stream_features.kernels import inline, inner, kernel, mix, plain, record
 from stream_features.networks import IPV4_MAPPED
 from stream_features.packing import FLOW
 from stream_features.services import port_of
@@ -212,7 +212,7 @@ def _match(
     found: np.ndarray,
 ) -> None:
     for row in range(len(flows)):
-        flow, entry = flows[row], np.int64(_MISSED)
+        flow, entry = flows[row], plain(_MISSED)
         is_lookup = flow.about in (A_LOOKUP, A_QUESTION)
         if flow.about == A_FLOW and flow.home != flow.peer_home:
             entry = _by_flow(index, flow)

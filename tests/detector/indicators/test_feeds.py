@@ -1,5 +1,6 @@
 """Feeds on loopback: paging, credentials, and that no failure loses the last good list."""
 
+import gzip
 import os
 import ssl
 import subprocess
@@ -153,6 +154,12 @@ def test_a_misp_feed_is_asked_only_for_changed_events_and_a_broken_one_loses_not
     server.pages["/feed/manifest.json"] = {"../../admin": {}}
     with pytest.raises(UserError, match="other than a UUID"):
         fetched(f"{server.url}/feed", kept, kind="misp")
+
+
+@pytest.mark.parametrize("headers", [{}, {"Content-Encoding": "gzip"}])
+def test_a_list_may_come_compressed(server, headers):
+    server.pages["/list.gz"] = 200, headers, gzip.compress(b"192.0.2.1")
+    assert values(fetched(f"{server.url}/list.gz")) == ["192.0.2.1"]
 
 
 def test_credentials_follow_a_redirect_only_within_their_server(server):
