@@ -244,7 +244,13 @@ def test_a_terminal_shows_progress(log):
 def test_the_demo_finds_its_attacks(cli):
     summary = cli("demo", "--incidents", "i.ndjson").out
     attackers = {attack.host for attack in demo_attacks()}
-    assert {each["host"] for each in read_lines("i.ndjson")} >= attackers
+    raised = [each for each in read_lines("i.ndjson") if each["home"]]
+    assert {each["host"] for each in raised if each["role"] == "source"} == attackers
+    assert [each["reasons"][0]["kind"] for each in raised if each["role"] == "target"] == ["flood"]
+    assert {each["host"] for each in raised if each["story"]} == {one.host for one in demo_attacks()[3:]}
+    assert all(
+        stage in summary for stage in ("Command and", "Lateral movement", "Collection", "Exfiltration")
+    )
     assert all(host in summary and host in Path("rhowatch-report.html").read_text() for host in attackers)
 
 
