@@ -24,6 +24,10 @@ def rate(name: str, *matchers: str, by: str = "") -> str:
     return f"sum by ({by}) (rate({series(name, *matchers)}[$__rate_interval]))"
 
 
+def rises(name: str, *matchers: str, by: str = "", over: str = "$__rate_interval") -> str:
+    return f"sum by ({by}) (increase({series(name, *matchers)}[{over}]))"
+
+
 def agreed(name: str, by: str = "") -> str:
     """A value that every worker reports alike."""
     return f"max by ({by}) ({series(name)})"
@@ -75,18 +79,45 @@ def by_severity() -> Any:
 
 
 def network() -> list[Any]:
-    opened = f"increase({series('incident_changes_total')}[$__rate_interval])"
+    opened = rises("incidents_opened_total", by="kind")
+    ever = rises("incidents_opened_total", by="kind", over="$__range")
     return [
         figure("Open incidents", "Of every severity.", total("open_incidents")),
         figure("High or critical", "Open now.", total("open_incidents", 'severity=~"high|critical"')),
         figure("Flows a second", "That reached the detector.", rate("events_total")),
         figure("Hosts", "That the detector remembers.", total("hosts")),
+        figure(
+            "Incidents opened", "In the period shown.", rises("incidents_opened_total", over="$__range")
+        ).decimals(0),
+        figure(
+            "On targets",
+            "Floods and sprays, raised on the host that was attacked.",
+            rises("incidents_opened_total", 'role="target"', over="$__range"),
+        ).decimals(0),
+        figure(
+            "From indicators",
+            "Incidents that a listed address or domain opened.",
+            rises("incidents_opened_total", 'kind="indicator"', over="$__range"),
+        ).decimals(0),
+        figure(
+            "Stories", "That began in the period shown.", rises("stories_total", over="$__range")
+        ).decimals(0),
         density_map(),
+        graph(
+            "Incidents opened, by kind",
+            "By the reason that was strongest when each opened. Kinds with none are left out.",
+            {"{{kind}}": f"{opened} and {ever} > 0"},
+        ),
+        graph(
+            "Stories",
+            "A story joins the incidents of one intrusion.",
+            {"begun": rises("stories_total"), "incidents that joined one": rises("story_joins_total")},
+        ),
         by_severity(),
         graph(
             "Incident changes",
             "Records on the SOC feed. A change of severity counts as open.",
-            {"{{status}}": f"sum by (status) ({opened})"},
+            {"{{status}}": rises("incident_changes_total", by="status")},
         ),
         graph(
             "Flows a second",
@@ -127,12 +158,44 @@ def detector() -> list[Any]:
             {"{{sensor}}": rate("sensor_records_total", by="sensor")},
         ),
         graph(
+            "Sensors' silence",
+            "How much of the others' traffic has passed since each one's last record.",
+            {"{{sensor}}": agreed("sensor_silent_seconds", by="sensor")},
+            "s",
+        ),
+        graph(
+            "Sensors' sampling",
+            "Each sees one packet in this many. Small scans are missed above 1.",
+            {"{{sensor}}": agreed("sensor_sampling", by="sensor")},
+        ),
+        graph(
             "Sensors' clocks",
             "How far each is ahead. A steady error is corrected for detection.",
             {"{{sensor}}": agreed("sensor_offset_seconds", by="sensor")},
             "s",
         ),
-        graph("Lag", "Messages not yet read.", {"{{stage}}": total("lag_messages", by="stage")}),
+        graph(
+            "Names",
+            "DNS, TLS, HTTP and DHCP records a second, and the flows that they give a name.",
+            {
+                "records": rate("skipped_total", 'reason="name"'),
+                "named flows": rate("named_total"),
+                "all flows": rate("events_total"),
+            },
+        ),
+        graph(
+            "Waiting flows", "For their other half, or their next part.", {"flows": agreed("waiting_flows")}
+        ),
+        graph(
+            "Indicators", "In use, if any source is set.", {"{{source}}": agreed("indicators", by="source")}
+        ),
+        graph(
+            "Age of the indicators",
+            "Since each source was last read without a fault.",
+            {"{{source}}": f"time() - ({agreed('indicator_source_read_seconds', by='source')} > 0)"},
+            "s",
+        ),
+        graph("Lag", "Kafka's messages not yet read.", {"{{stage}}": total("lag_messages", by="stage")}),
         graph("Latency by stage", "99th percentile, for one batch.", {"{{stage}}": latency}, "s"),
         graph(
             "Flag rate",
@@ -140,7 +203,11 @@ def detector() -> list[Any]:
             {"measured": agreed("flag_rate"), "target": agreed("flag_rate_target")},
             "percentunit",
         ),
-        graph("ε", "The radius within which reference points are counted.", {"ε": agreed("epsilon")}),
+        graph(
+            "ε",
+            "The radius within which reference points are counted. The larger it is, the less is flagged.",
+            {"ε": agreed("epsilon")},
+        ),
         graph(
             "Reference points",
             "A reference much smaller than MinPts would flag everything.",
@@ -160,6 +227,7 @@ def detector() -> list[Any]:
             "A recovery follows an aborted transaction or a lost broker.",
             {
                 "snapshots": f"60 * {rate('checkpoints_total')}",
+                "writes to the history": f"60 * {rate('history_writes_total')}",
                 "recoveries": f"60 * {rate('recoveries_total')}",
             },
         ),
@@ -168,11 +236,40 @@ def detector() -> list[Any]:
             "Failed notices are tried again. Stale ones came from a backlog, and paged nobody.",
             {"{{receiver}}: {{outcome}}": f"60 * {rate('deliveries_total', by='receiver, outcome')}"},
         ),
+        graph(
+            "Receivers that fail",
+            "For how long. Their notices wait.",
+            {"{{receiver}}": agreed("delivery_wait_seconds", by="receiver")},
+            "s",
+        ),
         graph("Memory", "Resident.", {"{{instance}}": 'process_resident_memory_bytes{job="$job"}'}, "bytes"),
         graph(
             "CPU",
             "In cores.",
             {"{{instance}}": 'rate(process_cpu_seconds_total{job="$job"}[$__rate_interval])'},
+        ),
+    ]
+
+
+def following() -> list[Any]:
+    return [
+        figure("Unread", "Of the logs that are followed.", total("unread_bytes"), "bytes"),
+        figure("Unreadable files", "The log says why.", total("unreadable_files")),
+        figure("History", "The period that lookups cover.", agreed("history_seconds"), "s"),
+        figure(
+            "History on disk", "Past history.disk_mb, the oldest goes early.", total("history_bytes"), "bytes"
+        ),
+        graph(
+            "Unread",
+            "A compressed file counts whole until it is read.",
+            {"logs": total("unread_bytes")},
+            "bytes",
+        ),
+        graph(
+            "Failing writes",
+            "For how long, as on a full disk. While it is blocked, nothing is detected.",
+            {"blocked": agreed("blocked_seconds"), "snapshot or history": agreed("unsaved_seconds")},
+            "s",
         ),
     ]
 
@@ -199,6 +296,7 @@ def files() -> dict[Path, str]:
     return {
         FOLDER / "network.json": _dashboard("network", "the network", network()),
         FOLDER / "detector.json": _dashboard("detector", "the detector", detector()),
+        FOLDER / "following.json": _dashboard("following", "following files", following()),
     }
 
 

@@ -211,9 +211,103 @@ tests:
         exp_alerts:
           - exp_labels: {job: rhowatch, receiver: alertmanager, severity: critical}
             exp_annotations:
-              summary: Incidents are not reaching the alertmanager.
+              summary: Incidents are not reaching the receiver alertmanager.
               runbook: docs/monitoring.md#rhowatchdeliveryfailing
           - exp_labels: {job: rhowatch, receiver: webhook, severity: critical}
             exp_annotations:
-              summary: Incidents are not reaching the webhook.
+              summary: Incidents are not reaching the receiver webhook.
               runbook: docs/monitoring.md#rhowatchdeliveryfailing
+
+  - name: ε that has grown threefold, and ε that wanders
+    interval: 5m
+    input_series:
+      - {series: 'rhowatch_epsilon{job="rhowatch"}', values: 0.1x12 0.4x24}
+      - {series: 'rhowatch_epsilon{job="rhowatch-well"}', values: 0.1x12 0.2x24}
+    alert_rule_test:
+      - {alertname: RhowatchEpsilonGrown, eval_time: 90m}
+      - alertname: RhowatchEpsilonGrown
+        eval_time: 150m
+        exp_alerts:
+          - exp_labels: {job: rhowatch, severity: warning}
+            exp_annotations:
+              summary: 'ε is over three times its least of the last day, so less is flagged.'
+              runbook: docs/monitoring.md#rhowatchepsilongrown
+
+  - name: names that stop, beside names that go on and a sensor that never had any
+    interval: 5m
+    input_series:
+      - {series: 'rhowatch_skipped_total{job="rhowatch", reason="name"}', values: 0+500x12 6000x24}
+      - {series: 'rhowatch_skipped_total{job="rhowatch-well", reason="name"}', values: 0+500x36}
+      - {series: 'rhowatch_skipped_total{job="rhowatch-nameless", reason="name"}', values: 0x36}
+      - {series: 'rhowatch_events_total{job="rhowatch"}', values: 0+900x36}
+      - {series: 'rhowatch_events_total{job="rhowatch-well"}', values: 0+900x36}
+      - {series: 'rhowatch_events_total{job="rhowatch-nameless"}', values: 0+900x36}
+    alert_rule_test:
+      - {alertname: RhowatchNamesStopped, eval_time: 100m}
+      - alertname: RhowatchNamesStopped
+        eval_time: 150m
+        exp_alerts:
+          - exp_labels: {job: rhowatch, severity: warning}
+            exp_annotations:
+              summary: Flows still come, but no DNS, TLS, HTTP or DHCP record has for over an hour.
+              runbook: docs/monitoring.md#rhowatchnamesstopped
+
+  - name: a disk that stays full, and one that was full for a moment
+    interval: 1m
+    input_series:
+      - {series: 'rhowatch_blocked_seconds{job="rhowatch"}', values: 0 0+60x9}
+      - {series: 'rhowatch_blocked_seconds{job="rhowatch-well"}', values: 0 0 0 0 0 20 0x4}
+    alert_rule_test:
+      - {alertname: RhowatchBlocked, eval_time: 1m}
+      - alertname: RhowatchBlocked
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {job: rhowatch, severity: critical}
+            exp_annotations:
+              summary: The state or an output cannot be written, so nothing is being detected.
+              runbook: docs/monitoring.md#rhowatchblocked
+
+  - name: snapshots that keep failing
+    interval: 1m
+    input_series:
+      - {series: 'rhowatch_unsaved_seconds{job="rhowatch"}', values: 0+60x20}
+      - {series: 'rhowatch_unsaved_seconds{job="rhowatch-well"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: RhowatchUnsaved, eval_time: 9m}
+      - alertname: RhowatchUnsaved
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {job: rhowatch, severity: warning}
+            exp_annotations:
+              summary: No snapshot or history has been written for 10 minutes, for want of room.
+              runbook: docs/monitoring.md#rhowatchunsaved
+
+  - name: a file that stays unreadable, and one that was still being copied
+    interval: 1m
+    input_series:
+      - {series: 'rhowatch_unreadable_files{job="rhowatch"}', values: 1x20}
+      - {series: 'rhowatch_unreadable_files{job="rhowatch-well"}', values: 1x3 0x17}
+    alert_rule_test:
+      - {alertname: RhowatchFilesUnreadable, eval_time: 10m}
+      - alertname: RhowatchFilesUnreadable
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {job: rhowatch, severity: warning}
+            exp_annotations:
+              summary: Files that are followed cannot be read.
+              runbook: docs/monitoring.md#rhowatchfilesunreadable
+
+  - name: logs that outgrow their reader, and a backlog that is being worked off
+    interval: 1m
+    input_series:
+      - {series: 'rhowatch_unread_bytes{job="rhowatch"}', values: 200000000+1000000x40}
+      - {series: 'rhowatch_unread_bytes{job="rhowatch-well"}', values: 900000000-1000000x40}
+    alert_rule_test:
+      - {alertname: RhowatchFilesBehind, eval_time: 20m}
+      - alertname: RhowatchFilesBehind
+        eval_time: 27m
+        exp_alerts:
+          - exp_labels: {job: rhowatch, severity: warning}
+            exp_annotations:
+              summary: The logs grow faster than they are read.
+              runbook: docs/monitoring.md#rhowatchfilesbehind

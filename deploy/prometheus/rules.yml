@@ -129,5 +129,63 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "Incidents are not reaching the {{ $labels.receiver }}."
+          summary: "Incidents are not reaching the receiver {{ $labels.receiver }}."
           runbook: docs/monitoring.md#rhowatchdeliveryfailing
+
+      - alert: RhowatchEpsilonGrown
+        expr: max by (job) (rhowatch_epsilon) > 3 * max by (job) (min_over_time(rhowatch_epsilon[1d]))
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: 'ε is over three times its least of the last day, so less is flagged.'
+          runbook: docs/monitoring.md#rhowatchepsilongrown
+
+      - alert: RhowatchNamesStopped
+        # Only where names came in the last day, and flows go on.
+        expr: |
+          sum by (job) (increase(rhowatch_skipped_total{reason="name"}[1h])) == 0
+          and sum by (job) (increase(rhowatch_skipped_total{reason="name"}[1d])) > 1000
+          and sum by (job) (increase(rhowatch_events_total[30m])) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Flows still come, but no DNS, TLS, HTTP or DHCP record has for over an hour.
+          runbook: docs/monitoring.md#rhowatchnamesstopped
+
+      - alert: RhowatchBlocked
+        expr: max by (job) (rhowatch_blocked_seconds) > 60
+        labels:
+          severity: critical
+        annotations:
+          summary: The state or an output cannot be written, so nothing is being detected.
+          runbook: docs/monitoring.md#rhowatchblocked
+
+      - alert: RhowatchUnsaved
+        expr: max by (job) (rhowatch_unsaved_seconds) > 600
+        labels:
+          severity: warning
+        annotations:
+          summary: No snapshot or history has been written for 10 minutes, for want of room.
+          runbook: docs/monitoring.md#rhowatchunsaved
+
+      - alert: RhowatchFilesUnreadable
+        expr: max by (job) (rhowatch_unreadable_files) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Files that are followed cannot be read.
+          runbook: docs/monitoring.md#rhowatchfilesunreadable
+
+      - alert: RhowatchFilesBehind
+        expr: |
+          max by (job) (rhowatch_unread_bytes) > 100e6
+          and max by (job) (rhowatch_unread_bytes) >= max by (job) (rhowatch_unread_bytes offset 10m)
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: The logs grow faster than they are read.
+          runbook: docs/monitoring.md#rhowatchfilesbehind

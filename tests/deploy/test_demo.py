@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import re
 import urllib.request
 from datetime import UTC, datetime
 
@@ -12,8 +11,9 @@ import pytest
 from detector.study.simulator import simulate
 from stream_features.formats import write_records
 from tests.support.broker import Service, wait_until
-from tests.support.compose import ROOT, Stack
+from tests.support.compose import Stack
 from tests.support.feed import get
+from tests.support.monitoring import NOT_IN_THE_DEMO, check_dashboards_fill, check_rules_name_real_metrics
 
 
 class Topics(Service):
@@ -21,13 +21,6 @@ class Topics(Service):
 
     def topic(self, kind):
         return kind
-
-
-def dashboard_queries():
-    boards = [json.loads(path.read_text()) for path in (ROOT / "deploy/grafana/dashboards").iterdir()]
-    queries = [target["expr"] for board in boards for panel in board["panels"] for target in panel["targets"]]
-    # Grafana makes the interval four scrapes long.
-    return {query.replace("$job", "rhowatch").replace("$__rate_interval", "20s") for query in queries}
 
 
 def test_an_attack_fires_and_resolves_and_the_dashboards_fill(tmp_path):
@@ -52,21 +45,9 @@ def test_an_attack_fires_and_resolves_and_the_dashboards_fill(tmp_path):
         unseen = closed | incidents("open")
         wait_until(lambda: unseen.difference_update(firing()) or not unseen, "every incident to fire")
 
-        empty = dashboard_queries()
-        assert len(empty) > 25
-
-        def fill():
-            for query in list(empty):
-                if any(series["value"][1] != "NaN" for series in stack.query(query)):
-                    empty.remove(query)
-            return not empty
-
-        try:
-            wait_until(fill, "the dashboards")
-        finally:
-            print("without data:", empty)
+        check_dashboards_fill(stack.query, NOT_IN_THE_DEMO)
         assert not stack.query('ALERTS{alertstate="firing"}')
-        check_rules_name_real_metrics(stack)
+        check_rules_name_real_metrics(stack.query, NOT_IN_THE_DEMO)
 
         token = stack.mounted("console", "/data/token").read_text().strip()
         page = f"{stack.url('console')}/api/v1/incidents/{min(closed)}"
@@ -76,14 +57,6 @@ def test_an_attack_fires_and_resolves_and_the_dashboards_fill(tmp_path):
         wait_until(lambda: not closed & firing(), "the closed incidents to resolve")
         wait_until(lambda: incidents("open") & firing(), "an open incident that still fires")
         assert [name for name, process in stack.processes.items() if process.poll() is not None] == []
-
-
-def check_rules_name_real_metrics(stack):
-    groups = json.loads(get(f"{stack.url('prometheus')}/api/v1/rules"))["data"]["groups"]
-    text = " ".join(rule["query"] for group in groups for rule in group["rules"])
-    selectors = set(re.findall(r"rhowatch_\w+(?:\{.*?\})?", text))
-    assert len(selectors) > 8
-    assert [selector for selector in selectors if not stack.query(selector)] == []
 
 
 @pytest.mark.long  # a second broker and two more workers

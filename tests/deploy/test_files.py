@@ -13,6 +13,7 @@ from deploy.grafana import generate
 from detector.config import load_settings
 from detector.config.feed import FeedSettings
 from detector.metrics import Metrics
+from detector.metrics.held import FOLLOWING
 from tests.support.compose import ROOT, compose_config
 from tests.support.needs import program
 
@@ -59,6 +60,7 @@ def test_no_rule_lacks_its_runbook():
 def test_no_metric_or_setting_is_left_out_of_the_docs():
     monitoring, feed = ((ROOT / f"docs/{name}.md").read_text() for name in ("monitoring", "feed"))
     names = [family.name for family in Metrics().registry.collect() if family.name.startswith("rhowatch_")]
+    names += FOLLOWING
     assert [name for name in names if f"`{name.removeprefix('rhowatch_')}" not in monitoring] == []
     assert [name for name in FeedSettings.model_fields if f"`{name}`" not in feed] == []
 

@@ -6,8 +6,10 @@ from hypothesis import strategies as st
 from prometheus_client import CollectorRegistry, Histogram
 
 from detector.metrics import Metrics
+from detector.metrics.held import FOLLOWING
 from detector.records.incident import Change
 from detector.records.status import BaselineStatus, Counters, ReferenceStatus
+from detector.records.story import story_id
 from tests.support.feed import an_incident
 from tests.support.needs import program
 
@@ -30,7 +32,9 @@ LEARNING = BaselineStatus(
 
 
 def events(rho):
-    return pl.DataFrame({"rho": rho}, schema={"rho": pl.Int32}).with_columns(anomaly=pl.col("rho") < 20)
+    return pl.DataFrame({"rho": rho}, schema={"rho": pl.Int32}).with_columns(
+        anomaly=pl.col("rho") < 20, peer_name=pl.when(pl.col("rho") > 99).then(pl.lit("a.example"))
+    )
 
 
 def samples(registry, prefix):
@@ -55,9 +59,32 @@ def test_flows_while_learning_and_quiet_changes_are_not_miscounted():
     metrics = Metrics()
     metrics.scored(events([None, 3, 500]), [Change(an_incident(), True), Change(an_incident(), False)])
     value = metrics.registry.get_sample_value
-    assert [value(f"rhowatch_{name}_total") for name in ("events", "scored", "flagged")] == [3, 2, 1]
+    assert [value(f"rhowatch_{name}_total") for name in ("events", "scored", "flagged", "named")] == [
+        3,
+        2,
+        1,
+        1,
+    ]
     assert value("rhowatch_incident_changes_total", {"status": "open", "severity": "medium"}) == 1
     assert b"10.0.3.7" not in metrics.render()
+
+
+def test_an_incident_and_a_story_count_once_however_often_they_change():
+    metrics, story = Metrics(), story_id("a1", 1)
+    life = [
+        {},
+        {"revision": 2, "story": story},
+        {"revision": 3, "story": story, "severity": "high"},
+        {"id": "b2", "role": "target", "story": story},
+        {"revision": 4, "story": story, "status": "closed"},
+        {"revision": 5, "opening": 2, "opening_revision": 5},
+    ]
+    metrics.changed(Change(an_incident(**change), True) for change in life)
+    value = metrics.registry.get_sample_value
+    opened = (
+        value("rhowatch_incidents_opened_total", {"kind": "sweep", "role": r}) for r in ("source", "target")
+    )
+    assert [*opened, value("rhowatch_stories_total"), value("rhowatch_story_joins_total")] == [2, 1, 1, 2]
 
 
 def test_a_shard_that_moves_away_leaves_no_series():
@@ -80,4 +107,5 @@ def test_promtool_finds_no_fault_in_the_metrics():
     metrics.shard(0, Counters())
     metrics.baseline(LEARNING)
     metrics.latency("score", 0.1)
+    metrics.following(**dict.fromkeys(FOLLOWING, 1))
     subprocess.run([program("promtool"), "check", "metrics"], input=metrics.render(), check=True)

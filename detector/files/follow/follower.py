@@ -64,7 +64,11 @@ class Follower:
             self._read()
             self._configure()
             self._upkeep.tend()
-            self._metrics.following(self._watch.unread_bytes, self._watch.unreadable, 0)
+            self._metrics.following(
+                unread_bytes=self._watch.unread_bytes,
+                unreadable_files=self._watch.unreadable,
+                blocked_seconds=0,
+            )
             if not self._reader.is_behind:
                 self._stopping.wait(began + _PAUSE - time.monotonic())
         self._upkeep.finish()
@@ -167,9 +171,7 @@ class Follower:
                 if since is None:
                     since = time.monotonic()
                     log.error("cannot go on, and will keep trying", extra={"cause": str(error)})
-                self._metrics.following(
-                    self._watch.unread_bytes, self._watch.unreadable, time.monotonic() - since
-                )
+                self._metrics.following(blocked_seconds=time.monotonic() - since)
                 self._stopping.wait(_RETRY)
             else:
                 if since is not None:

@@ -11,6 +11,7 @@ from detector.config.assets import read_assets
 from detector.files import journal
 from detector.files.scoring import with_owners
 from detector.files.state import Session, StateFolder
+from detector.history.files import IN_STATE, Index
 from detector.history.recorder import Recorder
 from detector.indicators.supply import Supply
 from detector.metrics import Metrics
@@ -18,6 +19,7 @@ from detector.records.incident import Change
 from detector.records.status import EngineStatus
 from detector.signals.batch import Batch
 from stream_features.errors import UserError
+from stream_features.flows import SECOND
 
 log = logging.getLogger(__name__)
 
@@ -33,8 +35,12 @@ class Every:
     def restart(self) -> None:
         self._due = time.monotonic() + self._seconds
 
+    @property
+    def is_past(self) -> bool:
+        return time.monotonic() >= self._due
+
     def is_due(self) -> bool:
-        if due := time.monotonic() >= self._due:
+        if due := self.is_past:
             self.restart()
         return due
 
@@ -55,6 +61,7 @@ class Upkeep:
         self._uncounted = self._unreported = False
         self._assets_stamp: tuple[int, ...] | None = None
         self._resting_until = 0.0
+        self._failing_since: float | None = None
         self._fault = ""
         while session.uncounted:
             self.count(session.uncounted.pop(0))
@@ -105,17 +112,20 @@ class Upkeep:
             self._history.add(batch)
 
     def tend(self) -> None:
-        session = self._session
+        session, since = self._session, self._failing_since
+        self._metrics.following(unsaved_seconds=time.monotonic() - since if since else 0)
+        if self._unreported and self._statuses.is_due():
+            with self._or_later():
+                self._folder.advance(session, status=self.status())
         if time.monotonic() < self._resting_until:
             return
         with self._or_later():
-            if session.journal_bytes > _MOST_JOURNAL or (session.journal_bytes and self._snapshots.is_due()):
+            if session.journal_bytes > _MOST_JOURNAL or (session.journal_bytes and self._snapshots.is_past):
                 self.snapshot()
-            if self._uncounted and self._counts.is_due():
+            if self._uncounted and self._counts.is_past:
                 self._folder.advance(session, [journal.COUNTED], self._history.prepare())
                 self._counted()
-            if self._unreported and self._statuses.is_due():
-                self._folder.advance(session, status=self.status())
+            self._failing_since = None
 
     def finish(self) -> None:
         if self._session.journal_bytes:
@@ -150,14 +160,22 @@ class Upkeep:
         self._metrics.input(status)
 
     def _counted(self) -> None:
+        if self._uncounted:
+            self._metrics.totalled()
+        self._counts.restart()
         self._uncounted = False
         self._history.committed()
+        index = Index.decode(self._folder.mark(IN_STATE))
+        first, last = index.period() or (0, 0)
+        size = sum(part.size for part in index.parts)
+        self._metrics.following(history_bytes=size, history_seconds=(last - first) / SECOND)
 
     @contextmanager
     def _or_later(self) -> Iterator[None]:
         try:
             yield
         except UserError as error:
+            self._failing_since = self._failing_since or time.monotonic()
             self._resting_until = time.monotonic() + _RETRY
             self._warn("the journal keeps what could not be saved", error)
 
