@@ -6,6 +6,7 @@ from urllib.parse import urlencode
 
 from markupsafe import Markup
 
+from detector.records.incident import Reason
 from stream_features.networks import parse_network
 
 _IPV4 = r"\d{1,3}(?:\.\d{1,3}){3}"
@@ -38,6 +39,14 @@ def linked(text: str, wanted: bool = True, names: Iterable[str | None] = ()) -> 
         link(piece, wanted) if index % 2 and (piece in known or _is_network(piece)) else visible(piece)
         for index, piece in enumerate(pieces)
     )
+
+
+def names_in(reasons: Iterable[Reason]) -> list[str | None]:
+    return [
+        name
+        for each in reasons
+        for name in (each.peer_name, each.domain, each.indicator and each.indicator.value)
+    ]
 
 
 def _is_network(text: str) -> bool:

@@ -4,6 +4,8 @@ from datetime import datetime
 
 from msgspec import Struct
 
+from detector.records.incident import Owner
+
 
 class LookupRow(Struct, kw_only=True):
     """One link's totals. With no `peer`, the host only asked DNS for the name."""
@@ -72,3 +74,4 @@ class Profile(Struct, kw_only=True):
     services: list[Service]
     new_since: datetime | None = None
     new: Links  # first seen after `new_since`
+    owners: dict[str, Owner] = {}  # of the addresses above, by the MMDB files in the settings

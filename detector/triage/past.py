@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
+from detector import owners
 from detector.config import Settings
 from detector.config.section import Section
 from detector.history import answers
@@ -29,6 +30,7 @@ class Listing(Section):
 class Past:
     def __init__(self, settings: Settings, state: Path | None) -> None:
         self._settings, self._state = settings, state
+        owners.check(settings.owners.mmdb)
         self._copy: HistoryCopy | None = None
         self.name = open_source(settings, state).name
         if state:
@@ -51,7 +53,12 @@ class Past:
         return self.history.ask(terms, answer)
 
     def profile(self, terms: Terms, listing: Listing) -> Profile:
-        return self.history.ask(terms, partial(answers.profile, order=listing.sort, limit=listing.limit))
+        found = self.history.ask(terms, partial(answers.profile, order=listing.sort, limit=listing.limit))
+        rows = (*found.called.rows, *found.callers.rows, *found.new.rows)
+        for address in {*terms.texts[:1], *(end for row in rows for end in (row.host, row.peer) if end)}:
+            if owner := owners.owner_of(address, self._settings.owners.mmdb):
+                found.owners[address] = owner
+        return found
 
     def hunt(self, limit: int | None) -> list[HuntRow]:
         """Loads the engine's state, which takes seconds."""

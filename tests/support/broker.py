@@ -144,6 +144,7 @@ class Service:
         self._sections = {}
         self.configure(
             detection={"shards": 2, "memory_mb": 64},
+            history={"folder": folder / f"{self.name}-history"},
             kafka={
                 "brokers": address,
                 "name": self.name,

@@ -1,11 +1,16 @@
 """The slow count that the history must equal."""
 
+import time
 from datetime import datetime
 
 import msgspec
+import polars as pl
 
 from detector.records.times import to_micros
+from rhowatch import History
+from stream_features.formats import ReadOptions, find_inputs, read_flows
 from stream_features.services import protocol_name
+from tests.support.broker import wait_until
 
 
 def counted(flows):
@@ -52,3 +57,19 @@ def assert_same_links(got, expected):
         if got.get(key) != expected.get(key)
     ]
     assert not wrong[:3], f"{len(wrong)} of {len(expected)} links differ"
+
+
+def assert_history(service, flows):
+    """Waits until the service's history has as many flows, which takes some seconds after the last."""
+    history = History(config=service.config)
+
+    def whole():
+        rows = history.lookup("::/0").rows
+        return rows if sum(row.flows for row in rows) >= flows.height else time.sleep(1)
+
+    assert_same_links(by_link(wait_until(whole, "the totals")), counted(flows))
+
+
+def flows_in(*paths):
+    options = ReadOptions()
+    return pl.concat(batch.flows for batch in read_flows(find_inputs(paths, options), options))

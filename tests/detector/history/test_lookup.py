@@ -8,8 +8,8 @@ import polars as pl
 import pytest
 
 from rhowatch import History, UserError
-from stream_features.formats import ReadOptions, find_inputs, read_flows, write_records
-from tests.support.history import assert_same_links, by_link, counted
+from stream_features.formats import write_records
+from tests.support.history import assert_same_links, by_link, counted, flows_in
 from tests.support.needs import sample
 from tests.support.office_log import SWEEPER, cli, office_lines, write_log  # noqa: F401
 from tests.support.traffic import office_flows, one_way_office
@@ -30,11 +30,6 @@ STEPS = ("recorder.Recorder", "prepare"), ("StateFolder", "commit"), ("recorder.
 @pytest.fixture(autouse=True)
 def small_engine(monkeypatch):
     monkeypatch.setenv("RHOWATCH_DETECTION__MEMORY_MB", "64")
-
-
-def flows_in(*paths):
-    options = ReadOptions()
-    return pl.concat(batch.flows for batch in read_flows(find_inputs(paths, options), options))
 
 
 def everything(state):
