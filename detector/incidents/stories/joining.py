@@ -28,15 +28,18 @@ class Stories:
         members = dict(old.members)
         for note in (note for part in news for note in part.notes):
             known = members.get(note.incident)
+            note = replace(note, invited=known.note.invited) if known and not note.invited else note
             members[note.incident] = replace(known, note=note, heard=clock) if known else Member(note, clock)
         most = self._memory_mb * _MEMBERS_A_MB
         members = _remembered(members, clock, most)
         reaches = _latest([*old.reaches, *(r for part in news for r in part.reaches)], members, most)
         changed = _join(members, Index(members, reaches)) if news else []
+        # An invitation was given on older news, so it may have to be taken back.
+        changed += [note.incident for part in news for note in part.notes if note.invited]
         return Stories(self._memory_mb, StoredStories(members, reaches, changed, clock))
 
     def invitation(self, note: Note) -> tuple[str, Tie] | None:
-        """The story that an incident will join once the others hear of it, if that exists already."""
+        """The story that an incident is likely to join once the others hear of it, if that exists already."""
         if self.stored.members:
             for tie in self._index.ties(note):
                 if story := self.stored.members[tie.incident].story:
@@ -68,10 +71,8 @@ def _join(members: dict[str, Member], index: Index) -> list[str]:
     """Gives the members their ties and stories. Returns those that it changed."""
     before, groups = dict(members), _Groups()
     for id_, member in before.items():
-        invited = member.note.invited
-        found = [invited] if invited and invited.incident in members else []
         ties = {tie.kind: tie for tie in member.ties}
-        for tie in (*found, *index.ties(member.note)):
+        for tie in index.ties(member.note):
             ties.setdefault(tie.kind, tie)
             groups.unite(member.story or id_, before[tie.incident].story or tie.incident)
         if len(ties) > len(member.ties):

@@ -67,7 +67,7 @@ def sent(live: Iterable[Case], told: Notes) -> list[Change]:
     notes, changes = {note.incident: note for note in told.notes}, []
     for case in live:
         if note := notes.get(case.incident.id):
-            case.note, case.noted = note, True
+            case.note, case.noted = replace(note, invited=None), True
             if (old := case.incident.part) and note.deeds and (part := _part(note, old.ties)) != old:
                 changes.append(cases.revise(case, replace(case.incident, part=part)))
     return changes
@@ -84,7 +84,7 @@ def hear(all_cases: Iterable[Case], stories: Stories) -> Iterator[Change]:
 def in_its_story(incident: Incident, stories: Stories) -> Incident:
     member = stories.stored.members.get(incident.id)
     if not (member and member.story):
-        return incident
+        return replace(incident, story=None, part=None) if member and member.note.invited else incident
     part = _part(member.note, member.ties)
     if incident.part:  # the shard's own word is two epochs newer
         part = replace(part, began=part.began | incident.part.began)

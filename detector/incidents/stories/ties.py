@@ -112,12 +112,12 @@ class Index:
         """Only by the last to get in: one entry explains it, and the others would join strangers."""
         for reach in reversed(self._reaches.get((note.site, note.host), [])[-_MOST_TRIED:]):
             other = self._members[reach.incident].note
-            if other.incident != note.incident and (deeds := self._set_off(reach, other, note)):
+            if other.incident != note.incident and (deeds := self._explained(reach, other, note)):
                 at = min(deed.began for deed in deeds)
                 yield _tie("reached", other, reach.service, at, min(reach.began, at - 1))
                 return
 
-    def _set_off(self, reach: Reach, other: Note, note: Note) -> list[Deed]:
+    def _explained(self, reach: Reach, other: Note, note: Note) -> list[Deed]:
         """The deeds of `note` that the reach explains."""
         reaches, its = self._peers[other.incident], {(deed.kind, deed.service) for deed in other.deeds}
         after = _begun_after(reach, note, AFTER_REACH)
@@ -126,8 +126,7 @@ class Index:
         if after and len(reaches) > _FEW_REACHED:
             after = _begun_after(reach, note, _PROMPTLY) if self._is_followed(other.incident) else []
         # What a host has caught from a wave needs no stranger to explain it, unless the wave began with it.
-        reached = {reach.peer for reach in reaches} if after else ()
-        return [deed for deed in after if all(wave.first.host in reached for _, wave in self._waves_of(deed))]
+        return [deed for deed in after if all(_set_off(wave, reaches) for _, wave in self._waves_of(deed))]
 
     def _is_followed_by_many(self, incident: str) -> bool:
         reaches = self._peers[incident]
@@ -172,6 +171,10 @@ class Index:
             for deed in note.deeds:
                 if deed.kind not in _SUFFERED and since - AFTER_REACH <= deed.began <= until:
                     yield _tie("host", other, "", max(deed.began, since), since)
+
+
+def _set_off(wave: _Wave, reaches: list[Reach]) -> bool:
+    return any(r.peer == wave.first.host and wave.began <= r.until + AFTER_REACH for r in reaches)
 
 
 def _begun_after(reach: Reach, note: Note, within: int) -> list[Deed]:

@@ -80,6 +80,15 @@ def test_a_stranger_that_entered_one_of_a_worms_later_hosts_stays_out():
     assert len(watch.incidents()) == 6 and story.hosts == INFECTED[:5]
 
 
+def test_an_incident_that_opened_in_the_wrong_story_moves_to_its_own():
+    earlier = *worm(61, [HOST, OTHER], port=22), entry(65, HOST, INFECTED[2])
+    watch, stories = told(*earlier, *worm(90, INFECTED[:4], apart=1), until=115)
+    by_first = {story.first_host: story for story in stories}
+    assert sorted(story.hosts for story in stories) == [[HOST, OTHER], INFECTED[:4]]
+    ids = [change.incident.story for change in watch.changes if change.incident.host == INFECTED[2]]
+    assert (ids[0], ids[-1]) == (by_first[HOST].id, by_first[INFECTED[0]].id)
+
+
 def test_a_tied_hosts_next_incident_joins_and_its_long_past_one_does_not():
     own = [port_scan(61, INFECTED[1]), sweep(260, INFECTED[1], 22)]
     watch, (story,) = told(*own, *worm(160, INFECTED[:2]), until=275)
