@@ -20,6 +20,7 @@ from detector.incidents.stories.telling import stories_of
 from detector.kafka.tools.replay import Sender
 from detector.records.story import Story
 from tests.support.broker import RHOWATCH, Service, new_broker, new_cluster, wait_until
+from tests.support.history import assert_history
 from tests.support.traffic import (
     SCANNER,
     SWEEPER,
@@ -176,6 +177,7 @@ def test_each_kind_of_fault_changes_nothing(own):
     flows, infected = with_worm(office_flows())
     Chaos(*own, SEED).run(values := records(flows), seeded_faults(4))
     assert_undisturbed(own[1], values)
+    assert_history(own[1], decoded(own[1], values))
 
     engine = Engine(own[1].settings.detection)
     engine.process(decoded(own[1], values))
