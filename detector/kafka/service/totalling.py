@@ -26,6 +26,7 @@ class Totalling:
     def __init__(self, context: Context) -> None:
         self._partition = TopicPartition(context.topics.history, 0)
         self._tally = Tally(_CAPACITY) if context.settings.history.days else None
+        self._metrics = context.metrics
         self._written = 0  # the position in the log
         self._written_at = self._added_at = time.monotonic()
 
@@ -50,6 +51,7 @@ class Totalling:
                 return self._written
             for totals in self._tally.take():
                 outbox.extend(self._partition, _messages(totals))
+            self._metrics.totalled()
         self._written, self._written_at = position, time.monotonic()
         return position
 
