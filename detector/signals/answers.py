@@ -11,7 +11,8 @@ from detector.records.answers import covers, excuses, is_in_force, standing_verd
 from detector.records.commands import Suppress, Verdict
 from detector.records.incident import Incident, Word, telling
 from detector.records.times import to_datetime
-from detector.signals.finding import Finding
+from detector.signals.finding import NETWORK, Finding
+from stream_features.packing import key_of_host
 
 
 def rule_key(rule: Suppress) -> int:
@@ -36,11 +37,12 @@ class Answers:
         verdicts = [answer for answer in given if isinstance(answer, Verdict)]
         self.lessons = teaching(verdicts)
         self._by_incident: dict[str, list[Verdict]] = defaultdict(list)
-        self._by_host: dict[str | None, list[Verdict]] = defaultdict(list)
+        self._by_host: dict[int | None, list[Verdict]] = defaultdict(list)
         for verdict in verdicts:
             self._by_incident[verdict.incident].append(verdict)
         for verdict in self.lessons:
-            self._by_host[None if verdict.scope == "every_host" else verdict.host].append(verdict)
+            key = key_of_host(verdict.host, verdict.site, verdict.machine)
+            self._by_host[None if verdict.scope == "every_host" else key].append(verdict)
 
     def verdict_on(self, incident: Incident) -> Word | None:
         return standing_verdict(incident, self._by_incident.get(incident.id, ()))
@@ -62,9 +64,11 @@ class Answers:
     def excuse(self, finding: Finding) -> bool:
         """Whether all of it is expected."""
         host = finding.host
-        lessons = [*self._by_host.get(host.address, ()), *self._by_host.get(None, ())]
+        lessons = self._by_host.get(None, [])
+        if self.lessons and host.key != NETWORK:  # a lesson goes with a machine to its next address
+            lessons = [*self._by_host.get(key_of_host(host.address, host.site, host.machine), ()), *lessons]
         return bool(lessons) and all(
-            any(excuses(verdict, host.address, host.site, reason) for verdict in lessons)
+            any(excuses(verdict, verdict.host, host.site, reason) for verdict in lessons)
             for reason in telling(finding.reasons)
         )
 
