@@ -22,6 +22,7 @@ POPULAR = 1  # its domain is among the Internet's busiest
 RENTED = 2  # anyone can be behind it: a cloud's tenant, a user of dynamic DNS, a bot on a chat service
 LOCAL = 4  # it is under no public top-level domain, or it is a reverse lookup
 REPUTATION = 8  # its domain answers mail filters or antivirus, which put their questions in names
+SHARED = 16  # it is rented, and its domain is the landlord's
 
 FACTS = record(
     name="u8",  # a hash, which can never change; 0 for no name
@@ -78,12 +79,24 @@ def absorb(state: np.uint64, byte: Any) -> np.uint64:
 
 
 @inline
-def domain_begins(text: np.ndarray, begin: int, end: int, domain: np.uint64) -> int:
-    """Where in text[begin:end] the parent with that hash begins, or `end`. It needs no list."""
-    state = np.uint64(0)
-    for at in range(end - 1, begin - 1, -1):
+def owner_of(name: np.uint64, domain: np.uint64, standing: int) -> np.uint64:
+    """The hash of the widest name that has one owner: the domain, or a tenant's own name."""
+    return name if standing & SHARED else domain
+
+
+def parent_with(name: str, hash_: int) -> str | None:
+    """The name itself or a parent of it, by its hash."""
+    text = np.frombuffer(bytearray(name.encode()), np.uint8)
+    return text[domain_begins(text, np.uint64(hash_)) :].tobytes().decode() or None
+
+
+@kernel
+def domain_begins(text: np.ndarray, domain: np.uint64) -> int:
+    """Where in a name the parent with that hash begins, or else its end. It needs no list."""
+    state, end = np.uint64(0), len(text)
+    for at in range(end - 1, -1, -1):
         state = absorb(state, text[at])
-        if (at == begin or text[at - 1] == DOT) and mix(state, end - at) == domain:
+        if (at == 0 or text[at - 1] == DOT) and mix(state, end - at) == domain:
             return at
     return end
 
@@ -120,7 +133,9 @@ def _look_up(text: np.ndarray, offsets: np.ndarray, lists: Table, facts: np.ndar
             standing |= POPULAR
         if above & _BUSY:  # a tenant that the whole Internet uses
             standing &= ~RENTED
-        fact.standing = standing | RENTED * (above & _OPEN > 0) | REPUTATION * (owner & _JUDGE > 0)
+        standing |= RENTED * (above & _OPEN > 0) | REPUTATION * (owner & _JUDGE > 0)
+        is_shared = standing & RENTED and owner & (_BUSY_DOMAIN | _LANDLORD | _DYNAMIC | _OPEN)
+        fact.standing = standing | SHARED if is_shared else standing
 
 
 @cache

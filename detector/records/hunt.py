@@ -12,6 +12,7 @@ class HuntRow(Struct, kw_only=True):
     site: str | None = None
     peer: str
     peer_name: str | None = None
+    domain: str | None = None  # as in a reason: what an answer for it would hold for
     proto: str | None  # with the port, the commonest of late
     port: int | None
     first_seen: datetime

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from publicsuffixlist import PSLFILE, PublicSuffixList
 
-from stream_features.domains import LOCAL, POPULAR, RENTED, REPUTATION, name_facts, registered_domains
+from stream_features.domains import LOCAL, POPULAR, RENTED, REPUTATION, SHARED, name_facts, registered_domains
 
 TWIN = PublicSuffixList()
 
@@ -39,11 +39,11 @@ def test_addresses_have_no_domain():
         ("never-seen.google.com", POPULAR),
         ("google.com.evil-4711.net", 0),
         ("d4711abc.cloudfront.net", RENTED),
-        ("evil-4711.sharepoint.com", POPULAR | RENTED),
+        ("evil-4711.sharepoint.com", POPULAR | RENTED | SHARED),
         ("www.googleapis.com", POPULAR),
-        ("evil.mooo.com", RENTED),
-        ("192.0.2.1.nip.io", RENTED),
-        ("api.telegram.org", POPULAR | RENTED),
+        ("evil.mooo.com", RENTED | SHARED),
+        ("192.0.2.1.nip.io", RENTED | SHARED),
+        ("api.telegram.org", POPULAR | RENTED | SHARED),
         ("2.0.0.127.list.dnswl.org", REPUTATION),
         ("printer.office.lan", LOCAL),
         ("1.2.0.192.in-addr.arpa", LOCAL),

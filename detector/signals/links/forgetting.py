@@ -16,6 +16,7 @@ class _Idle(NamedTuple):
     contacts: int = MONTH
     networks: int = MONTH
     hosts: int = MONTH
+    places: int = MONTH
 
 
 def expire(store: Store, clock: int) -> None:
@@ -87,3 +88,6 @@ def _sweep(store: Store, clock: int, idle: _Idle, worth: float) -> None:
         host = store.hosts.rows[row]
         if host.key and not host.link and clock - host.seen > idle.hosts:
             remove(store.hosts, row)
+    for row in range(1, store.places.meta[0].used):
+        if store.places.rows[row].key and clock - store.places.rows[row].seen > idle.places:
+            remove(store.places, row)

@@ -9,7 +9,7 @@ from detector.records.hunt import HuntRow
 from detector.records.times import to_datetime
 from detector.signals.links.prevalence import note_use, summed
 from detector.signals.links.scoring import scored
-from detector.signals.links.wording import peer_of, sentence
+from detector.signals.links.wording import domain_of, peer_of, sentence
 from stream_features.networks import address_text
 from stream_features.services import split_service
 
@@ -20,6 +20,7 @@ class ShardLinks(NamedTuple):
     links: np.ndarray  # LINK, in their places
     use: np.ndarray  # USE
     sites: Mapping[int, str]
+    names: Mapping[int, str | None]  # by their hashes
     clock: int  # seconds
 
 
@@ -45,11 +46,14 @@ def hunt(shards: Sequence[ShardLinks], limit: int | None = None) -> Iterator[Hun
 
 def _row(shard: ShardLinks, row: int, terms: np.void) -> HuntRow:
     link = shard.links[row]
+    name = shard.names[int(link["name"])]
     proto, port = split_service(int(link["service"]))
     return HuntRow(
         host=address_text(link["host_hi"], link["host_lo"]),
         site=shard.sites.get(int(link["site"])),
         peer=peer_of(link),
+        peer_name=name,
+        domain=domain_of(link, name),
         proto=proto,
         port=port,
         first_seen=to_datetime(int(link["first"])),
@@ -58,5 +62,5 @@ def _row(shard: ShardLinks, row: int, terms: np.void) -> HuntRow:
         bytes_sent=int(link["sent"]) if link["knows_sent"] else None,
         bytes_received=int(link["received"]) if link["knows_received"] else None,
         score=round(float(terms["score"]), 2) + 0,
-        why=sentence(link, terms, shard.clock),
+        why=sentence(link, name, terms, shard.clock),
     )

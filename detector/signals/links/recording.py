@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from detector.signals.finding import note_host
+from detector.signals.links.following import followed, is_relayed, note_name
 from detector.signals.links.routine import NTP, is_unicast, is_well_formed, network_key
 from detector.signals.links.tables import (
     CHART_HOURS,
@@ -20,9 +21,10 @@ from detector.signals.links.tables import (
 from stream_features.clock import TOLERANCE
 from stream_features.flows import REFUSED, SECOND
 from stream_features.kernels import inline, inner, kernel, mix
+from stream_features.packing import CLAIMED, RESOLVED
 from stream_features.prefetch import prefetch
 from stream_features.services import port_of
-from stream_features.table import allocate, expect, find, insert, room
+from stream_features.table import Table, allocate, expect, find, insert, room
 
 LONG = 25 * MINUTE  # a shorter flow is no session. Many exporters cut flows at half an hour.
 SIZE_FLOOR = 64.0  # bytes added to a size, so that a few more or less do not look like a change
@@ -31,13 +33,14 @@ _EARNING_CALLS = 3  # a minute or more apart
 _ONE_CALL = 0.5  # seconds within which flows belong together
 _MEMORY = 64  # values over which a trend or a share is taken
 _SCAN = 256  # new contacts of one host in an epoch
+_MOST_ROWS = 4  # that a named flow adds to one table
 
 
 @kernel
 def record_flows(store: Store, flows: np.ndarray, rows: np.ndarray) -> int:
     """Returns how many rows it took before a table was full, or up to a flow that is wanted as a sample."""
     contacts, links, networks, hosts = store.contacts, store.links, store.networks, store.hosts
-    state = store.state[0]
+    places, state = store.places, store.state[0]
     for done in range(len(rows)):
         if done + 12 < len(rows):
             prefetch(flows, rows[done + 12])
@@ -46,47 +49,84 @@ def record_flows(store: Store, flows: np.ndarray, rows: np.ndarray) -> int:
         flow = flows[rows[done]]
         if not flow.home:
             continue
-        if min(room(contacts), room(links), room(networks), room(hosts)) == 0:
+        needs = _MOST_ROWS if flow.name else 1
+        if min(room(contacts), room(links), room(networks), room(hosts), room(places)) < needs:
             return done
         # Flows inside count too: a server that has never gone out is still well known.
         host, clock = hosts.rows[find(hosts, flow.host) or insert(hosts, flow.host)], flow.clock // SECOND
         host.born, host.seen = host.born or clock + 1, clock
-        if flow.peer_home or not is_unicast(flow.peer_hi, flow.peer_lo):
+        owner = followed(flow) if flow.name else np.uint64(0)
+        if (flow.peer_home and not owner) or not is_unicast(flow.peer_hi, flow.peer_lo):
             continue
-        key = mix(flow.host, flow.peer)
-        contact_row = find(contacts, key) or insert(contacts, key)
-        contact = contacts.rows[contact_row]
-        if not contact.link and _earns_a_row(state, host, contact, flow):
-            contact.link = row = allocate(links)
-            links.rows[row].contact = contact_row
-            _promote(state, host, contact, links.rows[row], flow)
-            join_ring(links.rows, host, row)
-        lasts = contact.link > 0 and _take(state, host, contact, links.rows[contact.link], flow)
+        address, network = mix(flow.host, flow.peer), network_key(flow.peer_hi, flow.peer_lo)
+        today, key, born, is_varied = clock // DAY % 0xFFFF + 1, address, 0, False
+        if owner:
+            host.resolves |= flow.named == RESOLVED
+            key = mix(flow.host, mix(owner, flow.named == CLAIMED))
+        if owner and not is_relayed(flow):
+            place = places.rows[find(places, address) or insert(places, address)]
+            if not place.born:  # what was called before its name was known is not new
+                born = contacts.rows[find(contacts, address)].born
+                place.born, place.owner = born or clock, owner & np.uint64(0xFFFFFFFF)
+                host.peers += not born
+            place.varied |= place.owner != owner & np.uint64(0xFFFFFFFF)
+            place.seen, is_varied = clock, place.varied
+            if place.counted_day != today and flow.outcome < REFUSED:
+                place.counted_day = today
+                _count_user(networks, network, place.born, flow, np.bool_(False))
+                _count_user(networks, mix(owner, network), place.born, flow, np.bool_(False))
 
-        # A scan uses no network, and so vouches for none.
-        today = clock // DAY % 0xFFFF + 1
-        if contact.counted_day != today and (lasts or not (flow.outcome >= REFUSED or contact.bulk)):
-            contact.counted_day, key = today, network_key(flow.peer_hi, flow.peer_lo)
-            network = networks.rows[find(networks, key) or insert(networks, key)]
-            network.born = min(network.born, contact.born) if network.seen else contact.born
-            network.seen, bit = clock + 1, np.uint64(1) << (flow.host >> np.uint64(58))
-            network.users |= bit
-            network.callers |= bit * np.uint64(lasts)
+        while True:
+            contact_row = find(contacts, key) or insert(contacts, key)
+            contact = contacts.rows[contact_row]
+            if not contact.calls:
+                contact.born = born if owner else places.rows[find(places, address)].born
+            # Anyone can claim a name, so only its users at the same network vouch for a claim.
+            used = network if not owner else mix(owner, network) if flow.named == CLAIMED else owner
+            if not contact.link and _earns_a_row(state, host, contact, flow, owner == 0 or is_relayed(flow)):
+                contact.link = row = allocate(links)
+                link = links.rows[row]
+                link.contact, link.network, link.follows_name = contact_row, used, owner != 0
+                _promote(state, host, contact, link, flow)
+                join_ring(links.rows, host, row)
+            lasts = contact.link > 0 and _take(state, host, contact, links.rows[contact.link], flow)
+
+            # A scan uses no network, and so vouches for none.
+            if contact.counted_day != today and (lasts or not (flow.outcome >= REFUSED or contact.bulk)):
+                contact.counted_day = today
+                _count_user(networks, links.rows[contact.link].network or used, contact.born, flow, lasts)
+            # A controller that changes its name and keeps its address is one link too.
+            if lasts or not (owner and is_varied):
+                break
+            key, owner = address, np.uint64(0)
         if state.sampled:
             return done + 1
     return len(rows)
 
 
 @inner
-def _earns_a_row(state: Any, host: Any, contact: Any, flow: Any) -> bool:
+def _count_user(networks: Table, key: np.uint64, born: int, flow: Any, lasts: bool) -> None:
+    network = networks.rows[find(networks, key) or insert(networks, key)]
+    network.born = min(network.born, born) if network.seen else born
+    network.seen, bit = flow.clock // SECOND + 1, np.uint64(1) << (flow.host >> np.uint64(58))
+    network.users |= bit
+    network.callers |= bit * np.uint64(lasts)
+
+
+@inner
+def _earns_a_row(state: Any, host: Any, contact: Any, flow: Any, is_peer: bool) -> bool:
     """Unless it does, the contact counts the flow."""
     contact.seen = flow.clock // SECOND
     if not contact.calls:
         contact.first, contact.called, contact.calls = flow.start, flow.start, 1
-        contact.born = contact.seen - min(max(flow.now - flow.start, 0), max(flow.duration, 0)) // SECOND
+        age = min(max(flow.now - flow.start, 0), max(flow.duration, 0)) // SECOND
+        is_peer &= not contact.born
+        contact.born = min(contact.born or contact.seen, contact.seen - age)
         host.new_contacts = 1 + host.new_contacts * (host.counted == state.epoch)
         contact.bulk = host.new_contacts > _SCAN and flow.service == host.service
-        host.peers = min(host.peers + (port_of(flow.service) != NTP and not contact.bulk), 1 << 30)
+        host.peers = min(
+            host.peers + (is_peer and port_of(flow.service) != NTP and not contact.bulk), 1 << 30
+        )
         host.counted, host.service = state.epoch, flow.service
     elif abs(flow.start - contact.called) >= MINUTE * SECOND and not flow.continued:
         contact.called, contact.calls, contact.bulk = flow.start, contact.calls + 1, False
@@ -106,8 +146,7 @@ def _is_session(flow: Any) -> bool:
 @inner
 def _promote(state: Any, host: Any, contact: Any, link: Any, flow: Any) -> None:
     note_host(link, flow)
-    link.network, link.topic = network_key(flow.peer_hi, flow.peer_lo), contact.key
-    link.peer_hi, link.peer_lo = flow.peer_hi, flow.peer_lo
+    link.topic, link.peer_hi, link.peer_lo = contact.key, flow.peer_hi, flow.peer_lo
     link.first, link.born, link.beats = contact.first, contact.born, contact.calls
     link.flows, link.sent, link.received = contact.flows, contact.sent, contact.received
     link.called = link.woke = flow.start
@@ -130,6 +169,8 @@ def _take(state: Any, host: Any, contact: Any, link: Any, flow: Any) -> bool:
     link.seen, link.host_peers, had_lasted = flow.clock // SECOND, host.peers, has_lasted(link)
     if link.wants_sample or (link.held < LEAST_HELD <= flow.duration / SECOND and link.users <= COMMON):
         link.wants_sample, state.sampled = False, contact.link
+    if flow.name:
+        note_name(link, flow, host.resolves)
     _add_up(link, flow)
     if not (flow.continued and link.votes):
         _note_call(link, flow)
@@ -175,7 +216,7 @@ def _note_call(link: Any, flow: Any) -> None:
     link.votes = min(link.votes + (1 if flow.service == link.service else -1), 16)
     if link.votes <= 0:
         link.service, link.votes = flow.service, 1
-    _chart(link, flow.start // (HOUR * SECOND))
+    chart(link, flow.start // (HOUR * SECOND))
     gap = (flow.start - link.called) / SECOND
     link.called = max(link.called, flow.start)
     link.beats += min(max(gap, 0), MINUTE) / MINUTE
@@ -209,7 +250,7 @@ def _observe(trend: Any, amount: float) -> None:
 
 
 @inline
-def _chart(link: Any, hour: int) -> None:
+def chart(link: Any, hour: int) -> None:
     for passed in range(max(link.hour, hour - CHART_HOURS), hour):
         link.hourly[(passed + 1) % CHART_HOURS] = 0
     link.hour = max(link.hour, hour)

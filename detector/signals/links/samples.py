@@ -8,15 +8,15 @@ from stream_features.kernels import record
 
 _ROOM = 370  # bytes; a flow whose ids are longer goes unsampled
 _SLOT = record(link="u8", size="u2", packed=("u1", _ROOM))
-_SLOTS = 4096  # in all shards
 _DECODER = msgspec.msgpack.Decoder(SampleFlow)
 
 
 class Samples:
     """A link has one place, by its key, where another link's sample may replace its own."""
 
-    def __init__(self, shards: int) -> None:
-        self.slots = np.zeros(_SLOTS // shards, _SLOT)
+    def __init__(self, shards: int, slots: int) -> None:
+        """`slots` is for all shards together."""
+        self.slots = np.zeros(slots // shards, _SLOT)
 
     def put(self, key: int, sample: SampleFlow) -> None:
         if len(packed := msgspec.msgpack.encode(sample)) <= _ROOM:

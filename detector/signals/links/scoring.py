@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from detector.signals.links.following import is_popular
 from detector.signals.links.routine import NTP, is_everyday, is_private, is_public_resolver, is_standing
 from detector.signals.links.tables import COMMON, DAY, HOUR, LASTING, LEAST_HELD, MINUTE, has_lasted
 from stream_features.flows import SECOND
 from stream_features.kernels import inline, inner, kernel, record
-from stream_features.services import port_of
+from stream_features.packing import CLAIMED, PROXIED
+from stream_features.services import INSIDE, port_of
 
 CROWD = 8  # like links, beyond which more change nothing
 _FAMILY = 8  # the most addresses that one controller is taken to rotate over
@@ -30,6 +32,7 @@ _BULK = 18.0, 21.0  # log2 of the bytes of a call: from a quarter of a megabyte 
 _TRANSFER = 10_000  # bytes a second, above which a session is a stream or a tunnel rather than a shell
 _COMPARED = 512  # of a host's links
 _ROUTINE = -10.0
+_POPULAR, _CLAIMED_POPULAR = -4.0, -0.5
 
 TERMS = record(
     score="f4",
@@ -83,7 +86,12 @@ def _weigh_all(links: np.ndarray, rows: np.ndarray) -> None:
 
         hours = 1 + (link.host_known_for + link.seen - link.born) / HOUR
         link.gateway = _ramp(link.host_peers / hours, *_GATEWAY)
-        link.novelty, link.everyday = _novelty(link, new_network), is_everyday(link.service)
+        # Only DNS or a proxy shows that a popular name leads to its owner. Its new addresses are no news.
+        is_vouched = is_popular(link.standing) and link.follows_name and link.named != CLAIMED
+        is_likely = is_popular(link.standing) and link.named == CLAIMED and not link.doubted
+        link.popularity = _POPULAR * is_vouched + _CLAIMED_POPULAR * is_likely
+        link.novelty = _novelty(link, new_network and not is_vouched)
+        link.everyday = is_everyday(link.service) or link.named == PROXIED or link.service & INSIDE > 0
         link.routine = _is_routine(link)
         suspect = link.users <= COMMON and not link.routine
         link.weight = suspect * link.beats * 2.0 ** (link.erratic + link.prevalence + link.novelty)
@@ -168,7 +176,7 @@ def _score_all(links: np.ndarray, rows: np.ndarray, terms: np.ndarray) -> None:
 @inner
 def _total(link: Any, terms: Any, ripeness: float) -> None:
     score = min(terms.lasting, _MOST_LASTING) + terms.shape + terms.port + terms.novelty + terms.crowd
-    score += link.prevalence + (not link.everyday) - link.gateway
+    score += link.prevalence + link.popularity + (not link.everyday) - link.gateway
     if ripeness < 1:
         score = min(score, 2 * math.log2(ripeness))
     if link.users > COMMON:

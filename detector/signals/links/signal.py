@@ -1,26 +1,28 @@
 """The signal that raises `beacon` and `long_session`."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from detector.config.detection import DetectionSettings
-from detector.records.incident import Chart, Count, Reason
-from detector.records.times import to_datetime
+from detector.records.incident import Count, Reason
 from detector.signals.base import Context, Signal, Stage, Stored
 from detector.signals.batch import Batch
 from detector.signals.finding import Finding, sample_of
 from detector.signals.links import forgetting
+from detector.signals.links.charts import held_chart, hourly_chart
 from detector.signals.links.hunt import ShardLinks
 from detector.signals.links.prevalence import USE, note_use, own_use, summed, take_due
 from detector.signals.links.recording import record_flows
 from detector.signals.links.samples import Samples
 from detector.signals.links.scoring import scored
-from detector.signals.links.tables import CHART_HOURS, DAY, FLAT_LINK, HOUR, new_store
-from detector.signals.links.wording import peer_of, sentence
+from detector.signals.links.tables import DAY, FLAT_LINK, new_store
+from detector.signals.links.wording import domain_of, peer_of, sentence
 from stream_features.flows import SECOND
+from stream_features.packing import PROXIED
 from stream_features.rows import Rows, read_all
 from stream_features.services import service_text, split_service
 from stream_features.table import size, used_rows
@@ -46,12 +48,12 @@ _SILENCE = Exchange()
 
 class Links(Signal):
     name = "links"
-    memory = 0.2
+    memory = 0.22
     Summary = Known = Exchange
 
     def __init__(self, detection: DetectionSettings, shard: int, budget: int) -> None:
         super().__init__(detection, shard, budget)
-        self._samples = Samples(detection.shards)
+        self._samples = Samples(detection.shards, 4096)
         self._store = new_store(budget - self._samples.slots.nbytes)
         self._state = self._store.state[0]
 
@@ -65,7 +67,8 @@ class Links(Signal):
         while len(rows):
             done = record_flows(store, batch.records, rows)
             if state["sampled"]:
-                sample = sample_of(batch.flows.row(int(rows[done - 1]), named=True))
+                sample = sample_of(batch.flows.row(row := int(rows[done - 1]), named=True))
+                sample = replace(sample, peer_name=batch.names.at(row))
                 self._samples.put(int(store.links.rows[state["sampled"]]["topic"]), sample)
                 state["sampled"] = 0
             elif done < len(rows):
@@ -140,17 +143,22 @@ class Links(Signal):
     def _finding(self, link: np.void, terms: np.void, weight: float, clock: int, context: Context) -> Finding:
         peer, service, flows = peer_of(link), int(link["service"]), int(link["flows"])
         proto, port = split_service(service)
+        name, is_session = context.name_text(int(link["name"])), terms["is_session"]
         reason = Reason(
-            kind="long_session" if terms["is_session"] else "beacon",
-            text=sentence(link, terms, clock),
+            kind="long_session" if is_session else "beacon",
+            text=sentence(link, name, terms, clock),
             view="link",
             window=float(max(int(link["last"] - link["first"]) // SECOND, 1)),
             proto=proto,
             port=port,
             share=1,
             major=bool(link["raised"]),
-            chart=_held_chart(link) if terms["is_session"] else _calls_chart(link),
-            peer=peer,
+            chart=held_chart(link)
+            if is_session
+            else hourly_chart(link, "Flows to the peer, each hour", "flows"),
+            peer=None if name and link["named"] == PROXIED else peer,  # a proxy is everybody's peer
+            peer_name=name,
+            domain=domain_of(link, name),
             flows=flows,
             bytes_sent=int(link["sent"]) if link["knows_sent"] else None,
             bytes_received=int(link["received"]) if link["knows_received"] else None,
@@ -170,14 +178,16 @@ class Links(Signal):
             samples=self._samples.of(int(link["topic"])),
         )
 
-    def for_hunt(self, sites: dict[int, str], clock: int) -> ShardLinks:
-        links, networks = used_rows(self._store.links), used_rows(self._store.networks)
-        return ShardLinks(
-            links.view(np.uint8).copy().view(links.dtype),
-            self.use(networks["key"].copy()),
-            sites,
-            clock // SECOND,
-        )
+    def for_hunt(
+        self, sites: dict[int, str], clock: int, name_text: Callable[[int], str | None] = lambda _: None
+    ) -> ShardLinks:
+        links, use = self._copy(), self.use(used_rows(self._store.networks)["key"].copy())
+        names = {name: name_text(name) for name in np.unique(links["name"]).tolist()}
+        return ShardLinks(links, use, sites, names, clock // SECOND)
+
+    def _copy(self) -> np.ndarray:
+        links = used_rows(self._store.links)
+        return links.view(np.uint8).copy().view(links.dtype)
 
     def unjudged_networks(self) -> np.ndarray:
         """Those of the sessions that are yet to be scored. A log's longest sessions are its last lines."""
@@ -190,7 +200,7 @@ class Links(Signal):
         """What those sessions will raise once `use` has come round. It changes nothing."""
         if not len(rows := self._unjudged()):
             return []
-        links = self.for_hunt({}, clock).links
+        links = self._copy()
         note_use(links, rows, use)
         findings = self._judge(links, rows, clock // SECOND, np.zeros(0, _KEY), context)
         return [finding for finding in findings if finding.reasons[0].major]
@@ -198,29 +208,3 @@ class Links(Signal):
     def _unjudged(self) -> np.ndarray:
         links = used_rows(self._store.links)
         return np.flatnonzero(links["due"] & (links["held"] > 0) & (links["network"] != 0))
-
-
-def _calls_chart(link: np.void) -> Chart:
-    last = int(link["hour"])
-    first = min(max(int(link["first"]) // (HOUR * SECOND) - 1, last - CHART_HOURS + 1), last)
-    values = link["hourly"][np.arange(first, last + 1) % CHART_HOURS].astype(float).tolist()
-    start = to_datetime(first * HOUR * SECOND)
-    return Chart(
-        title="Flows to the peer, each hour", unit="flows", start=start, step=float(HOUR), values=values
-    )
-
-
-def _held_chart(link: np.void) -> Chart:
-    """Of the latest unbroken run of sessions."""
-    since, until = link["held_since"] / SECOND, link["held_until"] / SECOND
-    last = int(until // HOUR)
-    hours = np.arange(max(int(since // HOUR) - 1, last - CHART_HOURS + 1), last + 1) * HOUR
-    minutes = np.maximum(np.minimum(hours + HOUR, until) - np.maximum(hours, since), 0) // 60
-    start = to_datetime(int(hours[0]) * SECOND)
-    return Chart(
-        title="Time held open, each hour",
-        unit="minutes",
-        start=start,
-        step=float(HOUR),
-        values=minutes.tolist(),
-    )

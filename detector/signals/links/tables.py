@@ -42,14 +42,32 @@ CONTACT = keyed(
     bulk="?",  # made in a scan
 )
 
+# An address that a host has reached under a name. Its key is that of the address's contact.
+PLACE = keyed(
+    born="i4",
+    seen="i4",
+    owner="u4",  # part of the hash of the latest name's owner
+    counted_day="u2",
+    varied="?",  # it has had names of several owners
+)
+
 LINK = record(
-    network="u8",  # 0 while the row is free
+    network="u8",  # or the domain, whose users count for it; 0 while the row is free
     chain="i4",
     contact="i4",
     topic="u8",  # its contact's key
     **HOST_FIELDS,
-    peer_hi="u8",
+    peer_hi="u8",  # where it follows a name, the latest with that name
     peer_lo="u8",
+    addresses="u8",  # each as one bit
+    # The commonest name of late, with its facts.
+    name="u8",
+    owner="u8",
+    name_votes="i2",
+    standing="u1",
+    named="u1",
+    follows_name="?",  # rather than an address
+    doubted="?",  # the name is popular and only claimed, although the host's lookups are seen
     first="i8",
     last="i8",  # the latest end of a flow
     called="i8",  # the latest start
@@ -80,6 +98,7 @@ LINK = record(
     unevenness="f4",
     erratic="f4",
     prevalence="f4",
+    popularity="f4",
     novelty="f4",
     gateway="f4",
     weight="f4",  # for comparing the host's other links with it
@@ -133,6 +152,7 @@ HOST = keyed(
     new_contacts="i4",  # in the epoch of `counted`
     counted="i4",
     service="u4",  # of its last new contact
+    resolves="?",  # DNS has named one of its flows
 )
 
 STATE = record(
@@ -154,14 +174,15 @@ class Store(NamedTuple):
     links: Table
     networks: Table
     hosts: Table
+    places: Table
     state: Any
 
 
 # Rows for each full row. A link keeps its contact and its host, so those tables must have room to spare.
-_ROWS = ((CONTACT, 5), (LINK, 1), (NETWORK, 2.5), (HOST, 1.5))
+_ROWS = ((CONTACT, 5), (LINK, 1), (NETWORK, 2.5), (HOST, 1.5), (PLACE, 2.5))
 
 
 def new_store(budget: int) -> Store:
     most = max(int(budget / sum(row_bytes(dtype) * rows for dtype, rows in _ROWS)), 16)
-    contacts, links, networks, hosts = (new_table(dtype, int(most * rows)) for dtype, rows in _ROWS)
-    return Store(contacts, links, networks, hosts, np.zeros(1, STATE))
+    contacts, links, networks, hosts, places = (new_table(dtype, int(most * rows)) for dtype, rows in _ROWS)
+    return Store(contacts, links, networks, hosts, places, np.zeros(1, STATE))
