@@ -1,0 +1,1 @@
+"""What hosts ask DNS: tunnels, and malware that tries generated domains."""
