@@ -28,13 +28,16 @@ class Recalling:
     def __init__(self, context: Context, checked: bytes | None) -> None:
         self.checked = checked  # to be stored in the transaction that holds the command
         self._context = context
-        self._waiting: pl.DataFrame | None = None
+        self._waiting: tuple[pl.DataFrame, int] | None = None  # with the flows routed before them
         self._task: asyncio.Task[tuple[bytes, Recall | None]] | None = None
         self._rested_at = 0.0
 
-    def want(self, indicators: pl.DataFrame) -> None:
-        if self._context.settings.history.days:
-            self._waiting = indicators
+    async def want(self, indicators: pl.DataFrame) -> None:
+        """Before the router routes a flow under them."""
+        context = self._context
+        if context.settings.history.days:
+            router, _ = await Checkpoints(context.reader, context.topics, [None]).read()
+            self._waiting = indicators, router.flows if router else 0
 
     def finished(self) -> tuple[bool, Recall | None]:
         """Whether a check has just ended, and what it found. It never waits."""
@@ -43,18 +46,18 @@ class Recalling:
             self.checked, command = task.result()
             return True, command
         if not self._task and self._waiting is not None and time.monotonic() >= self._rested_at:
-            self._task, self._waiting = asyncio.create_task(self._check(self._waiting)), None
+            self._task, self._waiting = asyncio.create_task(self._check(*self._waiting)), None
         return False, None
 
     def close(self) -> None:
         if self._task:
             self._task.cancel()
 
-    async def _check(self, indicators: pl.DataFrame) -> tuple[bytes, Recall | None]:
-        has_history = await self._until_totals_are_written()
+    async def _check(self, indicators: pl.DataFrame, routed: int) -> tuple[bytes, Recall | None]:
         check = await asyncio.to_thread(Check, indicators, self.checked)
-        if not (check and has_history):
+        if not (check and routed):
             return check.checked, None
+        await self._until_totalled(routed)
         began = time.monotonic()
         try:
             found = await self._read(await asyncio.to_thread(check.terms))
@@ -64,22 +67,19 @@ class Recalling:
         self._rested_at = time.monotonic() + _REST * (time.monotonic() - began)
         return check.checked, await asyncio.to_thread(check.outcome, found.lazy())
 
-    async def _until_totals_are_written(self) -> bool:
-        """Those of the flows that were routed without the new indicators. False if there were none."""
+    async def _until_totalled(self, routed: int) -> None:
         context = self._context
-        numbers = range(context.settings.detection.shards)
-        checkpoints = Checkpoints(context.reader, context.topics, [None, *numbers])
-        router, shards = await checkpoints.read()
-        if not router or not router.flows:
-            return False
-        while sum(shard.counters.flows for shard in shards.values()) < router.flows:
+        checkpoints = Checkpoints(
+            context.reader, context.topics, list(range(context.settings.detection.shards))
+        )
+        _, shards = await checkpoints.read()
+        while sum(shard.counters.flows for shard in shards.values()) < routed:
             await asyncio.sleep(1)
             _, shards = await checkpoints.read()
         reached = {number: shard.position for number, shard in shards.items()}
         while any(shards[number].totals_from < position for number, position in reached.items()):
             await asyncio.sleep(1)
             _, shards = await checkpoints.read()
-        return True
 
     async def _read(self, terms: Terms) -> pl.DataFrame:
         context, found = self._context, pl.DataFrame(schema=FOUND)
