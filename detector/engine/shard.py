@@ -31,6 +31,8 @@ from detector.signals.answers import Answers
 from detector.signals.base import Context, Signal
 from detector.signals.batch import Batch
 from detector.signals.density.signal import Density
+from detector.signals.dns.signal import Dns
+from detector.signals.dns.users import Users
 from detector.signals.finding import Finding
 from detector.signals.indicators.past import past_finding
 from detector.signals.lateral import Lateral
@@ -85,9 +87,9 @@ class Shard:
         budgets = {signal: round(unit * signal.memory) for signal in SIGNALS}
         budgets[Density] = max(budgets[Density], self._header.inherited_bytes)
         self.signals = {signal.name: signal(detection, number, budget) for signal, budget in budgets.items()}
-        density, links = self.signals[Density.name], self.signals[Links.name]
-        assert isinstance(density, Density) and isinstance(links, Links)
-        self.links = links  # the hunt reads it
+        density, links, dns = (self.signals[signal.name] for signal in (Density, Links, Dns))
+        assert isinstance(density, Density) and isinstance(links, Links) and isinstance(dns, Dns)
+        self.links, self.dns = links, dns  # `hunting` reads them
         self.density = density  # events are made of its work
         self.names = naming.Naming(round(unit * naming.MEMORY))
         self._set_answers(Answers(detection.suppress, self._header.answers))
@@ -296,24 +298,31 @@ class Shard:
         if self._owns(zlib.crc32(command.id.encode())):  # every shard hears of it, and one passes it on
             self._header.rebases.append(Rebasing(command.action, imported.network if imported else None))
 
-    def outlook(self, network: Network, use: np.ndarray | None = None) -> tuple[list[Incident], Notes | None]:
+    def outlook(
+        self, network: Network, use: np.ndarray | None = None, users: Users | None = None
+    ) -> tuple[list[Incident], Notes | None]:
         """Its incidents as they stand, and what it has yet to tell the others of them. It changes nothing.
 
-        With the `use` of the networks that its sessions wait to hear of, also what those will raise.
+        With the `use` of the networks that its sessions wait to hear of, or the `users` that its lookups
+        wait for, also what those will raise.
         """
         book, clock = self._ledger, self._header.clock
-        context = self._context(Links.name, network)
-        if use is not None and (foreseen := self.links.foreseen(use, clock, context)):
+        context, foreseen = self._context(Links.name, network), []
+        if use is not None:
+            foreseen += [self._labelled(self.links, f) for f in self.links.foreseen(use, clock, context)]
+        if users is not None:
+            foreseen += [self._labelled(self.dns, f) for f in self.dns.foreseen(users, clock, context)]
+        if foreseen:
             book = copy(book)
             book.state = deepcopy(book.state)
             book.welcome = lambda case: noting.welcome(case, network.stories, self._familiarity)
             for finding in foreseen:
-                book.take(self._labelled(self.links, finding), clock, network.stage.provisional)
+                book.take(finding, clock, network.stage.provisional)
         live = book.grown(self._grown(network))
         return [case.incident for case in (*book.state.closed.values(), *live)], self._notes(live, take=False)
 
     def for_hunt(self) -> ShardLinks:
-        return self.links.for_hunt(self._header.sites, self._header.clock)
+        return self.links.for_hunt(self._header.sites, self._header.clock, self.names.text)
 
     def counters(self) -> Counters:
         counters = self.density.counters()

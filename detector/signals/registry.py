@@ -2,6 +2,7 @@
 
 from detector.signals.base import Signal
 from detector.signals.density.signal import Density
+from detector.signals.dns.signal import Dns
 from detector.signals.indicators.signal import Contacts
 from detector.signals.lateral import Lateral
 from detector.signals.links.signal import Links
@@ -19,4 +20,5 @@ SIGNALS: list[type[Signal]] = [
     Contacts,
     Targets,
     BreakIns,
+    Dns,
 ]
