@@ -4,7 +4,10 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+
+import polars as pl
 
 from detector.config import Settings
 from detector.cores import cores
@@ -18,12 +21,14 @@ from detector.files.scoring import REJECTED, Account, Scored, Scoring
 from detector.files.seen import ALREADY_PROCESSED, Seen
 from detector.files.tables import JSON_SUFFIXES, check_suffix, open_table
 from detector.indicators.supply import Supply
+from detector.records.commands import Recall
 from detector.records.hunt import HuntRow
 from detector.records.incident import Incident
 from detector.records.status import EngineStatus
 from stream_features.formats import Decoded, Input, find_inputs, read_flows
 
 ReportWriter = Callable[[Path, "Run", str], None]  # the last is the title
+Recaller = Callable[[pl.DataFrame], Recall | None]  # checks indicators against the history
 
 _LEADS = 5
 _SUFFIXES = {
@@ -90,9 +95,13 @@ def detect_files(
     title = ", ".join("standard input" if path == STANDARD else path.absolute().name for path in paths)
     threads = max(cores() - 1, 1)  # reading and writing fill one core
 
-    def score(batches: Iterable[Decoded], scoring: Scoring, size: int | None) -> Run:
+    def score(
+        batches: Iterable[Decoded], scoring: Scoring, size: int | None, recall: Recaller | None = None
+    ) -> Run:
         with Supply(settings.indicators, state, once=True, dry_run=dry_run) as supply:
             scoring.account.notes += supply.update(scoring.engine)
+        if recall and supply.indicators:
+            scoring.recall(recall(supply.indicators.frame))
         announcer = Announcer(settings.feed, state, notify=not dry_run)
         if settings.feed.has_receivers or (outputs.incidents and is_stream(outputs.incidents)):
             pipes.on_live = announcer.go_live
@@ -103,7 +112,7 @@ def detect_files(
         return score(read_flows(inputs, options), scoring, _size(inputs))
 
     from detector.files.state import StateFolder
-    from detector.history.recorder import Recorder
+    from detector.history.recorder import Recorder, recall_only
 
     folder = StateFolder(state)
     with folder.open(settings.detection, threads, lock=not dry_run) as session:
@@ -114,13 +123,13 @@ def detect_files(
         scoring.account.notes += session.notes()
         scoring.account.unchanged_files = len(inputs) - len(unread)
         if dry_run:
-            return score(batches, scoring, _size(unread))
+            return score(batches, scoring, _size(unread), partial(recall_only, state, folder.mark))
         history = Recorder(state, folder.mark, settings.history)
         scoring.record = history.add
         while session.uncounted:
             history.add(session.uncounted.pop(0))
         # Outputs first: a run that dies between the two is repeated, and writes the same outputs again.
-        done = score(batches, scoring, _size(unread))
+        done = score(batches, scoring, _size(unread), history.recall)
         skipped = {why: n for why, n in done.account.skipped.items() if why != ALREADY_PROCESSED}
         folder.commit(session, done.incidents, seen.marks | history.prepare(), skipped, done.account.rejected)
         history.committed()
@@ -176,7 +185,9 @@ def run(
             _write_report(drafts["report"], outputs.write_report, done, title)
         for draft in drafts.values():
             # Repeating a run that had finished must not replace its results with nothing.
-            if not is_stream(draft.target) and not (nothing_new and draft.target.exists()):
+            if not is_stream(draft.target) and not (
+                nothing_new and not account.recalled and draft.target.exists()
+            ):
                 draft.publish()
                 done.written.append(draft.target)
         account.notes += announcer.notify([*scoring.ended_before(), *done.incidents])

@@ -12,6 +12,7 @@ import polars as pl
 from detector import owners
 from detector.config.assets import read_assets
 from detector.engine import Engine, Result
+from detector.records.commands import Recall
 from detector.records.incident import Change, Incident, Severity
 from detector.records.status import EngineStatus
 from detector.signals.batch import Batch
@@ -33,6 +34,7 @@ class Account:
     examples: dict[str, str] = field(default_factory=dict)  # the first rejected record of each reason
     notes: list[str] = field(default_factory=list)
     unchanged_files: int = 0  # processed by an earlier run, so not read at all
+    recalled: int = 0  # links in the history that met new indicators
     waiting: int = 0
     inherited: int = 0  # flows that waited when the run began
     first: datetime | None = None
@@ -79,6 +81,14 @@ class Scoring:
 
     def score(self, batch: Decoded) -> Scored:
         return self._take(batch, self.engine.process(batch.flows))
+
+    def recall(self, command: Recall | None) -> None:
+        if command:
+            self._changed.update((each.incident.id, each.incident) for each in self.engine.apply(command))
+            self.account.recalled += len(command.contacts)
+            self.account.notes.append(
+                f"Links in the history that meet new indicators: {len(command.contacts):,}"
+            )
 
     def flush(self) -> Scored:
         """Ends the flows that wait for more records."""

@@ -145,7 +145,7 @@ def print_incidents(out: Printer, incidents: list[Incident], account: Account, s
         out.line("Learning goes on in the next run." if stateful else advice)
     elif not account.events and account.waiting:
         out.line("No flow has ended yet.", "bold")
-    elif not account.events:
+    elif not account.events and not account.recalled:
         out.line("Nothing new to score; outputs that already exist were left as they are.", "bold")
     elif not raised:
         out.line(f"No incidents in {_count(account.scored, 'scored flow')}{muted}.", "bold")

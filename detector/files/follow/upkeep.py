@@ -71,7 +71,16 @@ class Upkeep:
         if self._assets_stamp is not None and not self._lists.is_due():
             return None
         has_changed, changes = self._give_indicators(), self._give_assets()
-        return changes or [] if has_changed else changes
+        return [*(changes or []), *self._recall()] if has_changed else changes
+
+    def _recall(self) -> list[Change]:
+        """After a failure the indicators still count as new, at the next change or start."""
+        with self._or_later():
+            if self._watched and (command := self._history.recall(self._watched.frame)):
+                changes = self._session.engine.apply(command)
+                self._session.changed.update((change.incident.id, change.incident) for change in changes)
+                return changes
+        return []
 
     def with_owners(self, changes: list[Change]) -> list[Change]:
         return with_owners(changes, self._settings.owners.mmdb)
