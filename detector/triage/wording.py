@@ -27,7 +27,7 @@ def next_steps(incident: Incident) -> list[str]:
 
 def named_peers(reason: Reason) -> list[str]:
     """Empty where they could be anyone."""
-    peers = peers_of(reason)
+    peers = [reason.domain] if reason.domain else peers_of(reason)
     return [] if any(peer.endswith("/0") for peer in peers) else peers
 
 
@@ -74,6 +74,7 @@ def scope(rule: Suppress | SuppressionRule) -> str:
     fields = {
         "host": _short(rule.host),
         "peer": _short(rule.peer),
+        "domain": rule.domain,
         "site": rule.site,
         "port": rule.port,
         "reason": rule.reason,
