@@ -96,13 +96,13 @@ def time_pages(
             assert console.stdout
             connection = HTTPConnection(urlsplit(console.stdout.readline().split()[-1]).netloc)
             for name, path in pages.items():
-                times = [_milliseconds(connection, path.format(half=count // 2)) for _ in range(11)]
+                times = [milliseconds(connection, path.format(half=count // 2)) for _ in range(11)]
                 yield name, max(times[1:])
         finally:
             console.terminate()
 
 
-def _milliseconds(connection: HTTPConnection, path: str) -> float:
+def milliseconds(connection: HTTPConnection, path: str) -> float:
     began = time.perf_counter()
     connection.request("GET", path)
     response = connection.getresponse()
