@@ -101,7 +101,7 @@ def is_story(chapters: Sequence[Chapter]) -> bool:
 
 
 def chapter_of(incident: Incident) -> Chapter:
-    began, acts = incident.part.began if incident.part else {}, {}
+    began, acts = incident.part.began if incident.part else {}, dict[str, Act]()
     for reason in telling(incident.reasons):
         service = "/".join(str(part) for part in (reason.proto, reason.port) if part is not None)
         peer = reason.peer_name or reason.peer or ""
@@ -239,9 +239,8 @@ def _graph(first: Chapter, chapters: Sequence[Chapter]) -> list[Edge]:
         if source != target:
             edges.setdefault((source, target), Edge(kind=kind, source=source, target=target, label=label))
 
-    members, peers = set(hosts), Counter[str]()
-    for chapter in chapters:
-        peers.update(act.peer for act in chapter.acts if act.peer and _telling(act.told_as).label)
+    members, acts = set(hosts), (act for chapter in chapters for act in chapter.acts)
+    peers = Counter(act.peer for act in acts if act.peer and _telling(act.told_as).label)
     busiest = {peer for peer, _ in peers.most_common(_DRAWN_PEERS)} - members
     for chapter in chapters:
         node = chapter.host if chapter.host in drawn else rest

@@ -84,7 +84,7 @@ class Index:
         self._peers: dict[str, list[Reach]] = defaultdict(list)  # by the incident that reached them
         self._is_followed = cache(self._is_followed_by_many)
         for reach in sorted(reaches, key=lambda reach: reach.began):
-            if (member := members.get(reach.incident)) and member.note.deeds:
+            if reach.incident in members and members[reach.incident].note.deeds:
                 self._reaches[reach.site, reach.peer].append(reach)
                 self._peers[reach.incident].append(reach)
         deeds = ((deed, m.note) for m in members.values() if m.note.home for deed in m.note.deeds)
