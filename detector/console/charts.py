@@ -91,7 +91,7 @@ def activity(profile: Profile, unit: str) -> Chart:
     """Over all of the history, so that a late start or an early end shows."""
     searched = profile.searched
     first = min(searched.since or profile.hours[0].start, profile.hours[0].start).timestamp()
-    last = (searched.until or profile.hours[-1].start).timestamp()
+    last = max(searched.until or profile.hours[-1].start, profile.hours[-1].start).timestamp()
     step = next((step for step in _ACTIVITY_STEPS if (last - first) / step < _MOST_BARS), 30 * DAY)
     start = first // step * step
     values = [0.0] * (int((last - start) // step) + 1)

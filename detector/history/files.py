@@ -45,7 +45,8 @@ class _Versioned(msgspec.Struct):
 
 class Index(_Versioned):
     parts: list[Part] = []  # by day, and within a day oldest first
-    clock: int = 0
+    began: int | None = None  # the stream's clock at the first flow
+    clock: int = 0  # and at the last
     cut: int | None = None  # what happened before this may have been dropped
     # In a copy of a Kafka topic: the topic's id, and the next offset.
     topic: str = ""
@@ -78,11 +79,15 @@ class Index(_Versioned):
                 self.drop(part)
 
     def period(self) -> tuple[int, int] | None:
-        """That of which nothing is missing."""
+        """That of which nothing is missing. Long sessions reach beyond it, so the clock bounds it."""
         if not self.parts:
             return None
-        first, last = min(part.first for part in self.parts), max(part.last for part in self.parts)
-        return first if self.cut is None else min(max(first, self.cut), last), last
+        since = max(
+            time
+            for time in (min(part.first for part in self.parts), self.began, self.cut)
+            if time is not None
+        )
+        return min(since, self.clock), self.clock
 
 
 def pack(rows: pl.DataFrame, day: int) -> tuple[Part, bytes, bytes]:

@@ -33,7 +33,8 @@ class Store:
 
     def add(self, lots: Iterable[Totals]) -> None:
         index, before = self.index, self.index.clock // DAY
-        for rows, clock in lots:
+        for rows, began, clock in lots:
+            index.began = began if index.began is None else min(index.began, began)
             index.clock = max(index.clock, clock)
             days = rows.with_columns(day=pl.col("first") // DAY)
             for (day,), own in sorted(days.partition_by("day", as_dict=True, include_key=False).items()):

@@ -37,6 +37,7 @@ class LinkVerdict(Note):
     site: str | None = Field(None, max_length=1000)
     peer: IPvAnyAddress
     peer_name: str | None = Field(None, max_length=1000)
+    domain: str | None = Field(None, max_length=253)
     proto: str | None = Field(None, max_length=20)
     port: int | None = Field(None, ge=0, le=65535)
 
@@ -57,7 +58,8 @@ async def judge_link(triage: Triage, fields: Mapping[str, Any]) -> Command:
     return await triage.send(
         Verdict,
         **request.model_dump(include={"verdict", "scope", "site", "author", "comment"}),
-        incident=LINK + incident_id(host, request.site, reason.peer, reason.proto, reason.port),
+        incident=LINK
+        + incident_id(host, request.site, reason.domain or reason.peer, reason.proto, reason.port),
         opening=1,
         host=host,
         reasons=[reason],
@@ -76,6 +78,7 @@ def _reason(link: HuntRow | LinkVerdict) -> Reason:
         share=1,
         peer=str(link.peer),
         peer_name=link.peer_name,
+        domain=link.domain,
     )
 
 
@@ -92,6 +95,7 @@ def _answers(command: Command, row: HuntRow) -> bool:
 
 def _incident_of(store: Store, row: HuntRow) -> str | None:
     for incident in store.of_host(row.host, row.site, limit=5):
-        if any(reason.view == "link" and reason.peer == row.peer for reason in incident.reasons):
+        links = (reason for reason in incident.reasons if reason.view == "link")
+        if any(reason.peer == row.peer or (row.domain and reason.domain == row.domain) for reason in links):
             return incident.id
     return None

@@ -13,7 +13,8 @@ from detector.kafka.service.router import route
 from detector.kafka.service.scorer import Scorer
 from detector.metrics import Metrics
 from tests.support.broker import PATIENCE
-from tests.support.traffic import assert_undisturbed, office_flows, records
+from tests.support.history import assert_history
+from tests.support.traffic import assert_undisturbed, decoded, office_flows, records
 
 
 class Crash(Exception):
@@ -51,6 +52,7 @@ def test_a_shard_scores_while_its_snapshot_is_written_and_survives_a_crash(servi
     assert 0 < len(service.read("alerts")) < len(values)
     service.start_worker()
     assert_undisturbed(service, values)
+    assert_history(service, decoded(service, values))
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,12 @@ import subprocess
 
 import pytest
 from aiokafka.protocol.admin import CreateAclsRequest
+from playwright.sync_api import expect
 
 from detector.kafka.client.connection import Unreachable, probe
 from scripts.kafka_broker import free_port
 from stream_features.errors import UserError
+from tests.detector.console.conftest import browser, page, start_console  # noqa: F401
 from tests.support.broker import Service, new_broker
 from tests.support.needs import program
 from tests.support.traffic import office_flows, records
@@ -97,12 +99,6 @@ def test_mutual_tls_with_the_key_password_from_the_environment(service, secured,
     assert_scores(service, env={"RHOWATCH_KAFKA__TLS__KEY_PASSWORD": KEY_PASSWORD})
 
 
-def test_scram_with_the_password_from_a_file(service, secured, keys):
-    sasl = {"mechanism": "SCRAM-SHA-512", "username": "trusted", "password_file": keys / "password"}
-    connect(service, secured, keys, "SASL", sasl=sasl)
-    assert_scores(service)
-
-
 def test_plain_with_only_the_acls_that_check_lists(service, secured, keys):
     connect(service, secured, keys, "SASL", sasl=login("PLAIN", username="limited"))
     refused = service.run("worker", "--check")
@@ -180,3 +176,25 @@ def test_a_wrong_password_or_certificate_gives_one_clear_line(
 def test_speaking_the_wrong_protocol_points_at_the_settings(service, secured, keys, listener, options):
     connect(service, secured, keys, listener, **options)
     assert "check kafka.tls" in refusal(service, passing=True)
+
+
+# The last here, as asyncio.run does not work once the browser is up.
+def test_a_worker_and_the_console_with_scram_and_the_password_from_a_file(service, secured, keys, request):
+    sasl = {"mechanism": "SCRAM-SHA-512", "username": "trusted", "password_file": keys / "password"}
+    connect(service, secured, keys, "SASL", sasl=sasl)
+    assert_scores(service)
+    console, tab = (
+        request.getfixturevalue("start_console")("--config", service.config),
+        request.getfixturevalue("page"),
+    )
+    flow = office_flows().row(0, named=True)
+    tab.goto(f"{console.url}/lookup?q={flow['host']}&limit=1000")
+    expect(tab.locator("#called")).to_contain_text(flow["peer"])
+    tab.get_by_role("link", name="Hunt").click()
+    expect(tab.locator("#hunt")).to_contain_text(re.compile("Nothing to hunt|ranked at"), timeout=180_000)
+    tab.get_by_role("link", name="Suppressions").click()
+    tab.get_by_role("button", name="New suppression").click()
+    tab.get_by_label("Port").fill("9")
+    tab.keyboard.press("Enter")
+    expect(tab.locator("#suppressions")).to_contain_text("Suppress port 9")
+    assert "Suppress port 9" in service.run("audit").stdout and PASSWORD not in console.get("/status").text

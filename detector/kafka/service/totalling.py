@@ -61,4 +61,4 @@ def _messages(totals: Totals) -> Iterator[bytes]:
         yield message
     else:
         for half in totals.rows.iter_slices((totals.rows.height + 1) // 2):
-            yield from _messages(Totals(half, totals.clock))
+            yield from _messages(totals._replace(rows=half))

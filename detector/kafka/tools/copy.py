@@ -6,7 +6,6 @@ import zlib
 from contextlib import closing
 from pathlib import Path
 
-import polars as pl
 from aiokafka import TopicPartition
 from filelock import AsyncFileLock
 
@@ -14,7 +13,7 @@ from detector.config import Settings
 from detector.disk import sync_folder, write_durably
 from detector.history.files import Index
 from detector.history.store import PART_ROWS, Store
-from detector.history.totals import Totals, added_up, decode
+from detector.history.totals import added_up, decode, decode_all
 from detector.kafka.client.reader import Cursor, Reader, RecordWaiter
 from detector.kafka.client.topics import Topics
 from detector.kafka.tools.link import reach
@@ -76,9 +75,9 @@ class HistoryCopy:
         await asyncio.to_thread(self._commit, store, messages, cursor.position)
 
     def _commit(self, store: Store, messages: list[bytes], offset: int) -> None:
-        if lots := list(map(decode, messages)):
-            rows = added_up(pl.concat([lot.rows for lot in lots], rechunk=True))
-            store.add([Totals(rows, max(lot.clock for lot in lots))])
+        if messages:
+            totals = decode_all(messages)
+            store.add([totals._replace(rows=added_up(totals.rows))])
         store.index.offset = offset
         try:
             write_durably(draft := self._index.with_suffix(".draft"), store.prepare())

@@ -10,9 +10,19 @@ from tests.support.broker import wait_until
 
 TOKEN = "a-token-only-for-this-test"
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
-READS = ["/", "/incidents/a1", "/suppressions", "/audit", "/status"] + [
+READS = ["/", "/incidents/a1", "/suppressions", "/audit", "/status", "/hunt", "/lookup?q=10.0.0.5"] + [
     f"/api/v1/{path}"
-    for path in ("status", "incidents", "incidents.csv", "incidents/a1", "suppressions", "commands")
+    for path in (
+        "status",
+        "incidents",
+        "incidents.csv",
+        "incidents/a1",
+        "suppressions",
+        "commands",
+        "hunt",
+        "lookup?q=::1",
+        "profile?q=::1",
+    )
 ]
 
 
@@ -24,6 +34,7 @@ def changes(console, headers=None):
         "/api/v1/suppressions": {"host": "10.0.0.5"},
         "/api/v1/incidents/a1/verdict": {"verdict": "expected"},
         f"/api/v1/commands/{rule}/undo": {},
+        "/api/v1/hunt/verdict": {"verdict": "threat", "host": "10.0.0.5", "peer": "192.0.2.7"},
     }
 
 
@@ -48,7 +59,7 @@ def test_a_request_from_another_origin_changes_nothing(state, start_console):
         assert answer.status == 403 and "10.0.0.5" not in answer.text
     for path, fields in requests.items():
         assert console.post(path, fields, {"Origin": console.url}).status == 202
-    assert len(state.commands()) == 4
+    assert len(state.commands()) == 5
 
 
 def test_without_the_token_nothing_is_shown_or_changed(state, start_console):
