@@ -96,6 +96,7 @@ services:
       RHOWATCH_KAFKA__BROKERS: kafka:9092
       # Made at random on the first start: docker compose exec console cat /data/token
       RHOWATCH_CONSOLE__TOKEN_FILE: /data/token
+      RHOWATCH_HISTORY__FOLDER: /data/history  # so that `rhowatch lookup` in this container finds it too
     ports: ["127.0.0.1:8470:8470"]
     volumes: ["console:/data"]
     depends_on:
