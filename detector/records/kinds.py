@@ -144,7 +144,11 @@ declare(
         "beacon",
         "Repeated calls to a rare peer",
         _CONTROL_HINTS,
-        [_WHOSE_PEER, _WHICH_PROGRAM, "Look in `rhowatch hunt` for other hosts that call the same peer."],
+        [
+            _WHOSE_PEER,
+            _WHICH_PROGRAM,
+            "See who else calls the peer, and since when, on its page or with `rhowatch lookup`.",
+        ],
         covered_by=("regular", "long_session", "upload"),
     ),
     Kind(
