@@ -23,11 +23,11 @@ BEGIN = MORNING + timedelta(minutes=70)
 SECONDS = 600
 
 Flood = Callable[[np.ndarray, np.ndarray], pl.DataFrame]  # from start times and serial numbers
-SCANNER = "10.0.250.250"
+SCANNER, SERVER = "10.0.250.250", "10.0.250.80"
 
 
 def spoofed(start: np.ndarray, numbers: np.ndarray) -> pl.DataFrame:
-    return probes(start, strangers(numbers), "10.0.250.80", 80)
+    return probes(start, strangers(numbers), SERVER, 80)
 
 
 def scan(start: np.ndarray, numbers: np.ndarray) -> pl.DataFrame:
@@ -131,6 +131,8 @@ def rows(scale: float = 1.0) -> list[Row]:
         table.append(
             Row("  attacks found during the flood", scene.attacker in trial.raised, "of 1", at_least=1)
         )
+        if flood is spoofed:
+            table.append(Row("  raised on its target", SERVER in trial.raised, "of 1", at_least=1))
     month, tenth = (
         scene.trial(simulate(0, hosts // 5, MORNING, hours=24 * span), keep_events=False)
         for span in (days, days / 10)

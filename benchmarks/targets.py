@@ -70,9 +70,11 @@ class Campus:
 
     def _run(self, attack: pl.DataFrame) -> tuple[list[Incident], float]:
         engine, delay = Engine.load(io.BytesIO(self._state), CAMPUS), np.inf
-        flows = pl.concat([self._rest, attack.with_columns(logged="start")]).sort("logged", maintain_order=True)
+        flows = pl.concat([self._rest, attack.with_columns(logged="start")]).sort(
+            "logged", maintain_order=True
+        )
         first = attack["start"].min() or self.begin
-        # Second by second at first, so that the delay is that of the feed and not of the incident's own times.
+        # Second by second at first, so that the delay is the feed's own.
         ends = [*range(1, 11), *range(30, 901, 30), np.inf]
         cuts = np.searchsorted(flows["logged"].to_numpy() - first, np.array(ends) * SECOND).tolist()
         for end, low, high in zip(ends, [0, *cuts], cuts, strict=False):
@@ -114,15 +116,23 @@ def sampled(server: str, udp: bool) -> pl.DataFrame:
     if not udp:
         kind = {"proto": 6, "src_port": ports, "port": 443, "bytes_sent": 4000, "tcp_flags": SYN}
     starts = np.sort(rng.integers(120 * SECOND, size=len(numbers)))
-    columns = {"start": starts, "host": strangers(numbers), "peer": server, "duration": 0, "packets_sent": 100}
+    columns = {
+        "start": starts,
+        "host": strangers(numbers),
+        "peer": server,
+        "duration": 0,
+        "packets_sent": 100,
+    }
     return pl.DataFrame(columns | kind | {"sampling": 100, "one_way": True})
 
 
 def spray(rng: np.random.Generator, server: str, rotating: bool) -> pl.DataFrame:
-    """RDP or SSH, from 100 to 400 sources or a new address of one /64 each time, at 10 to 240 tries a minute."""
+    """RDP or SSH, from 100 to 400 sources or from all over one /64, at 10 to 240 tries a minute."""
     count = round(18 * 10 * 24 ** rng.random())
     if rotating:
-        hosts = pl.Series([f"2001:db8:7:1:{n >> 16:x}::{n & 0xFFFF:x}" for n in rng.integers(2**32, size=count)])
+        hosts = pl.Series(
+            [f"2001:db8:7:1:{n >> 16:x}::{n & 0xFFFF:x}" for n in rng.integers(2**32, size=count)]
+        )
     else:
         hosts = strangers(rng.integers(rng.integers(100, 400), size=count) + rng.integers(10**6))
     tries = {
@@ -142,7 +152,10 @@ def spray(rng: np.random.Generator, server: str, rotating: bool) -> pl.DataFrame
 def flood_rows(campus: Campus, way: str, seconds: int) -> Iterator[Row]:
     written = {"one_way": True} if way == "one-way" else {"bytes_received": 0, "packets_received": 0}
     attacks = {
-        f"{name}{', looped' if length else ''}": (server, recorded(name, server, length).with_columns(**written))
+        f"{name}{', looped' if length else ''}": (
+            server,
+            recorded(name, server, length).with_columns(**written),
+        )
         for name, server in zip(FLOODS, campus.servers, strict=False)
         for length in (0, seconds)
     }

@@ -1,6 +1,7 @@
 """Ways to pick out an incident's traffic in other tools."""
 
 import math
+import shlex
 from datetime import UTC, datetime
 from ipaddress import IPv4Address, IPv6Address, ip_address
 
@@ -12,10 +13,13 @@ PACKETS_LINGER = 3600  # seconds: an incident is dated by the starts of its flow
 
 
 def pivots(incident: Incident) -> dict[str, str]:
-    """Filters by tool. They go into a shell, so they hold only a parsed address and numbers."""
+    """Filters by tool. They go into a shell, so they hold only a parsed address, numbers and quoted text."""
     if is_roll_up(incident):
         return {}
-    host = _address(incident.host)
+    host, attack = _address(incident.host), next((r.filter for r in incident.reasons if r.filter), None)
+    captured = {"tcpdump": f"tcpdump -nr capture.pcap -- {shlex.quote(attack)}"} if attack else {}
+    if attack and attack.startswith("dst net"):  # its host stands for a network
+        return captured
     # The flows that filled the window came before the first one that was flagged.
     lead = max((reason.window for reason in incident.reasons), default=0)
     start = math.floor(incident.first_seen.timestamp() - lead)
@@ -23,7 +27,8 @@ def pivots(incident: Incident) -> dict[str, str]:
         start = math.floor(incident.earlier[-1].last_seen.timestamp()) + 1
     end = math.floor(incident.last_seen.timestamp()) + 1
     wireshark = [f"{'ip' if host.version == 4 else 'ipv6'}.addr == {host}"]
-    tsv, json = [f'$3 == "{host}"'], [f'."id.orig_h" == "{host}"']
+    column, end_name = (5, "resp") if incident.role == "target" else (3, "orig")
+    tsv, json = [f'${column} == "{host}"'], [f'."id.{end_name}_h" == "{host}"']
     if service := _service(incident):
         proto, port = service
         wireshark.append(f"{proto}.port == {port}")
@@ -34,7 +39,7 @@ def pivots(incident: Incident) -> dict[str, str]:
     # Zeek writes a time in JSON as seconds or as ISO 8601.
     seconds = '(.ts | numbers // (.[:19] + "Z" | fromdate))'
     json.append(f"({seconds} | . >= {start} and . <= {end})")
-    return {
+    return captured | {
         "Wireshark": " && ".join(wireshark),
         "Zeek": f"awk -F'\\t' '{' && '.join(tsv)}' conn.log",
         "Zeek JSON": f"jq -c 'select({' and '.join(json)})' conn.log",

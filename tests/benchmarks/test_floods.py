@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.floods import Scene, scan, spoofed
+from benchmarks.floods import SERVER, Scene, scan, spoofed
 
 FLOWS = 400_000
 
@@ -25,3 +25,4 @@ def test_a_flood_neither_displaces_established_hosts_nor_hides_an_attack(scene, 
     assert trial.state_mib <= scene.memory_mb
     assert trial.changed_features(calm) == 0
     assert scene.attacker in trial.raised
+    assert (SERVER in trial.raised) == (flood is spoofed)

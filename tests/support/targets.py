@@ -6,7 +6,7 @@ import polars as pl
 from detector.records.times import to_micros
 from stream_features.flows import SECOND
 from stream_features.formats import flow_batch
-from tests.support.engine import LEARNED, START, Watch
+from tests.support.engine import LEARNED, START, Watch, merged
 
 SERVER = "10.0.9.80"
 BEGIN = 60 * (LEARNED + 1)
@@ -55,6 +55,12 @@ def requests(seconds, sources, **columns):
 def logins(seconds, host, port=3389, **columns):
     tried = {"bytes_sent": 1500, "packets_sent": 10, "bytes_received": 2000, "duration": 2 * SECOND}
     return records(seconds, host, port=port, **(tried | columns))
+
+
+def with_crowds(flows):
+    """A flood as one-way records, and a spray that lasts for an hour."""
+    spray = logins(evenly(900, 3600), strangers(np.arange(900) % 200), peer="10.0.9.89")
+    return merged(flows, one_way(spoofed(2500, 40)), spray)
 
 
 def one_way(flows):

@@ -42,6 +42,7 @@ ATTACK = keyed(
     pressure="f4",
     usual="f4",
     step="i8",
+    peak="f8",  # the highest step so far, for each second of it
     chart=("i8", STEPS),  # packets for a flood, attempts for a spray
     let_in=("u8", (4, 2)),  # the sources that went on to a session
     **{name: (SAMPLE[name], KEPT) for name in SAMPLE.names or ()},
@@ -123,6 +124,8 @@ def _add(attack: Any, report: Any) -> None:
 @inline
 def _chart(attack: Any, start: int, end: int, amount: int) -> None:
     while end >= STEPS * attack.step:
+        for place in range(STEPS):
+            attack.peak = max(attack.peak, attack.chart[place] * SECOND / attack.step)
         for place in range(STEPS):
             pair = 2 * place < STEPS
             attack.chart[place] = attack.chart[2 * place] + attack.chart[2 * place + 1] if pair else 0

@@ -60,7 +60,9 @@ class BreakIns(Signal):
             habits.drop(self._callers, clock - callers["seen"] > np.where(callers["known"], _REMEMBERED, DAY))
         if habits.is_crowded(self._callers):
             callers = used_rows(self._callers)
-            habits.drop_least(self._callers, callers["seen"] + _HOUR * np.minimum(callers["tries"], 24))
+            habits.drop_least(
+                self._callers, callers["seen"] + np.int64(_HOUR) * callers["tries"].clip(max=24)
+            )
         return None, ()
 
 

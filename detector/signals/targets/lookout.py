@@ -32,6 +32,7 @@ class Lookout:
     def __init__(self, packer: Packer) -> None:
         self._packer, self._store = packer, watch.new_store()
         self._crowds = np.zeros(crowds.MOST_CROWDS, crowds.CROWD)
+        self._reports, self._causes = np.zeros(_ROOM, REPORT), np.zeros(_ROOM, np.int64)
 
     def stored(self) -> Stored:
         return {
@@ -50,11 +51,12 @@ class Lookout:
         manners, sensors = _manners(records), sensors.copy()
         found, taken = [], 0
         while taken < len(packed):
-            reports, causes = np.zeros(_ROOM, FLOW), np.zeros(_ROOM, np.int64)
             taken, made = watch.watch(
-                self._store, packed, manners, sensors, taken, reports.view(REPORT), causes
+                self._store, packed, manners, sensors, taken, self._reports, self._causes
             )
-            found += [(reports[:made], causes[:made])] if made else []
+            if made:
+                found.append((self._reports[:made].view(FLOW).copy(), self._causes[:made].copy()))
+                self._reports[:made] = 0
         if not found:
             return None
         causes = np.concatenate([part for _, part in found])

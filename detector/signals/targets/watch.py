@@ -55,6 +55,8 @@ _TARGET = keyed(
     unreported="f4",
     pressure="f4",  # this window's load over its limits
     told="f4",  # the pressure at which the attack has next grown
+    leader="u2",  # in a network, the host or /24 that has had most of that pressure, and by how much
+    lead="f4",
     filled="i4",  # the sum of the buckets
     # How the window's records lie in time. A backlog or an exporter's timeouts put minutes into one window.
     mean="f4",
@@ -260,7 +262,7 @@ def _next_window(target: Any, time: int, clock: int, young: bool) -> None:
     for bucket in range(_BUCKETS):
         target.buckets[bucket] = 0
     target.window, target.was_strong, target.strong = time, target.strong and raised, False
-    target.filled = target.pressure = target.mean = target.deviation = 0
+    target.filled = target.lead = target.pressure = target.mean = target.deviation = 0
     if not target.was_strong:
         target.began = target.bytes = target.packets = target.flows = target.unreported = 0
 
@@ -288,6 +290,13 @@ def _add(target: Any, load: Any, time: int, young: bool) -> tuple[int, float]:
     offset = (time - target.window) / rule.window - target.mean
     target.mean += offset * pressure / target.pressure
     target.deviation += abs(offset) * pressure * (1 - pressure / target.pressure)
+    if rule.level and target.rule != WAVE:
+        hi, lo = network_of(load.target_hi, load.target_lo, rule.level - 1)
+        part = np.uint16(mix(hi, lo))
+        target.leader = part if target.lead <= 0 else target.leader
+        target.lead += pressure if part == target.leader else -pressure
+        if 2 * target.lead > target.pressure:  # that part is judged by its own habit
+            return heaviest, 0.0
     return heaviest, min(target.filled / _FULL / rule.sources, excess / _stretch(target))
 
 

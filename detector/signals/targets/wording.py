@@ -1,7 +1,7 @@
 """An attack in words: its kind, its rate, where it comes from, and a filter that matches it."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,12 +14,20 @@ from detector.signals.targets.attacks import KEPT, SAMPLE
 from detector.signals.targets.loads import CALLS
 from detector.signals.targets.reports import RULES, SPRAY, free_bits
 from stream_features.flows import SECOND
-from stream_features.formats.protocols import ICMP, ICMPV6, SYN, TCP, UDP, WITH_PORTS
+from stream_features.formats.protocols import ICMP, ICMPV6, PROTOCOL_NAMES, SYN, TCP, UDP, WITH_PORTS
 from stream_features.networks import address_text, network_text
-from stream_features.services import port_of, proto_of, protocol_name, service_code, service_text
+from stream_features.services import (
+    port_of,
+    proto_of,
+    protocol_name,
+    service_code,
+    service_text,
+    split_service,
+)
 
 _NEARLY_ALL = 0.85
 _SHOWN = 8
+_PCAP_PROTOCOLS = {TCP: "tcp", UDP: "udp", ICMP: "icmp", ICMPV6: "icmp6"}
 # Services that answer a small question at length, by their port.
 _AMPLIFIERS = {
     17: "QOTD", 19: "CHARGEN", 53: "DNS", 69: "TFTP", 111: "portmap", 123: "NTP", 137: "NetBIOS", 161: "SNMP",
@@ -28,10 +36,10 @@ _AMPLIFIERS = {
 }  # fmt: skip
 
 
-class Shape(NamedTuple):
-    """What nearly all of an attack has in common. An empty list means that it varies."""
+class Vector(NamedTuple):
+    """What nearly all of an attack on one protocol has in common. An empty list means that it varies."""
 
-    protos: list[int]
+    proto: int
     ports: list[int]
     src_ports: list[int]
     answered: bool
@@ -40,20 +48,34 @@ class Shape(NamedTuple):
     @property
     def reflected(self) -> bool:
         served = all(port < 1024 or port in _AMPLIFIERS for port in self.src_ports)
-        return bool(self.src_ports) and served and self.protos in ([TCP], [UDP]) and self.src_ports != [0]
+        return bool(self.src_ports) and served and self.proto in (TCP, UDP)
 
     @property
-    def name(self) -> str:
+    def kind(self) -> str:
         if self.reflected:
-            services = [_AMPLIFIERS.get(port, "UDP") for port in self.src_ports if port]
-            return (
-                f"{'TCP' if self.protos == [TCP] else listed(list(dict.fromkeys(services)))} reflection flood"
-            )
-        if self.answered and self.protos not in ([ICMP], [ICMPV6]):
-            return "application flood"
-        if self.protos == [TCP] and self.only_syn:
-            return "SYN flood"
-        return f"{listed([protocol_name(proto).upper() for proto in self.protos] or ['mixed'])} flood"
+            services = dict.fromkeys(_AMPLIFIERS.get(port, "UDP") for port in self.src_ports if port)
+            return f"{'TCP' if self.proto == TCP else '/'.join(services)} reflection"
+        if self.answered and self.proto not in (ICMP, ICMPV6):
+            return "application"
+        if self.proto == TCP and self.only_syn:
+            return "SYN"
+        return protocol_name(self.proto).upper() if self.proto in PROTOCOL_NAMES else "IP"
+
+    @property
+    def on(self) -> str:
+        services = [service_text(service_code(self.proto, port)) for port in self.ports]
+        return f" on {listed(services)}" if services else ""
+
+    def tests(self, ipv6: bool) -> list[str]:
+        """In a pcap filter."""
+        tests = [_PCAP_PROTOCOLS.get(self.proto, f"proto {self.proto}")] if self.proto >= 0 else []
+        # Fragments have no ports, and flow records give them port 0.
+        fragment = "ip6[6] = 44" if ipv6 else "ip[6:2] & 0x1fff != 0"
+        for end, ports in (("src", self.src_ports), ("dst", self.ports)):
+            tests += _any_of(f"{end} port {port}" if port else fragment for port in ports)
+        if self.kind == "SYN" and not ipv6:
+            tests.append("tcp[tcpflags] & (tcp-syn|tcp-ack) = tcp-syn")
+        return tests
 
 
 class Account:
@@ -64,15 +86,14 @@ class Account:
         samples = np.zeros(min(attack["reports"], KEPT), SAMPLE)
         for name in SAMPLE.names or ():
             samples[name] = attack[name][: len(samples)]
-        # What the target is usually sent comes along, mostly in other lanes.
-        self._samples = samples = samples[samples["lane"] == np.bincount(samples["lane"]).argmax()]
+        self._samples = samples
         self._sources = _addresses(samples["source_hi"], samples["source_lo"])
         self._targets = _addresses(samples["target_hi"], samples["target_lo"])
         self._free = int(free_bits(samples["target_hi"][0], int(RULES[attack["rule"]]["level"])))
         self.network = network_text(self._targets[0], self._free)
-        self.shape = _shape(samples)
-        proto = self.shape.protos[0] if len(self.shape.protos) == 1 else -1
-        self._service = proto, self.shape.ports[0] if len(self.shape.ports) == 1 else -1
+        self._vectors = main, *others = list(_vectors(samples, self.is_spray))
+        port = main.ports[0] if len(main.ports) == 1 else -1
+        self._service = split_service(service_code(-1, -1) if others else service_code(main.proto, port))
 
     def peers(self) -> list[Count]:
         return _counts(address_text(*divmod(source, 1 << 64)) for source in self._sources)
@@ -86,6 +107,7 @@ class Account:
         values = attack["chart"][: span // step + 1]
         # A burst that is shorter than a step was faster than its step shows.
         rate = int(values.max()) * SECOND / (step if span >= step else max(span, step // 100))
+        rate = max(rate, float(attack["peak"]))
         networks, filter_ = self._networks(), self._filter()
         deed = self._spray(span, rate) if self.is_spray else self._flood(span, rate)
         title = "Attempts" if self.is_spray else "Packets"
@@ -94,8 +116,8 @@ class Account:
             text=f"{self._where()}{deed}, {self._whence(networks)}; {self._usual()}. Filter: {filter_}",
             view="target",
             window=RULES[attack["rule"]]["window"].item() / SECOND,
-            proto=protocol_name(proto) if proto >= 0 else None,
-            port=port if port >= 0 else None,
+            proto=proto,
+            port=port,
             share=1.0,
             chart=Chart(
                 title=title,
@@ -119,12 +141,12 @@ class Account:
         return Reason(
             kind="break_in",
             text=(
-                f"{self._where()}had a long session or a large download{self._on()} by {listed(sources)}, "
-                "which took part in a spray of logins; it may have succeeded"
+                f"{self._where()}had a long session or a large download{self._vectors[0].on} "
+                f"by {listed(sources)}, which took part in a spray of logins; it may have succeeded"
             ),
             view="target",
             window=RULES[SPRAY]["window"].item() / SECOND,
-            proto=protocol_name(proto) if proto >= 0 else None,
+            proto=proto,
             port=port,
             share=1.0,
             peer=sources[0],
@@ -134,29 +156,20 @@ class Account:
     def _where(self) -> str:
         return f"and the rest of {self.network} " if self._free else ""
 
-    def _on(self) -> str:
-        if len(self.shape.protos) > 1:
-            return ""
-        services = [service_text(service_code(self._service[0], port)) for port in self.shape.ports]
-        return f" on {listed(services)}" if services and not self.shape.reflected else ""
-
     def _flood(self, span: int, rate: float) -> str:
-        attack, name = self._attack, self.shape.name
+        attack, name = self._attack, listed([_flood_text(vector) for vector in self._vectors])
         each = attack["bytes"] / attack["packets"]
         bits = f" ({size_text(8 * each * rate).removesuffix('B')}bit/s)" if each else ""
-        if self._free and name == "SYN flood" and 2 * len(set(self._sources)) < len(self._sources):
-            name = "wave of scans or a SYN flood"
-        article = (
-            "an" if name.startswith(("app", "ICMP", "IP", "SN", "SS", "SL", "SQ", "NT", "R", "A")) else "a"
-        )
+        if self._free and name.startswith("a SYN") and 2 * len(set(self._sources)) < len(self._sources):
+            name = f"a wave of scans, or {name}"
         return (
-            f"received {article} {name}{self._on()}: {attack['flows']:,} flows in {span_text(span)}, "
+            f"received {name}: {attack['flows']:,} flows in {span_text(span)}, "
             f"at up to {_rounded(rate)} packets a second{bits}"
         )
 
     def _spray(self, span: int, rate: float) -> str:
         return (
-            f"received {self._attack['flows']:,} login attempts{self._on()} in {span_text(span)}, "
+            f"received {self._attack['flows']:,} login attempts{self._vectors[0].on} in {span_text(span)}, "
             f"at up to {_rounded(60 * rate)} a minute"
         )
 
@@ -185,40 +198,52 @@ class Account:
 
     def _filter(self) -> str:
         """For tcpdump, and easily read into an access list."""
-        shape, parts = self.shape, [f"dst {'net' if self._free else 'host'} {self.network}"]
-        named = {TCP: "tcp", UDP: "udp", ICMP: "icmp", ICMPV6: "icmp6"}
-        parts += _any_of(named.get(proto, f"proto {proto}") for proto in shape.protos)
-        if set(shape.protos) <= set(WITH_PORTS):
-            # Fragments have no ports, and flow records give them port 0.
-            fragment = "ip6[6] = 44" if ":" in self.network else "ip[6:2] & 0x1fff != 0"
-            for end, ports in (("src", shape.src_ports), ("dst", [] if shape.reflected else shape.ports)):
-                parts += _any_of(f"{end} port {port}" if port else fragment for port in ports)
-        if shape.name == "SYN flood" and not self.is_spray and ":" not in self.network:
-            parts.append("tcp[tcpflags] & (tcp-syn|tcp-ack) = tcp-syn")
+        ways = [" and ".join(vector.tests(":" in self.network)) for vector in self._vectors]
+        ways = [f"({way})" for way in ways] if len(ways) > 1 else ways
         networks = _common(network_text(source, 64 if source >> 64 else 8) for source in self._sources)
-        return " and ".join(dict.fromkeys([*parts, *_any_of(f"src net {network}" for network in networks)]))
+        return " and ".join(
+            [
+                f"dst {'net' if self._free else 'host'} {self.network}",
+                *(_any_of(ways) if "" not in ways and "()" not in ways else ()),
+                *_any_of(f"src net {network}" for network in networks),
+            ]
+        )
 
 
-def _shape(samples: np.ndarray) -> Shape:
-    # A reflection draws in the errors of reflectors that are gone.
-    protos = _common(proto_of(samples["service"].astype(np.int64)).tolist(), least=1 - _NEARLY_ALL)
-    if protos:  # the others' ports would blur theirs
-        samples = samples[np.isin(proto_of(samples["service"].astype(np.int64)), protos)]
-    ports, flags = port_of(samples["service"].astype(np.int64)), samples["tcp_flags"] & 63
-    src_ports = _common(samples["src_port"].tolist())
-    return Shape(
-        [proto for proto in protos if proto >= 0],
-        [port for port in _common(ports.tolist()) if port >= 0],
-        src_ports if src_ports != [0] else [],
-        samples["lane"][0] == CALLS,
-        np.mean((flags == SYN) | (flags == 0)) >= _NEARLY_ALL,
+def _vectors(samples: np.ndarray, is_spray: bool) -> Iterator[Vector]:
+    """The greatest first. A reflection draws in some ICMP from reflectors that are gone, which makes none."""
+    services = samples["service"].astype(np.int64)
+    protos = Counter(proto_of(services).tolist()).most_common(3)
+    for proto, count in protos:
+        if count < protos[0][1] / 6:
+            break
+        own = proto_of(services) == proto
+        ports, src_ports = (
+            [port for port in _common(column.tolist()) if port >= 0] * (proto in (*WITH_PORTS, -1))
+            for column in (port_of(services[own]), samples["src_port"][own])
+        )
+        vector = Vector(
+            proto,
+            ports,
+            src_ports if any(src_ports) and not is_spray else [],
+            is_spray or np.mean(samples["lane"][own] == CALLS) > 0.5,
+            np.isin(samples["tcp_flags"][own] & 63, (0, SYN)).mean() >= _NEARLY_ALL,
+        )
+        yield vector._replace(ports=[]) if vector.reflected else vector
+
+
+def _flood_text(vector: Vector) -> str:
+    spelled_with_a_vowel = vector.kind.startswith(("A", "E", "H", "I", "L", "M", "N", "R", "S", "a", "m"))
+    article = (
+        "an" if spelled_with_a_vowel and not vector.kind.startswith(("SYN", "Net", "RIP", "mem")) else "a"
     )
+    return f"{article} {vector.kind} flood{vector.on}"
 
 
-def _common(values: Iterable[Any], least: float = 0.04) -> list[Any]:
-    """The three or fewer values with over that share each, if together they are nearly all."""
+def _common(values: Iterable[Any]) -> list[Any]:
+    """The three or fewer frequent values, if together they are nearly all."""
     counts = Counter(values)
-    chosen = [value for value, count in counts.most_common(3) if count > max(least * counts.total(), 1)]
+    chosen = [value for value, count in counts.most_common(3) if count > max(counts.total() / 25, 1)]
     return sorted(chosen) if sum(counts[value] for value in chosen) >= _NEARLY_ALL * counts.total() else []
 
 

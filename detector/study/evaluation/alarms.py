@@ -25,7 +25,7 @@ class Openings:
 
     def note(self, incidents: Iterable[Incident]) -> None:
         for incident in incidents:
-            if incident.status == "suppressed":
+            if incident.status == "suppressed" or incident.role == "target":  # that accuses nobody
                 continue
             opening, who = (incident.id, incident.opening), (incident.site, incident.host, incident.home)
             opened = microseconds(incident.reopened_at or incident.opened_at)

@@ -16,6 +16,7 @@ from detector.study.evaluation.alarms import HOST, Openings
 from detector.study.simulator.columns import HOUR, MINUTE
 from stream_features.errors import UserError
 from stream_features.flows import SECOND
+from stream_features.packing import makes_event
 
 EVERY_FLOW, NO_FLOW = pl.lit(True), pl.lit(False)
 SCORED = pl.col("anomaly").is_not_null()
@@ -108,7 +109,8 @@ class _Observer:
 
     def __call__(self, flows: pl.DataFrame, batch: Batch, events: pl.DataFrame) -> None:
         scored = pl.col("rho").is_not_null()
-        seen = flows.select(HOST, "start", "label", home=pl.Series(batch.records["home"].copy())).hstack(
+        ended = np.flatnonzero(makes_event(batch.records))
+        seen = flows.select(HOST, "start", "label", home=pl.Series(batch.home))[ended].hstack(
             events.select(anomaly=pl.when(scored).then("anomaly"), score=pl.when(scored).then(_SCORE))
         )
         self.hosts.append(
@@ -123,7 +125,7 @@ class _Observer:
         kept = seen.with_columns(kept=self._keep)["kept"]
         self.flows.append(seen.filter(kept))
         if self._wants_points:
-            rows = kept.to_numpy()
+            rows = ended[kept.fill_null(False).to_numpy()]
             points = batch.points[rows]
             levels = np.empty_like(points)
             fill_levels(batch.features[rows], batch.records[rows], levels)

@@ -1,8 +1,10 @@
 import json
+import shlex
 import subprocess
 from datetime import UTC, datetime
 
 import pytest
+from msgspec.structs import replace
 
 from detector.triage.pivots import pivots
 from tests.detector.triage.examples import NOON, incident, reason
@@ -60,3 +62,10 @@ def test_a_port_scan_is_not_narrowed_to_one_port():
 
 def test_a_trace_of_another_service_does_not_widen_the_filter():
     assert "tcp.port == 445" in pivots(incident(reasons=[reason(), reason(port=53, share=0.01)]))["Wireshark"]
+
+
+def test_a_target_is_sought_as_the_responder_and_its_filter_stays_one_word():
+    attack = replace(incident().reasons[0], filter="dst host 10.0.0.7'; reboot '")
+    found = pivots(replace(incident(), host="10.0.0.7", role="target", reasons=[attack]))
+    assert shlex.split(found["tcpdump"])[3:] == ["--", attack.filter]
+    assert '$5 == "10.0.0.7"' in found["Zeek"] and '."id.resp_h" == "10.0.0.7"' in found["Zeek JSON"]

@@ -6,7 +6,7 @@ import pytest
 
 from detector.engine import Engine
 from detector.records.commands import Suppress, Undo, Verdict
-from tests.support.engine import LEARNED, Watch, addresses, at, settings, sweep
+from tests.support.engine import LEARNED, Watch, addresses, at, merged, settings, sweep
 from tests.support.targets import (
     BEGIN,
     SERVER,
@@ -48,6 +48,11 @@ FLOODS = {
         "a UDP flood on udp/9",
         f"dst host {SERVER} and udp and dst port 9",
     ),
+    "two kinds at once": (
+        lambda: merged(spoofed(5000, 5), reflected(seconds=5)),
+        "a SYN flood on tcp/443 and an NTP reflection flood",
+        f"dst host {SERVER} and (({SYN.split(' and ', 1)[1]}) or (udp and src port 123))",
+    ),
     "application": (
         lambda: requests(evenly(12_000, 60), 40),
         "an application flood on tcp/443",
@@ -82,6 +87,11 @@ def test_the_totals_and_the_rate_are_near_the_truth():
     (reason,) = watched(spoofed(30_000, 30)).only().reasons
     assert 29_000 < reason.flows <= 30_000 and reason.bytes_received == 60 * reason.flows
     assert sum(reason.chart.values) == reason.flows and 950 < reason.amount < 1300
+
+
+def test_pulses_are_one_attack_with_the_rate_of_a_pulse():
+    incident = watched(*(spoofed(3000 + n, 3, BEGIN + 200 * n) for n in range(5))).only()
+    assert incident.opening == 1 and 900 < incident.reasons[0].amount < 1300
 
 
 def test_the_top_networks_are_named_and_a_few_go_into_the_filter():

@@ -79,6 +79,13 @@ def test_no_success_is_claimed(others):
     )
 
 
+def test_a_crowd_of_callers_does_not_push_a_brute_force_out():
+    watch, servers = Watch(memory_mb=32), [f"10.{number % 200 + 10}.0.1" for number in range(1500)]
+    callers = logins(evenly(1500, 1200), strangers(range(1500)), peer=servers)
+    watch.run(LEARNED + 30, brute_force(40), callers, logins([BEGIN + 1300], GUESSER, 22, **LONG))
+    assert "may have succeeded" in watch.only().summary
+
+
 def test_a_monitor_that_logs_in_each_minute_has_guessed_nothing():
     flows = logins(BEGIN + 60 * np.arange(40), GUESSER, 22), logins([BEGIN + 2400], GUESSER, 22, **LONG)
     assert watched(*flows, minutes=45).incidents() == []
