@@ -10,7 +10,7 @@ from stream_features.formats import flow_batch
 
 
 def warm_up() -> None:
-    """Scores a quiet hour, a port scan and its aftermath. Kernels that few runs need compile when used."""
+    """Scores a quiet hour, a port scan, its aftermath and a flood. Rarer kernels compile when used."""
     seconds = np.r_[0:3600:10, 3600:3610:0.02, 3610:7200:60]
     ports = np.where((seconds >= 3600) & (seconds < 3610), np.arange(len(seconds)), 443)
     hosts = [f"10.0.0.{1 + (row % 4 if port == 443 else 0)}" for row, port in enumerate(ports)]
@@ -19,4 +19,6 @@ def warm_up() -> None:
     frame = pl.DataFrame(flows).with_columns(id=pl.lit(""), peer=peer)
     engine = Engine(DetectionSettings(shards=1, memory_mb=32))
     engine.process(flow_batch(frame))
+    flood = pl.DataFrame({"host": [f"198.18.{row // 250}.{row % 250}" for row in range(1000)]})
+    engine.process(flow_batch(flood.with_columns(start=frame["start"][-1], peer=pl.lit("10.0.0.9"))))
     engine.process(flow_batch(frame.tail(1).with_columns(one_way=True)))
