@@ -128,6 +128,7 @@ def _labels(incident: Incident, before: _Alert | None) -> dict[str, str]:
         "opening": str(incident.opening),
         "severity": incident.severity,
         "host": incident.host,
+        **({"role": "target"} if incident.role == "target" else {}),  # so that no route blocks a victim
     }
     if before and labels.items() <= before.labels.items():
         return before.labels
