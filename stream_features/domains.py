@@ -79,6 +79,12 @@ def absorb(state: np.uint64, byte: Any) -> np.uint64:
 
 
 @inline
+def is_popular(standing: int) -> bool:
+    """And run by its domain's owner."""
+    return standing & (POPULAR | RENTED) == POPULAR
+
+
+@inline
 def owner_of(name: np.uint64, domain: np.uint64, standing: int) -> np.uint64:
     """The hash of the widest name that has one owner: the domain, or a tenant's own name."""
     return name if standing & SHARED else domain

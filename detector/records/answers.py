@@ -139,7 +139,7 @@ def _peers_within(reason: Reason, networks: Sequence[str]) -> bool:
 
 
 def _is_named(reason: Reason, domain: str) -> bool:
-    return bool(reason.domain) and f".{reason.peer_name}".endswith(f".{domain.lower()}")
+    return bool(reason.domain) and f".{reason.peer_name or reason.domain}".endswith(f".{domain.lower()}")
 
 
 def _is_of_kind(reason: Reason, kind: str) -> bool:

@@ -5,17 +5,12 @@ from typing import Any
 import numpy as np
 
 from detector.signals.links.routine import DNS, NTP, is_public_resolver
-from stream_features.domains import LOCAL, POPULAR, RENTED, owner_of
+from stream_features.domains import LOCAL, is_popular, owner_of
 from stream_features.kernels import inline, inner
 from stream_features.packing import CLAIMED, PROXIED
 from stream_features.services import port_of
 
 _PROXY_PORTS = (1080, 3128, 8080, 8118)  # where TLS to a home host is taken to pass through it
-
-
-@inline
-def is_popular(standing: int) -> bool:
-    return standing & (POPULAR | RENTED) == POPULAR
 
 
 @inline

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from detector.signals.links.following import is_popular
 from detector.signals.links.routine import NTP, is_everyday, is_private, is_public_resolver, is_standing
 from detector.signals.links.tables import COMMON, DAY, HOUR, LASTING, LEAST_HELD, MINUTE, has_lasted
+from stream_features.domains import is_popular
 from stream_features.flows import SECOND
 from stream_features.kernels import inline, inner, kernel, record
 from stream_features.packing import CLAIMED, PROXIED

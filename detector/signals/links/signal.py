@@ -179,7 +179,7 @@ class Links(Signal):
         )
 
     def for_hunt(
-        self, sites: dict[int, str], clock: int, name_text: Callable[[int], str | None] = lambda _: None
+        self, sites: dict[int, str], clock: int, name_text: Callable[[int], str | None]
     ) -> ShardLinks:
         links, use = self._copy(), self.use(used_rows(self._store.networks)["key"].copy())
         names = {name: name_text(name) for name in np.unique(links["name"]).tolist()}
