@@ -1,6 +1,7 @@
 """A million indicators: the time to load them in each form, and what they add to each flow."""
 
 import time
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -10,9 +11,9 @@ import polars as pl
 from benchmarks.measure import Row, cpu_seconds, report
 from benchmarks.traffic import usual
 from detector.config.detection import DetectionSettings
-from detector.engine import Engine
+from detector.engine import Engine, Router
 from detector.indicators.reading import read_indicators
-from detector.signals.indicators.matching import Indicators
+from detector.signals.indicators.matching import LISTING, Indicators
 from stream_features.formats import flow_batch
 
 _BATCH = 50_000
@@ -90,21 +91,30 @@ def rows(scale: float = 1.0) -> list[Row]:
     held = indicators.frame.estimated_size() + sum(part.nbytes for part in indicators.index)
     table.append(Row("held", held / 2**20, "MiB"))
 
+    detection = DetectionSettings(home=[traffic.home])
+
     def score(listed: Indicators | None) -> None:
-        engine = Engine(DetectionSettings(home=[traffic.home]))
+        engine = Engine(detection)
         engine.be_brief()
         if listed:
             engine.watch(listed)
         for batch in flows.iter_slices(_BATCH):
             engine.process(batch)
 
-    # In turns, so that a change in the machine's speed meets both.
-    turns = [[cpu_seconds(lambda own=own: score(own), 1) for own in (indicators, None)] for _ in range(5)]  # type: ignore[misc]
-    watching, bare = np.min(turns, axis=0) / flows.height * 1e6
-    return [
-        *table,
-        Row(f"the engine's CPU a flow, {traffic.name}", watching, "µs", "none", bare, at_most=1.1),
-    ]
+    # Most of the cost is that of the incidents, so it is also measured without the entries that are met.
+    (router := Router(detection)).watch(indicators)
+    met = (
+        router.route(flows).flows[LISTING].str.split("\t").list.get(1, null_on_oob=True).drop_nulls().unique()
+    )
+    unmet = Indicators(indicators.frame.filter(~pl.col("value").is_in(met.implode())))
+    # In turns, so that a change in the machine's speed meets all.
+    turns = [[cpu_seconds(partial(score, own), 1) for own in (indicators, unmet, None)] for _ in range(5)]
+    *costs, bare = np.min(turns, axis=0) / flows.height * 1e6
+    for cost, count in zip(costs, (len(met), 0), strict=True):
+        table.append(
+            Row(f"CPU a flow of {traffic.name}, {count} met", cost, "µs", "no list", bare, at_most=1.1)
+        )
+    return table
 
 
 if __name__ == "__main__":

@@ -32,6 +32,7 @@ from stream_features.table import (
 
 _LOOKED_UP, _TRIED, _REACHED = 1, 2, 3
 _LASTS = 6 * 3600 * SECOND  # after the last contact
+_RETOLD_EVERY = 1800 * SECOND  # mere counts are not worth explaining an incident anew in every epoch
 _MOST_APART = 8  # indicators of one host. Any more are told of together
 _FEWEST_ROWS = 256
 _SURE, _UNSURE = 70, 30  # where STIX 2.1 has high confidence begin, and low end
@@ -49,8 +50,9 @@ _CONTACT = keyed(
     service="u4",  # ALL_SERVICES if there were several
     peer_hi="u8",  # the first at this stage, as is the name
     peer_lo="u8",
-    began="i8",  # by the clock, as is the next
+    began="i8",  # by the clock, as are the next two
     touched="i8",
+    retold="i8",
     first="i8",
     last="i8",
     lookups="i8",
@@ -99,7 +101,10 @@ class Contacts(Signal):
     def end_epoch(self, clock: int, held: np.ndarray, context: Context) -> tuple[Any, Iterable[Finding]]:
         if not size(self._contacts):
             return None, ()
-        findings = self.current(context)
+        contacts = used_rows(self._contacts)
+        due = np.flatnonzero(contacts["grown"] & (contacts["retold"] + _RETOLD_EVERY <= clock))
+        findings = [_finding(contacts[row], context) for row in due]
+        contacts["grown"][due], contacts["retold"][due] = False, clock
         _age(self._contacts, clock)
         return None, findings
 
@@ -194,7 +199,6 @@ def _note(contact: Any, flow: Any, indicator: np.uint64) -> bool:
 def _age(contacts: Table, clock: int) -> None:
     for row in range(1, contacts.meta[0].used):
         contact = contacts.rows[row]
-        contact.grown = False
         if contact.key and contact.touched + _LASTS <= clock:
             host = find(contacts, contact.host)
             if host:
