@@ -38,12 +38,17 @@ class Run(NamedTuple):
     censuses: dict  # that each reference's cohorts came from
 
 
+def demo():
+    """Less its flood, whose flows are judged at their target."""
+    return (flows.filter(pl.col("label").ne_missing("syn_flood")) for flows in demo_traffic()), list(HOME)
+
+
 def ctu13():
     inputs = find_inputs([sample("data/ctu13-scenario6.binetflow.gz")], options := ReadOptions())
     return (batch.flows for batch in read_flows(inputs, options)), ["147.32.0.0/16"]
 
 
-@pytest.fixture(scope="module", params=[lambda: (demo_traffic(), list(HOME)), ctu13], ids=["demo", "ctu13"])
+@pytest.fixture(scope="module", params=[demo, ctu13], ids=["demo", "ctu13"])
 def run(request):
     batches, home = request.param()
     seen, epochs, explained_in, censuses = [], [], {}, {}
@@ -286,10 +291,19 @@ def test_reasons(run):
 def test_first_flows(run):
     for incident in run.incidents:
         for reason in (reason for reason in incident.reasons if reason.view == "sum" and reason.inside):
-            flows = run.flows.filter(host=incident.host, peer=reason.peer)
-            assert reason.amount == 1 and not NUMBER.findall(reason.text)
-            assert sum(reason.chart.values) == 1 and reason.port in (None, *flows["port"])
-            assert flows["start"].min() >= to_micros(incident.first_seen) - 60e6
+            flows = run.flows.filter(host=incident.host)
+            if reason.kind == "download":
+                pulled = flows.filter(peer=reason.peer)["bytes_received"].sum()
+                assert reason.bytes_received == pytest.approx(pulled, rel=0.1)
+            elif reason.peer:
+                flows = flows.filter(peer=reason.peer)
+                assert reason.amount == 1 and not NUMBER.findall(reason.text)
+                assert sum(reason.chart.values) == 1 and reason.port in (None, *flows["port"])
+                assert flows["start"].min() >= to_micros(incident.first_seen) - 60e6
+            else:
+                entered = flows.filter(label="lateral")["peer"].n_unique()
+                assert reason.amount == sum(reason.chart.values) == entered
+                assert f"to {entered} hosts" in reason.text
 
 
 def test_uploads_in_sum(run):
@@ -311,17 +325,18 @@ def test_beacons(run):
             "bytes_sent", "bytes_received"
         ).sum().row(0)
         starts, ends = flows["start"], flows["start"] + flows["duration"].fill_null(0)
-        assert (starts.min(), reason.window) == (
-            to_micros(incident.first_seen),
-            (ends.max() - starts.min()) // 10**6,
-        )
+        assert reason.window == (ends.max() - starts.min()) // 10**6
+        first_seen = to_micros(incident.first_seen)
+        assert first_seen == starts.min() or (first_seen < starts.min() and len(incident.reasons) > 1)
         said = re.findall(r"(\d+) (s|min|h)\b", reason.text)
         (every, _), (length, unit) = ((int(number) * UNITS[unit], UNITS[unit]) for number, unit in said)
         assert every == pytest.approx(starts.diff().median() / 1e6, rel=0.2)  # it follows the latest gaps
         assert length == pytest.approx((starts.max() - starts.min()) / 1e6, abs=unit / 2)
         network = pl.col("peer").str.starts_with(reason.peer.rpartition(".")[0] + ".")
-        alone = run.flows.filter("home", network)["host"].n_unique() == 1
-        assert alone == ("no other host" in reason.text)
+        others = run.flows.filter("home", network, pl.col("host") != incident.host)["start"]
+        # A count of users takes 20 minutes to come round, and is good for half the link's age.
+        known_by = starts.min() + (starts.max() - starts.min()) // 2 - 20 * 60 * 10**6
+        assert not (others < known_by).any() if "no other host" in reason.text else len(others)
 
 
 def test_epsilon_stays_at_its_least_from_the_first_scored_flow(run):

@@ -16,7 +16,7 @@ DEMO_HOURS = 3.0
 # controller. This one's are slower, and only show in the hunt list.
 DEMO_SEED = 2
 _MORNING = datetime(2026, 3, 5, 9, 30, tzinfo=UTC)  # a Thursday
-_UNRELATED = {"sweep": 75, "brute_force": 135, "port_scan": 160}  # minutes in
+_UNRELATED = {"sweep": 77, "brute_force": 135, "port_scan": 160}  # minutes in
 _FLOOD = 2.5  # hours in
 
 
