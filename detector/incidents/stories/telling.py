@@ -65,7 +65,10 @@ class Act(Struct, array_like=True):
 
 
 class Chapter(Struct, array_like=True):
-    """What a story needs of one incident. The console keeps these, so that it need not load thousands."""
+    """What a story needs of one incident.
+
+    The console stores these, so that it need not load thousands. A change needs a step in its database.
+    """
 
     incident: str
     host: str
