@@ -70,7 +70,7 @@ class Notices:
             for each in incidents:
                 # One that is too old to page may go on into the present without a new revision.
                 is_open = each.status == "open"
-                is_fresh = is_open and at - each.last_seen.timestamp() <= self._feed.max_age
+                is_fresh = is_open and at - alert.changed_at(each).timestamp() <= self._feed.max_age
                 key = f"{alert.update_id(each)} {is_fresh}"
                 known = [
                     old for (old,) in db.execute("SELECT key FROM changes WHERE incident = ?", (each.id,))

@@ -18,6 +18,17 @@ class Found(NamedTuple):
     given: bool  # otherwise it is only of interest as the past of a file that was
     by_name: bool = False  # the user has said that it holds flows
 
+    @property
+    def inode(self) -> tuple[int, int]:
+        return self.stat.st_dev, self.stat.st_ino
+
+    @property
+    def stamp(self) -> tuple[int, ...]:
+        return self.stat.st_ino, self.stat.st_size, self.stat.st_mtime_ns, self.stat.st_ctime_ns
+
+    def is_unchanged(self) -> bool:
+        return self._replace(stat=os.stat(self.path)).stamp == self.stamp
+
 
 Fault = Callable[[str, object], None]  # is told a folder, and why it cannot be read
 

@@ -2,7 +2,7 @@
 
 import io
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,10 +12,11 @@ import msgspec
 import numpy as np
 import polars as pl
 
+from detector.files.follow.finding import Found
 from detector.files.follow.text import Text
 from detector.files.seen import ALREADY_PROCESSED, Seen, Trail
 from stream_features.flows import SECOND, logged_at
-from stream_features.formats import Decoded, Input, NoFlows, ReadOptions, read_flows
+from stream_features.formats import Decoded, Input, NoFlows, ReadOptions, find_inputs, read_flows
 from stream_features.formats.decoded import join
 from stream_features.formats.inputs import settled
 from stream_features.formats.streams import HEAD_BYTES
@@ -33,6 +34,7 @@ class Place(msgspec.Struct):
     sensor: str | None = None
     tag: str = ""
     date_order: str | None = None
+    is_new: bool = True  # until it has been put after its writer's previous log
     time: int = 0  # of the last flow given
     offset: int = 0  # in its text: every record before this has been given
     line: int = 0
@@ -49,7 +51,6 @@ class Log:
     def __init__(self, key: str, place: Place, seen: Seen, options: ReadOptions) -> None:
         self.key, self.place, self._seen, self._options = key, place, seen, options
         self.rows, self.times = Decoded().flows, np.empty(0, np.int64)
-        self.is_new = not place.trail.count  # until it has been put after its writer's previous log
 
     @property
     def time(self) -> int:
@@ -86,25 +87,37 @@ class Log:
         pass
 
 
+class Replaced(Exception):
+    """The file does not hold this log, or not any more."""
+
+
 class Document(Log):
     """A file that cannot be read by lines. Each time that it changes it is read anew, less what is known."""
 
-    def __init__(
-        self, path: str, inputs: list[Input], place: Place, seen: Seen, options: ReadOptions
-    ) -> None:
-        super().__init__(path, place, seen, options)
-        self._batches = flows_of(inputs, options)
+    def __init__(self, found: Found, place: Place, seen: Seen, options: ReadOptions) -> None:
+        super().__init__(found.path, place, seen, options)
+        self.found = found
+        self._batches: Iterator[Decoded] | None = None
 
     def load(self) -> Decoded | None:
-        """The account of its next piece, or None at its end."""
+        """The account of its next piece, or None at its end. Raises Replaced."""
+        if self._batches is None:  # it may have waited long for its turn
+            if not self.found.is_unchanged():
+                raise Replaced
+            self.place.known = self._seen.known(self._read())
+            self._batches = self._read()
         piece = next(self._batches, None)
         was_read = self.place.trail.count < self.place.known
         account = piece and self._hold(piece)
         return Decoded() if account and was_read and self.rows.is_empty() else account
 
+    def is_outdated(self, files: Mapping[str, Found]) -> bool:
+        """Whether its file has changed before its turn came."""
+        now = files.get(self.found.path)
+        return self._batches is None and (now is None or now.stamp != self.found.stamp)
 
-class Replaced(Exception):
-    """The file does not hold this log, or not any more."""
+    def _read(self) -> Iterator[Decoded]:
+        return flows_of(find_inputs([self.key], self._options, self.found.by_name), self._options)
 
 
 class Lines(Log):

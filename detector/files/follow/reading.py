@@ -28,11 +28,12 @@ class Reader:
         """Its marks are with the watch's `Seen`. No log gets ahead of another that has more to read."""
         self._watch.look()
         unread: dict[Log, list[Tail]] = {log: [] for log in self._held}
-        unread |= {document: [] for document, _ in self._watch.documents.values()}
+        unread |= {document: [] for document in self._watch.documents.values()}
         for tail in self._watch.tails.values():
             if tail.has_more:
                 unread.setdefault(tail.log, []).append(tail)
-        logs = sorted(unread, key=lambda log: (log.is_new, log.time))
+        logs = sorted(unread, key=lambda log: (log.place.is_new, log.time))
+        new = [log for log in logs if log.place.is_new]
         _follow_on(logs)
 
         accounts: list[Decoded] = []
@@ -44,12 +45,12 @@ class Reader:
             if not len(log.times):
                 accounts.append(self._load(log, unread[log]))
                 rows += len(log.times)
-            if log.key in self._watch.documents or any(tail.has_more for tail in unread[log]):
+            if log in self._watch.documents.values() or any(tail.has_more for tail in unread[log]):
                 horizon = min(horizon, int(log.times[-1]) if len(log.times) else log.time)
             due.append(log)
 
         taken = [log.take(horizon) for log in due]
-        for log in due:
+        for log in due + new:
             self._watch.keep(log)
         self._held, self.is_behind = [log for log in unread if len(log.times)], horizon != _NEVER
         if not (taken := [(flows, times) for flows, times in taken if len(times)]):
@@ -65,7 +66,7 @@ class Reader:
                 if account := log.load():
                     return account
                 self._watch.finish(log)
-            except UserError as error:
+            except (Replaced, OSError, UserError) as error:
                 self._watch.finish(log, error)
         for tail in tails:
             try:
@@ -80,9 +81,9 @@ def _follow_on(logs: list[Log]) -> None:
     """A rotated log begins with flows that started before the last one ended. They still come after it."""
     latest: dict[tuple[str | None, str], tuple[int, int]] = {}  # by writer: its last log's start and time
     for log in logs:
-        writer, start = (log.place.sensor, series(log.place.name)), log.time if log.is_new else 0
-        if log.is_new and writer in latest:
+        writer, start = (log.place.sensor, series(log.place.name)), log.time if log.place.is_new else 0
+        if log.place.is_new and writer in latest:
             began, time = latest[writer]
             overlap = min(ROTATION_OVERLAP, start - began)
             log.place.time = max(start + overlap, min(time + 1, start + ROTATION_OVERLAP))
-        latest[writer], log.is_new = (start, log.time), False
+        latest[writer], log.place.is_new = (start, log.time), False

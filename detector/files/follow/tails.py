@@ -25,12 +25,16 @@ class Tail:
         self._size, self._changed_at = stat.st_size, stat.st_mtime
 
     @property
+    def plain_text(self) -> Text | None:
+        return self.text if self.text and not self.text.is_packed else None
+
+    @property
     def is_cut_short(self) -> bool:
         return bool(self._ending)
 
     @property
     def unread_bytes(self) -> int:
-        read = self.log.place.offset if self.text and not self.text.is_packed else 0
+        read = self.log.place.offset if self.plain_text else 0
         return max(self._size - read, 0) * self.has_more
 
     @property

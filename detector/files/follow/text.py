@@ -7,8 +7,10 @@ from contextlib import suppress
 
 from stream_features.formats.streams import DAMAGE, HEAD_BYTES, unpacked
 
-# A header has no address and no time. Zeek's has a time, but in a comment.
-_FIRST_RECORD = re.compile(rb"^(?!#)[^\n]*?(?:\d[.:]\d|\d{9})[^\n]*\n", re.MULTILINE)
+# A record has a time or an address, and a header has neither. Zeek's has a time, but in a comment.
+_FIRST_RECORD = re.compile(
+    rb"^(?!#)[^\n]*?(?:\d:\d\d|\d{9}|\d\.\d{1,3}\.\d{1,3}\.\d|::)[^\n]*\n", re.MULTILINE
+)
 _GZIP = b"\x1f\x8b"
 _CHUNK = 1 << 20
 

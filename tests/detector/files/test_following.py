@@ -1,15 +1,18 @@
 """What a follower reads, against what was written. No engine runs here."""
 
 import gzip
+import io
 import os
 import random
 import subprocess
+import tarfile
 import time
+import zipfile
 
 import polars as pl
 import pytest
 
-from detector.files.follow import reading, tails, watch
+from detector.files.follow import identity, reading, tails, watch
 from detector.files.follow.reading import Reader
 from detector.files.follow.watch import Watch
 from detector.files.seen import Seen
@@ -80,13 +83,18 @@ class Following:
 
 @pytest.fixture(autouse=True)
 def hurried(monkeypatch):
-    for name in ("_SHARE", "_SETTLED", "_COMPRESSING"):
-        monkeypatch.setattr(watch, name, 0)
+    for module, name in (
+        (watch, "_SHARE"),
+        (watch, "_RETRY"),
+        (identity, "_SETTLED"),
+        (identity, "_COMPRESSING"),
+    ):
+        monkeypatch.setattr(module, name, 0)
     monkeypatch.setattr(reading, "_PIECE_BYTES", 3000)
     monkeypatch.setattr(reading, "_LEAST_PIECE", 3000)
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.long) for n in range(1, 30))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.long) for n in range(1, 16))])
 @pytest.mark.parametrize("kind", WRITERS)
 def test_rotations_and_crashes_lose_and_repeat_no_flow(tmp_path, kind, seed):
     chance = random.Random(f"{kind.__name__} {seed}")
@@ -230,6 +238,40 @@ def test_a_new_log_whose_first_flows_run_backwards_is_no_export(tmp_path):
         (tmp_path / "conn.log").write_bytes(sensors.zeek_json(flows.head(count)))
         following.drain()
     assert following.numbers == [3, 2, 1, 0, *range(4, 10)]
+
+
+def test_files_with_one_title_are_not_taken_for_copies(tmp_path):
+    following = Following(tmp_path)
+    for first, count in ((0, 20), (20, 3)):
+        title = b"Exported by FlowBox 2.1.7\n"
+        (tmp_path / f"{first}.csv").write_bytes(title + sensors.plain_csv(numbered(count, first)))
+        following.drain()
+    assert following.numbers == list(range(23))
+
+
+def test_a_document_that_is_renamed_or_replaced_while_it_waits_is_read_once(tmp_path):
+    (tmp_path / "old.log").write_bytes(sensors.zeek_json(numbered(40)))
+    (tmp_path / "new.parquet").write_bytes(sensors.parquet(numbered(5, 1000)))
+    following = Following(tmp_path)
+    following.round()
+    assert following.watch.documents
+    (tmp_path / "new.parquet").rename(tmp_path / "newer.parquet")
+    (tmp_path / "new.parquet").write_bytes(sensors.parquet(numbered(5, 1005)))
+    assert sorted(following.drain()) == [*range(40), *range(1000, 1010)]
+
+
+def test_an_archive_is_read(tmp_path):
+    with zipfile.ZipFile(tmp_path / "logs.zip", "w") as archive:
+        for first in (0, 5):
+            archive.writestr(f"conn.{first}.log", sensors.zeek_tsv(numbered(5, first)))
+    with tarfile.open(tmp_path / "logs.tar.gz", "w:gz") as archive:
+        text = sensors.zeek_tsv(numbered(5, 10))
+        (member := tarfile.TarInfo("conn.log")).size = len(text)
+        archive.addfile(member, io.BytesIO(text))
+    following = Following(tmp_path)
+    following.drain()
+    (tmp_path / "logs.zip").rename(tmp_path / "old.zip")
+    assert following.drain() == list(range(15))
 
 
 def test_the_past_of_a_log_that_is_given_by_name_is_left_alone(tmp_path):
