@@ -69,7 +69,7 @@ def new_case(id_: str, finding: Finding, provisional: bool, min_pts: int) -> Cas
         status="closed",
         provisional=provisional,
         first_seen=to_datetime(finding.first_seen),
-        opened_at=to_datetime(finding.last_seen),
+        opened_at=to_datetime(max(finding.last_seen, finding.found_at)),
         last_seen=to_datetime(finding.first_seen),
         score=0,
         severity="low",
