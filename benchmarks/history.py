@@ -104,7 +104,16 @@ def _fill(state: Path, totals: int) -> tuple[int, int]:
                 "received": each * rng.lognormal(8, 2, count).astype(np.int64),
             }
             frame = pl.DataFrame(columns).with_columns(host_hi=0, peer_hi=0, site=None, home=HOST_IS_HOME)
-            store.add([Totals(frame.select(SCHEMA.names()).cast(SCHEMA), int(first[0]), int(first[-1]))])
+            store.add(
+                [
+                    Totals(
+                        frame.select(SCHEMA.names()).cast(SCHEMA),
+                        int(first[0]),
+                        int(first[-1]),
+                        int(first[-1]) - BEGIN,
+                    )
+                ]
+            )
             flows += int(each.sum())
             most = max(most, sum(file.stat().st_size for file in (state / IN_STATE).iterdir()))
         folder.commit(session, marks={IN_STATE: store.prepare()})

@@ -14,12 +14,13 @@ import numpy as np
 import polars as pl
 import pyarrow.parquet as pq
 
-from detector.history.totals import ASKED, DAY, LAST, SCHEMA, VERSION, require_known
+from detector.history.totals import ASKED, DAY, HOUR, LAST, SCHEMA, VERSION, Totals, require_known
 from stream_features.errors import UserError
 
 IN_STATE = "history"  # in a state folder: the folder of the files, and the mark that holds their index
 PATTERN = "part-*.parquet"
 _GROUP_ROWS = 16384
+_FASTEST_AGEING = 24  # the clock counts a gap as an hour at most, so a gap takes a day at most
 _HALVES = ("hi", "lo")
 _WORDY = ["site", "peer_name", "service", "home"]
 
@@ -45,8 +46,10 @@ class _Versioned(msgspec.Struct):
 
 class Index(_Versioned):
     parts: list[Part] = []  # by day, and within a day oldest first
-    began: int | None = None  # the stream's clock at the first flow
-    clock: int = 0  # and at the last
+    since: int | None = None  # these three as in `Totals`
+    until: int = 0
+    clock: int = 0
+    aged: int = 0  # the time from which age is counted
     cut: int | None = None  # what happened before this may have been dropped
     # In a copy of a Kafka topic: the topic's id, and the next offset.
     topic: str = ""
@@ -65,6 +68,17 @@ class Index(_Versioned):
     def encode(self) -> bytes:
         return msgspec.json.encode(self)
 
+    def advance(self, totals: Totals) -> None:
+        """A gap in the stream's time may be a wrong date, so it ages the history only as traffic goes on."""
+        if self.since is None:
+            self.since = self.aged = totals.since
+        passed = max(totals.clock - self.clock, 0)
+        self.since, self.clock = min(self.since, totals.since), self.clock + passed
+        self.aged = min(totals.until, self.aged + _FASTEST_AGEING * passed)
+        # The stream's time trails the last few flows, and a long session's end lies far beyond it.
+        latest = totals.rows.select(LAST.filter(totals.until + HOUR >= LAST).max()).item()
+        self.until = max(totals.until, latest or totals.until)
+
     def cut_at(self, time: int) -> None:
         self.cut = time if self.cut is None else max(self.cut, time)
 
@@ -79,15 +93,11 @@ class Index(_Versioned):
                 self.drop(part)
 
     def period(self) -> tuple[int, int] | None:
-        """That of which nothing is missing. Long sessions reach beyond it, so the clock bounds it."""
+        """That of which nothing is missing."""
         if not self.parts:
             return None
-        since = max(
-            time
-            for time in (min(part.first for part in self.parts), self.began, self.cut)
-            if time is not None
-        )
-        return min(since, self.clock), self.clock
+        starts = min(part.first for part in self.parts), self.since, self.cut
+        return min(max(start for start in starts if start is not None), self.until), self.until
 
 
 def pack(rows: pl.DataFrame, day: int) -> tuple[Part, bytes, bytes]:
@@ -96,7 +106,10 @@ def pack(rows: pl.DataFrame, day: int) -> tuple[Part, bytes, bytes]:
     name = pl.when(~pl.col("outbound")).then("peer_name")
     keys = stored.select("address_hi", "address_lo", name)
     changes = pl.any_horizontal(pl.all().ne_missing(pl.all().shift()))
-    contents = _parquet(stored), _parquet(keys.filter(changes).unique(maintain_order=True))
+    contents = (
+        _parquet(stored, _GROUP_ROWS),
+        _parquet(keys.filter(changes).unique(maintain_order=True), stored.height),
+    )
     first, last = rows.select(pl.min("first"), last=LAST.max()).row(0)
     return Part(uuid.uuid4().hex, day, rows.height, sum(map(len, contents)), first, last), *contents
 
@@ -150,14 +163,16 @@ def both_ways(rows: pl.DataFrame) -> pl.DataFrame:
     return ends[order].with_columns(*rest[sources[order]], outbound=order < len(outbound))
 
 
-def _parquet(rows: pl.DataFrame) -> bytes:
+def _parquet(rows: pl.DataFrame, group_rows: int) -> bytes:
     file = io.BytesIO()
+    numbers = [name for name, kind in rows.schema.items() if kind in (pl.Int64, pl.UInt64)]
     pq.write_table(
         rows.to_arrow(),
         file,
-        row_group_size=_GROUP_ROWS,
-        compression="zstd",
-        compression_level=1,
+        row_group_size=group_rows,
+        # Packing bits is twice as fast as compressing them, to write and to read, and as small.
+        column_encoding={name: "DELTA_BINARY_PACKED" for name in numbers},
+        compression={name: "none" if name in numbers else "zstd" for name in rows.columns},
         use_dictionary=_WORDY,
         write_statistics=["address_lo"],
         store_schema=False,

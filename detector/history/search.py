@@ -16,6 +16,7 @@ from stream_features.errors import UserError
 Answer = TypeVar("Answer")
 
 _ATTEMPTS = 5
+_MOST_COMPARED = 48  # more would touch most row groups anyway
 _ADDRESS = ["address_hi", "address_lo"]
 FOUND = pl.Schema({**SCHEMA, "outbound": pl.Boolean, "matched": pl.String, "by_name": pl.Boolean})
 
@@ -67,37 +68,43 @@ class History:
         return found.with_columns(ENDS).select(FOUND.names())
 
     def _find_by_keys(self, terms: Terms, parts: list[Part]) -> pl.LazyFrame:
-        names = pl.Series(dtype=pl.String)
-        if terms.domains:
-            every = scan(*(part.keys(self._folder) for part in parts)).select("peer_name").unique()
-            names = every.collect(engine="streaming").to_series()
-        named = terms.among_names(names)
-        wanted_names = named["peer_name"].implode()
-        matches, scans = [], []
-        for part in parts:
-            keys = scan(part.keys(self._folder)).select(*_ADDRESS, *["peer_name"][: named.height]).collect()
-            matches.append(terms.among_addresses(keys))
-            wanted = matches[-1]["address_lo"]
-            if named.height:
-                wanted = pl.concat(
-                    [wanted, keys.filter(pl.col("peer_name").is_in(wanted_names))["address_lo"]]
-                )
-            if len(wanted):
-                is_wanted = pl.col("address_lo").is_in(wanted.unique().implode())
-                scans.append(scan(part.totals(self._folder)).filter(is_wanted))
-        addresses = pl.concat(matches).unique().lazy()
+        keys = pl.concat(
+            terms.near(scan(part.keys(self._folder)).collect()).with_columns(part=pl.lit(number))
+            for number, part in enumerate(parts)
+        )
+        addresses, named = terms.among_addresses(keys), terms.among_names(keys["peer_name"].unique())
+        wanted = (
+            keys.filter(_is_among(["address_lo"], addresses, named))
+            .group_by("part")
+            .agg(pl.col("address_lo").unique())
+        )
+        scans = [
+            scan(parts[number].totals(self._folder)).filter(_is_any(lows)) for number, lows in wanted.rows()
+        ]
         stored = pl.concat(scans or [scan(parts[0].totals(self._folder)).clear()])
-        return _marked(stored, addresses, named)
+        return _marked(stored, addresses.lazy(), named)
 
 
 def found_in(totals: pl.DataFrame, terms: Terms) -> pl.DataFrame:
     """As `History` finds them, among totals in memory."""
     ends = (totals.select(address_hi=f"{end}_hi", address_lo=f"{end}_lo") for end in ("host", "peer"))
     addresses, named = terms.among_addresses(pl.concat(ends)), terms.among_names(totals["peer_name"].unique())
-    has_address = pl.any_horizontal(pl.col("host_lo", "peer_lo").is_in(addresses["address_lo"].implode()))
-    near = totals.filter(has_address | pl.col("peer_name").is_in(named["peer_name"].implode()))
+    near = totals.filter(_is_among(["host_lo", "peer_lo"], addresses, named))
     found = _marked(both_ways(near).lazy(), addresses.lazy(), named)
     return found.with_columns(ENDS).select(FOUND.names()).collect()
+
+
+def _is_among(lows: list[str], addresses: pl.DataFrame, named: pl.DataFrame) -> pl.Expr:
+    has_address = pl.any_horizontal(pl.col(lows).is_in(addresses["address_lo"].implode()))
+    return has_address | pl.col("peer_name").is_in(named["peer_name"].implode())
+
+
+def _is_any(lows: list[int]) -> pl.Expr:
+    """polars passes over row groups by their bounds only for comparisons."""
+    low = pl.col("address_lo")
+    if len(lows) > _MOST_COMPARED:
+        return low.is_in(pl.Series(lows, dtype=pl.UInt64).implode())
+    return pl.any_horizontal(low == pl.lit(each, pl.UInt64) for each in lows)
 
 
 def _marked(stored: pl.LazyFrame, addresses: pl.LazyFrame, named: pl.DataFrame) -> pl.LazyFrame:

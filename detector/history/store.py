@@ -32,11 +32,10 @@ class Store:
         self.sweep()
 
     def add(self, lots: Iterable[Totals]) -> None:
-        index, before = self.index, self.index.clock // DAY
-        for rows, began, clock in lots:
-            index.began = began if index.began is None else min(index.began, began)
-            index.clock = max(index.clock, clock)
-            days = rows.with_columns(day=pl.col("first") // DAY)
+        index, before = self.index, self.index.aged // DAY
+        for lot in lots:
+            index.advance(lot)
+            days = lot.rows.with_columns(day=pl.col("first") // DAY)
             for (day,), own in sorted(days.partition_by("day", as_dict=True, include_key=False).items()):
                 self._unwritten += [(day, some) for some in own.iter_slices(PART_ROWS)]
         with self._explained():
@@ -45,8 +44,8 @@ class Store:
                 self._write(*self._unwritten[0])
                 del self._unwritten[0]
             self._make_room(0)
-            if before != index.clock // DAY:
-                for day in sorted({part.day for part in index.parts if part.day < index.clock // DAY}):
+            if before != index.aged // DAY:
+                for day in sorted({part.day for part in index.parts if part.day < index.aged // DAY}):
                     self._gather(day)
 
     def prepare(self) -> bytes:
@@ -111,7 +110,7 @@ class Store:
 
     @property
     def _oldest_day(self) -> int:
-        return self.index.clock // DAY - self._settings.days
+        return self.index.aged // DAY - self._settings.days
 
     def _make_room(self, size: int, spared: Iterable[Part] = ()) -> None:
         """Deletes at once, so that the limit holds at every moment. Readers expect files to be gone."""

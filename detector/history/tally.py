@@ -36,7 +36,7 @@ class Tally:
         self._totals = np.empty(capacity, _TOTAL)
         self._slots = np.zeros(2 * capacity, np.int32)  # a hash table of places in `_totals`, from 1
         self._texts: dict[str, list[pl.Series]] = {name: [] for name in _TEXTS}
-        self._count = self._began = self._clock = 0
+        self._count = self._since = self._until = self._clock = 0
 
     def __bool__(self) -> bool:
         return bool(self._count or self.full)
@@ -46,10 +46,10 @@ class Tally:
         if not len(flows):
             return
         founders = np.empty(len(flows), np.uint32)
-        self._clock = int(flows["clock"][-1])
+        self._until, self._clock = int(flows["now"][-1]), int(flows["clock"][-1])
         while row < len(flows):
             if not (before := self._count):
-                self._began = int(flows["clock"][row])
+                self._since = int(flows["now"][row])
             row, self._count = _count(flows, batch.sizes, row, self._slots, self._totals, before, founders)
             new = founders[: self._count - before]
             if batch.has_sites:
@@ -86,7 +86,9 @@ class Tally:
             *(pl.when(pl.col(way) >= 0).then(way) for way in ("sent", "received")),
             span=totals["last"] - totals["first"],
         )
-        self.full.append(Totals(rows.select(SCHEMA.names()).cast(SCHEMA), self._began, self._clock))
+        self.full.append(
+            Totals(rows.select(SCHEMA.names()).cast(SCHEMA), self._since, self._until, self._clock)
+        )
         self._slots[:], self._count, self._texts = 0, 0, {name: [] for name in _TEXTS}
 
 

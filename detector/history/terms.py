@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+import numpy as np
 import polars as pl
 
 from detector.history.totals import ASKED
@@ -25,9 +26,10 @@ class Terms:
             else:
                 first = hi << 64 | lo
                 ranges.append((first, first + 2**128 - 1 - (mask_hi << 64 | mask_lo), text))
-        self._ranges = pl.DataFrame(
-            _innermost(ranges), {"from": _WIDE, "to": _WIDE, "matched": pl.String}, orient="row"
-        )
+        ranges = _innermost(ranges)
+        low = [(first, min(last, 2**64 - 1)) for first, last, _ in ranges if first < 2**64]  # as IPv4 is
+        self._firsts, self._lasts = np.array(low, np.uint64).reshape(-1, 2).T.copy()
+        self._ranges = pl.DataFrame(ranges, {"from": _WIDE, "to": _WIDE, "matched": pl.String}, orient="row")
 
     def only_address(self) -> tuple[int, int] | None:
         """Its halves, if that is all."""
@@ -36,6 +38,16 @@ class Terms:
             if first == last and first >> 64 != ASKED:
                 return divmod(first, 2**64)
         return None
+
+    def near(self, keys: pl.DataFrame) -> pl.DataFrame:
+        """A quick first sieve, which leaves all keys that match and few others."""
+        hi, lo = keys["address_hi"].to_numpy(), keys["address_lo"].to_numpy()
+        is_near = np.zeros(keys.height, np.bool_)
+        if self._ranges.height:
+            is_near = (hi > 0) | (self._firsts.searchsorted(lo, "right") > self._lasts.searchsorted(lo))
+        if self.domains:
+            is_near |= keys["peer_name"].str.contains_any(self.domains).fill_null(False).to_numpy()
+        return keys.filter(is_near)
 
     def among_addresses(self, keys: pl.DataFrame) -> pl.DataFrame:
         """Those of the keys that match, each with the narrowest term that it has `matched`."""

@@ -47,8 +47,9 @@ SUMS = (
 
 class Totals(NamedTuple):
     rows: pl.DataFrame
-    began: int  # the stream's clock at the first of their flows
-    clock: int  # and at the last
+    since: int  # the stream's time at the first of their flows
+    until: int  # and at the last
+    clock: int  # which counts traffic, then
 
 
 def added_up(rows: pl.DataFrame) -> pl.DataFrame:
@@ -58,28 +59,33 @@ def added_up(rows: pl.DataFrame) -> pl.DataFrame:
 
 class _Message(msgspec.Struct):
     version: int
-    began: int = 0
+    since: int = 0
+    until: int = 0
     clock: int = 0
     rows: bytes = b""  # an Arrow stream
 
 
 def encode(totals: Totals) -> bytes:
     stream = totals.rows.write_ipc_stream(None, compression="zstd", compat_level=pl.CompatLevel.oldest())
-    return msgspec.msgpack.encode(_Message(VERSION, totals.began, totals.clock, stream.getvalue()))
+    return msgspec.msgpack.encode(
+        _Message(VERSION, totals.since, totals.until, totals.clock, stream.getvalue())
+    )
 
 
 def decode(payload: bytes) -> Totals:
     try:
         message = msgspec.msgpack.decode(payload, type=_Message)
         require_known(message.version)
-        return Totals(pl.read_ipc_stream(io.BytesIO(message.rows)), message.began, message.clock)
+        return Totals(
+            pl.read_ipc_stream(io.BytesIO(message.rows)), message.since, message.until, message.clock
+        )
     except (msgspec.DecodeError, pl.exceptions.PolarsError, OSError) as error:
         raise UserError(f"the history's topic holds a record that is not of totals: {error}") from None
 
 
 def decode_all(payloads: list[bytes]) -> Totals:
-    rows, began, clocks = zip(*map(decode, payloads), strict=True)
-    return Totals(pl.concat(rows, rechunk=True), min(began), max(clocks))
+    rows, since, until, clocks = zip(*map(decode, payloads), strict=True)
+    return Totals(pl.concat(rows, rechunk=True), min(since), max(until), max(clocks))
 
 
 def require_known(version: int) -> None:

@@ -10,7 +10,7 @@ from aiokafka import TopicPartition
 from detector.history.recall import Check
 from detector.history.search import FOUND, found_in
 from detector.history.terms import Terms
-from detector.history.totals import DAY, decode_all
+from detector.history.totals import decode_all
 from detector.kafka.client.reader import Cursor
 from detector.kafka.service.checkpoint import Checkpoints
 from detector.kafka.service.context import Context
@@ -94,7 +94,4 @@ class Recalling:
         return await asyncio.to_thread(self._sift, found, messages, terms) if messages else found
 
     def _sift(self, found: pl.DataFrame, messages: list[bytes], terms: Terms) -> pl.DataFrame:
-        rows, _, clock = decode_all(messages)
-        oldest = (clock // DAY - self._context.settings.history.days) * DAY
-        more = found_in(rows, terms)
-        return pl.concat([found, more]).filter(pl.col("first") >= oldest).tail(_MOST_FOUND)
+        return pl.concat([found, found_in(decode_all(messages).rows, terms)]).tail(_MOST_FOUND)

@@ -65,7 +65,7 @@ class HistoryCopy:
         messages, size = list[bytes](), 0
         async for _, record in reader.drain([cursor]):
             if cursor.jumps:  # the broker has dropped what came before
-                store.index.cut_at(decode(record.value).clock)
+                store.index.cut_at(decode(record.value).until)
                 cursor.jumps = []
             messages.append(record.value)
             size += len(record.value)

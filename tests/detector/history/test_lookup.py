@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from datetime import UTC, datetime, timedelta
 
 import polars as pl
 import pytest
@@ -89,6 +90,27 @@ def test_directions_and_copies_count_as_the_flows_that_they_make(cli):  # noqa: 
     assert sum(row.flows for row in rows) == events.height > office_flows(0.3).height * 0.9
     assert sum(row.bytes_sent or 0 for row in rows) == events["bytes_sent"].sum()
     assert sum(row.bytes_received or 0 for row in rows) == events["bytes_received"].sum()
+
+
+def test_old_days_go_but_a_wrong_date_ages_nothing_away(cli, monkeypatch):  # noqa: F811
+    def days_after(name, first, last):
+        times = (
+            datetime(2026, 3, 1, tzinfo=UTC) + timedelta(hours=n / 4)
+            for n in range(int(first * 96), int(last * 96))
+        )
+        lines = [
+            json.dumps({"ts": t.isoformat(), "host": "10.0.0.1", "peer": f"45.9.{t.month}.{t.day}"})
+            for t in times
+        ]
+        cli("detect", write_log(name, lines), "--state", "state")
+        found = History("state").lookup("10.0.0.1")
+        return f"{found.searched.since:%m-%d %H}", sorted(
+            row.peer.removeprefix("45.9.") for row in found.rows
+        )
+
+    monkeypatch.setenv("RHOWATCH_HISTORY__DAYS", "4")
+    assert days_after("1.ndjson", 0, 6) == ("03-02 00", ["3.2", "3.3", "3.4", "3.5", "3.6"])
+    assert {"3.5", "3.6", "6.9"} <= set(days_after("2.ndjson", 100, 100.07)[1])
 
 
 def test_a_folder_that_is_no_state_is_refused(tmp_path):

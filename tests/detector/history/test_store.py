@@ -75,7 +75,7 @@ def lot(time, count=1, seed=0):
     peers = np.random.default_rng(seed).integers(2**24, 2**31, count) + (0xFFFF << 32)
     columns = dict.fromkeys(totals.SCHEMA, 0) | {"site": None, "peer_name": None, "flows": 1, "first": time}
     rows = pl.DataFrame(columns | {"host_lo": 0xFFFF0A000001, "peer_lo": peers})
-    return Totals(rows.cast(totals.SCHEMA), time, time)
+    return Totals(rows.cast(totals.SCHEMA), time, time, time - BEGIN)
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)
@@ -111,7 +111,7 @@ def test_old_days_go_and_the_period_says_so(tmp_path):
     folder = Folder(tmp_path, days=3)
     for day in range(6):
         folder.commit(lot(BEGIN + day * DAY + HOUR, seed=day))
-    folder.commit(lot(BEGIN, seed=7)._replace(clock=BEGIN + 5 * DAY))  # too late
+    folder.commit(lot(BEGIN, seed=7)._replace(until=BEGIN + 5 * DAY))  # too late
     found = folder.lookup("10.0.0.1")
     assert sorted((to_micros(row.first_seen) - BEGIN) // DAY for row in found.rows) == [2, 3, 4, 5]
     assert to_micros(found.searched.since) == BEGIN + 2 * DAY + HOUR
@@ -119,7 +119,7 @@ def test_old_days_go_and_the_period_says_so(tmp_path):
 
 def test_a_stray_flow_from_the_future_drops_nothing_and_does_not_stretch_the_period(tmp_path):
     folder = Folder(tmp_path)
-    folder.commit(lot(BEGIN), lot(BEGIN + 200 * DAY, seed=1)._replace(began=BEGIN, clock=BEGIN))
+    folder.commit(lot(BEGIN), lot(BEGIN + 200 * DAY, seed=1)._replace(since=BEGIN, until=BEGIN, clock=0))
     found = folder.lookup()
     assert found.total == 2 and to_micros(found.searched.until) == BEGIN
 
