@@ -50,6 +50,7 @@ _LOGINS = np.zeros(6000, np.float32)
 _LOGINS[[21, 22, 23, 445, 1433, 2222, 3306, 3389, 5432, 5900, 5985, 5986]] = 1
 _LOGINS[[110, 143, 465, 587, 993, 995]] = 0.2
 _LONGEST_ATTEMPT, _LARGEST_ATTEMPT = 120 * SECOND, 30_000
+_SHORTEST_PART = 30 * SECOND
 _LONG_SESSION, _LIVE_SESSION, _LARGE_DOWNLOAD = 300 * SECOND, 5000, 1_000_000
 
 
@@ -68,7 +69,16 @@ def login_shape(flow: Any) -> int:
     if received >= _LARGE_DOWNLOAD or (flow.duration >= _LONG_SESSION and not 0 <= sent < _LIVE_SESSION):
         return SESSION
     brief = flow.duration <= _LONGEST_ATTEMPT and max(sent, received) <= _LARGEST_ATTEMPT
-    return ATTEMPT if brief and not 0 <= flow.packets <= 1 else NO_LOGIN
+    return ATTEMPT if brief and not 0 <= flow.packets <= 2 else NO_LOGIN
+
+
+@inline
+def is_whole(flow: Any, manner: int) -> bool:
+    """Whether a short record may be all of its flow. An idle session's parts are short and small too."""
+    if manner & RUNNING or manner >> SAMPLING_AT > 1:
+        return False
+    flags = manner >> FLAGS_AT & 63
+    return not manner & ONE_WAY or (flags & SYN > 0 if flags else flow.duration < _SHORTEST_PART)
 
 
 @inline

@@ -110,7 +110,7 @@ def watch(
             made, taken = _count(store, flow, plain(FLOOD), 1 if inside else 3, age, reports, made)
         login = 0.0 if flow.home else loads.login_weight(flow.service)
         shape = loads.login_shape(flow) if login else NO_LOGIN
-        tries = shape == ATTEMPT and not manner & RUNNING and not load.lanes[FAILED]
+        tries = shape == ATTEMPT and loads.is_whole(flow, manner) and not load.lanes[FAILED]
         if not taken and not inside and (tries or shape == SESSION or probe):
             for lane in range(LANES):
                 load.lanes[lane] = 0
@@ -167,7 +167,7 @@ def _count(
             pass
         elif alarm >= 1 and not raised:
             for place in (wide, wider):
-                if place and _takes_over(rows[place], target, lane, flow.clock):
+                if place and _takes_over(rows[place], target, lane, flow.clock, young):
                     target = rows[place]
             target.began = target.began or flow.start
             target.since, target.until = flow.clock, flow.clock + RULES[target.rule].lasts
@@ -233,6 +233,14 @@ def _limit(target: Any, lane: int, young: bool) -> float:
 
 
 @inline
+def _shared_load(target: Any, lane: int, young: bool) -> float:
+    """With no source counting for more than its part, so that one loud source teaches no habit."""
+    limit = _limit(target, lane, young)
+    most = target.filled / _FULL / RULES[target.rule].sources * limit if limit < np.inf else limit
+    return min(target.load[lane], most)
+
+
+@inline
 def _stretch(target: Any) -> float:
     """How many windows' time its records cover."""
     return max(4 * target.deviation / max(target.pressure, 1e-9), 1.0)
@@ -246,10 +254,7 @@ def _next_window(target: Any, time: int, clock: int, young: bool) -> None:
     endless = raised and clock - target.since > DAY
     fade = np.exp2(-(time - target.window) / _HALF_LIFE)
     for lane in range(LANES):
-        load, limit = target.load[lane] / stretch, _limit(target, lane, young)
-        if load - target.credit[lane] > limit and not endless:  # one loud source, which must not blind it
-            load = 1.5 * limit / rule.times
-        target.peak[lane] = max(target.peak[lane], load)
+        target.peak[lane] = max(target.peak[lane], _shared_load(target, lane, young) / stretch)
         if target.strong and not endless:
             target.peak[lane] = target.waiting[lane] = 0
         period = max(rule.window, MINUTE if lane == CALLS else 5 * MINUTE)
@@ -318,14 +323,15 @@ def _stands_out(target: Any, flow: Any, load: Any, lane: int, time: int, young: 
 
 
 @inline
-def _takes_over(network: Any, target: Any, lane: int, clock: int) -> bool:
+def _takes_over(network: Any, target: Any, lane: int, clock: int, young: bool) -> bool:
     """Whether an attack on `target` is rather one on its network."""
     if network.rule == target.rule + 1:
         network.narrower = min(network.narrower * (clock < network.narrower_until) + 1, 255)
         network.narrower_until = clock + 2 * MINUTE
         if network.narrower > _MOST_NARROWER:
             return True
-    return network.load[lane] - network.habit[lane] >= RULES[target.rule].wider * target.load[lane]
+    beyond_habit = _shared_load(network, lane, young) - network.habit[lane]
+    return beyond_habit >= RULES[target.rule].wider * target.load[lane]
 
 
 @inline

@@ -36,6 +36,20 @@ def test_a_spray_is_one_incident_on_its_target(written, count):
     assert incident.reasons[0].filter == f"dst host {SERVER} and tcp and dst port 3389"
 
 
+@pytest.mark.parametrize("server", [SERVER, "10.0.9.81"], ids=["of the target", "of its neighbour"])
+def test_a_lasting_brute_force_neither_hides_a_spray_nor_widens_it(server):
+    guesses = logins(evenly(4000, 5400), GUESSER, peer=server)
+    later = logins(evenly(400, 1200, BEGIN + 4000), strangers(np.arange(400) % 200))
+    incidents = watched(guesses, later, minutes=95).incidents()
+    assert sorted((i.host, i.role) for i in incidents) == [(SERVER, "target"), (GUESSER, "source")]
+
+
+@pytest.mark.parametrize("flags", [None, 24])
+def test_the_parts_of_idle_sessions_are_no_attempts(flags):
+    parts = one_way(spray(sources=60, duration=59 * SECOND, src_port=50_000, tcp_flags=flags))
+    assert [incident.summary for incident in watched(parts).incidents() if incident.role == "target"] == []
+
+
 def test_a_rotating_network_is_named():
     (reason,) = watched(rotating()).only().reasons
     assert [network.name for network in reason.networks] == ["2001:db8:1:2::/64"]
