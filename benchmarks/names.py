@@ -3,18 +3,23 @@
 import argparse
 import gzip
 import json
+import resource
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from ipaddress import ip_address
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import polars as pl
 
 from detector.config.detection import DetectionSettings
 from detector.engine import Engine
-from stream_features.formats import ReadOptions, find_inputs, read_flows
+from stream_features.flows import A_LOOKUP
+from stream_features.formats import ReadOptions, find_inputs, flow_batch, read_flows
+
+_BATCH = 20_000
 
 
 def _records(folder: Path, log: str) -> Iterator[dict[str, Any]]:
@@ -64,6 +69,53 @@ def coverage(folder: Path) -> Counter[str]:
     return counts
 
 
+def write_busy_logs(folder: Path, count: int) -> None:
+    """A thousand flows a second, each with a lookup and a TLS record, as Zeek's JSON."""
+    row = pl.int_range(count)
+    site = (row.hash(1) % 5000).cast(pl.Int64)
+    name, peer = pl.format("www.site{}.com", site), pl.format("198.18.{}.{}", site // 250, site % 250)
+    ends = {
+        "id.orig_h": pl.format("10.0.{}.{}", row % 8, row.hash(2) % 250),
+        "id.orig_p": 1024 + row % 60_000,
+    }
+    web = ends | {"id.resp_h": peer, "id.resp_p": 443}
+    dns = ends | {"id.resp_h": pl.lit("10.9.0.53"), "id.resp_p": 53, "proto": pl.lit("udp"), "query": name}
+    sizes = {
+        f"{side}_{unit}": 900 + row % 99
+        for side in ("orig", "resp")
+        for unit in ("bytes", "ip_bytes", "pkts")
+    }
+    answers = {"answers": pl.concat_list(pl.lit("cdn.example.net"), peer), "TTLs": pl.lit([300.0, 60.0])}
+    logs = {
+        "conn": web | sizes | {"proto": pl.lit("tcp"), "duration": 0.5, "conn_state": pl.lit("SF")},
+        "dns": dns | answers | {"qtype_name": pl.lit("A"), "rcode_name": pl.lit("NOERROR"), "rtt": 0.01},
+        "ssl": web | {"version": pl.lit("TLSv13"), "server_name": name, "established": True},
+    }
+    for log, fields in logs.items():
+        records = pl.select(ts=1.7e9 + row / 1000, uid=pl.format("C{}", row.hash(3)), **fields)
+        records.write_ndjson(folder / f"{log}.json")
+
+
+def flood(count: int, memory_mb: int) -> str:
+    """Distinct names, each with an address of its own."""
+    engine, row = Engine(DetectionSettings(memory_mb=memory_mb)), pl.int_range(_BATCH)
+    for first in range(0, count, _BATCH):
+        number = (row + first).cast(pl.String).str.zfill(32)
+        rows = pl.select(
+            start=row + 17 * 10**14,
+            host=pl.format("10.0.0.{}", row % 250),
+            peer=pl.lit("10.9.0.53"),
+            about=A_LOOKUP,
+            peer_name=number + ".example.com",
+            answers=number.str.decode("hex"),
+        )
+        engine.process(flow_batch(rows))
+        if not first:
+            before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    grown = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) >> 10
+    return f"{count:,} names, memory_mb = {memory_mb}: {grown} MB more than after the first {_BATCH:,}"
+
+
 def cost(folder: Path, runs: int) -> str:
     conn = list(folder.glob("conn.*"))
     tries = [(_run(conn), _run([folder])) for _ in range(runs)]
@@ -74,9 +126,18 @@ def cost(folder: Path, runs: int) -> str:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folders", type=Path, nargs="+", help="each with gzipped conn, dns and ssl logs")
+    parser.add_argument("folders", type=Path, nargs="*", help="each with gzipped conn, dns and ssl logs")
     parser.add_argument("--runs", type=int, default=0, help="of each, for the cost")
+    parser.add_argument("--busy", type=int, default=0, help="flows of a generated busy network, for the cost")
+    parser.add_argument("--flood", type=int, default=0, help="distinct names, for the memory")
+    parser.add_argument("--memory-mb", type=int, default=DetectionSettings().memory_mb)
     arguments = parser.parse_args()
+    if arguments.flood:
+        print(flood(arguments.flood, arguments.memory_mb))
+    if arguments.busy:
+        with TemporaryDirectory() as temporary:
+            write_busy_logs(Path(temporary), arguments.busy)
+            print(cost(Path(temporary), max(arguments.runs, 2)))
     for each in arguments.folders:
         print(each.name)
         for what, count in coverage(each).items():

@@ -99,4 +99,20 @@ def filled(column: pl.Series, unknown: int) -> np.ndarray:
     if column.null_count() == len(column):
         return np.full(len(column), unknown, np.int64)
     column = column.cast(pl.Int64)
-    return (column.fill_null(unknown) if column.null_count() else column).to_numpy(writable=True)
+    if not column.null_count():
+        return column.to_numpy(writable=True)
+    # Several times as quick as `fill_null`, which plans a query.
+    array = column.to_arrow()
+    rows, (given, values) = slice(array.offset, array.offset + len(array)), array.buffers()
+    is_given = np.unpackbits(np.frombuffer(given, np.uint8), bitorder="little").view(np.bool_)
+    return np.where(is_given[rows], np.frombuffer(values, np.int64)[rows], unknown)
+
+
+def gathered(rows: pl.DataFrame, order: np.ndarray) -> pl.DataFrame:
+    """`rows[order]`, which is slow where the rows lie in several chunks, or many columns are all null."""
+    columns = rows.get_columns()
+    used = pl.DataFrame([column for column in columns if column.null_count() < rows.height]).rechunk()[order]
+    moved = {column.name: column for column in used.get_columns()}
+    return pl.DataFrame(
+        [moved[c.name] if c.name in moved else c.new_from_index(0, len(order)) for c in columns]
+    )

@@ -38,6 +38,8 @@ class Format:
     """Moves values between fields, before any is read."""
     naming: "Format | None" = None
     """How the records that `rules` skips as no flows are read, as they may give names."""
+    flow_fields: tuple[str, ...] = ()
+    """If any are given, a record with other keys but none of these fields is no flow."""
     mapped: tuple[str, ...] = ()
     """The fields whose columns the user has named."""
     one_way: bool = False

@@ -23,6 +23,7 @@ from stream_features.formats.text import Batch, TextReader
 if TYPE_CHECKING:
     from stream_features.formats.archives import Archive, Member
 
+NAME_LOGS = ("dhcp", "dns", "http", "ssl", "tls", "quic")
 _FIRST_FLOWS = 9
 _FLOWS_FOR_A_TREND = 256
 _ORDERS = {times.DAY_FIRST: "dmy", times.MONTH_FIRST: "mdy"}
@@ -220,7 +221,7 @@ def _look_into(found: Input, named: bool, options: ReadOptions) -> Survey:
 
 def _is_eve(found: Input) -> bool:
     """Whether it may hold Suricata's events of all kinds, as its name shows no one kind."""
-    return not any(kind in found.name.lower() for kind in ("dns", "tls", "quic", "http", "dhcp"))
+    return not any(kind in found.name.lower() for kind in NAME_LOGS)
 
 
 def _look_into_archive(found: Input, named: bool, options: ReadOptions) -> list[tuple[Input, Survey]]:

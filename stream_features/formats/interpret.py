@@ -14,7 +14,7 @@ from stream_features.errors import UserError
 from stream_features.flows import PART, SCHEMA, SECOND, UNKNOWN
 from stream_features.formats import times
 from stream_features.formats.candidates import CLIENT, SENDER, Candidates
-from stream_features.formats.cells import UNSET, Cells
+from stream_features.formats.cells import OTHER, UNSET, Cells
 from stream_features.formats.declaration import Format
 from stream_features.formats.decoded import Rejection, Tally, excerpt
 from stream_features.formats.limits import EARLIEST, LATEST, MAX_FLOW_BYTES, MAX_TEXT_BYTES
@@ -68,6 +68,11 @@ def interpret(
     """
     if format.prepare:
         format.prepare(cells)
+    others = None
+    if format.flow_fields:
+        others = cells.has(OTHER) & ~np.logical_or.reduce([cells.has(field) for field in format.flow_fields])
+        if read_others and others.all():
+            return read_others(np.arange(cells.size))
     reading = _Reading(cells, format, options)
     candidates = reading.candidates
     reading.addresses()
@@ -76,6 +81,8 @@ def interpret(
     reading.sizes()
     if "host_mac" in cells:
         candidates.mac = read_macs(cells["host_mac"])
+    if others is not None:
+        candidates.skip(others, "not_a_flow")
     if format.rules:
         format.rules(candidates)
     reading.drop_false_ports()

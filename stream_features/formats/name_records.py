@@ -49,7 +49,13 @@ def _gather(cells: Cells) -> None:
     """Puts each record's name in one field, and makes a lease's address both of its ends."""
     if "queries" in cells:
         _open_first_question(cells)
-    for field in ("http_host", "server_name", "query"):
+    if "http_host" in cells:
+        # Log shippers give every record a "host" of their own, as a word or an object.
+        hosts = cells["http_host"]
+        is_request = (cells.has("method") | cells.has("uri")) & (hosts.text[hosts.begins] != ord("{"))
+        cells.put("http_host", np.flatnonzero(~is_request), np.zeros((2, 1), np.int32))
+        cells.copy("http_host", "peer_name", is_request)
+    for field in ("server_name", "query"):
         cells.copy(field, "peer_name", cells.has(field))
     cells.copy("host_name", "peer_name", cells.has("assigned"))
     cells.copy(

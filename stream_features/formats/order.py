@@ -12,7 +12,7 @@ from itertools import count
 import numpy as np
 import polars as pl
 
-from stream_features.flows import SCHEMA, SECOND, logged_at
+from stream_features.flows import SCHEMA, SECOND, gathered, logged_at
 from stream_features.formats.decoded import Decoded, join
 from stream_features.formats.inputs import Input
 from stream_features.formats.limits import LATEST
@@ -123,12 +123,12 @@ class Merge:
 
     def _release(self, horizon: Position) -> Iterator[Decoded]:
         """The rows before `horizon`, which nothing that is still unread can precede."""
-        account = replace(join(self._accounts), flows=SCHEMA.to_frame())
+        account = replace(join(self._accounts), flows=_NO_FLOWS.clone())
         rows = pl.concat([NO_ROWS, *self._pool])
         times, places = rows["_time"].to_numpy(), rows["_place"].to_numpy()
         if (np.diff(times) < 0).any() or (np.diff(places) < 0).any():
             order = np.lexsort((places, times))
-            rows, times, places = rows[order], times[order], places[order]
+            rows, times, places = gathered(rows, order), times[order], places[order]
         ripe = int(((times < horizon[0]) | (times == horizon[0]) & (places < horizon[1])).sum())
         waiting = rows.slice(ripe)
         if waiting.height > POOL_ROWS:
@@ -191,6 +191,7 @@ class _Run:
         return self._spool.get(self._pieces.pop()[1])
 
 
+_NO_FLOWS = SCHEMA.to_frame()
 NO_ROWS = pl.DataFrame(schema={**SCHEMA, "_index": pl.Int64, "_time": pl.Int64, "_place": pl.Int64})
 
 
@@ -203,4 +204,4 @@ def as_batch(rows: pl.DataFrame) -> Decoded:
 
 
 def _without_flows(batch: Decoded) -> Decoded:
-    return replace(batch, flows=SCHEMA.to_frame(), index=np.empty(0, np.int64))
+    return replace(batch, flows=_NO_FLOWS.clone(), index=np.empty(0, np.int64))

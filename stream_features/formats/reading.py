@@ -17,7 +17,7 @@ from stream_features.formats.catalog.zeek import RUNNING_TOTALS
 from stream_features.formats.decoded import Decoded, Tally, explain, join
 from stream_features.formats.frame_cells import frame_batches, frame_layout
 from stream_features.formats.frames import spelled
-from stream_features.formats.inputs import Input, Survey, settled
+from stream_features.formats.inputs import NAME_LOGS, Input, Survey, settled
 from stream_features.formats.name_order import among_flows
 from stream_features.formats.options import ReadOptions
 from stream_features.formats.order import Merge, Sift, oldest_first
@@ -28,6 +28,7 @@ from stream_features.formats.text import Batch, TextReader
 _FRAME_ROWS = 1 << 15
 _SURVEYED_ROWS = 512
 _FLOWS_TO_HOLD_A_PIPE = 200
+_LOGS = (*NAME_LOGS, "")
 
 
 class NoFlows(UserError):
@@ -41,14 +42,15 @@ def read_flows(inputs: Iterable[Input], options: ReadOptions, sift: Sift | None 
     """
     inputs = list(inputs)
     with closing(Spool()) as spool:
-        flows, names = (_Group([e for e in inputs if e.of_names == kind], spool) for kind in (False, True))
-        run = _Run(options, spool, sift or iter, lambda: flows.merge.open_files() + names.merge.open_files())
+        groups = [_Group([each for each in inputs if _log_of(each) == log], spool) for log in (None, *_LOGS)]
+        run = _Run(options, spool, sift or iter, lambda: sum(group.merge.open_files() for group in groups))
+        flows, names = groups[0], [group.batches(run.read) for group in groups[1:] if group.inputs]
         run.several_files = bool(flows.merged)
         batches = flows.batches(run.read)
-        if names.inputs and any(each.start is not None for each in flows.inputs):
-            yield from among_flows(names.batches(run.read), batches)
+        if names and any(each.start is not None for each in flows.inputs):
+            yield from among_flows(names, batches)
         else:
-            yield from chain(batches, names.batches(run.read))
+            yield from chain(batches, *names)
     if foreign := [each for each in inputs if each.problem and each.problem.foreign]:
         names = ", ".join(list(dict.fromkeys(each.name for each in foreign))[:3])
         yield Decoded(notes=[f"files passed over, as they hold no flows: {len(foreign):,}, such as {names}"])
@@ -100,6 +102,11 @@ def _from_pandas(frame: Any) -> pl.DataFrame:
 
 def _decoded(tally: Tally, places: np.ndarray, prefix: str, offset: int = 0) -> Decoded:
     return tally.decoded(places, lambda some: prefix + pl.Series(some + offset).cast(pl.String))
+
+
+def _log_of(source: Input) -> str | None:
+    """None for flows. The files of one log mostly follow each other, so reading them as one sorts nothing."""
+    return next(log for log in _LOGS if log in source.name.lower()) if source.of_names else None
 
 
 class _Group:

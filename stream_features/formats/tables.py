@@ -9,7 +9,6 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from stream_features.formats.catalog import TABLE, ZEEK, candidates
-from stream_features.formats.catalog.zeek import ZEEK_FLOW_FIELDS
 from stream_features.formats.cells import Cells
 from stream_features.formats.declaration import Format
 from stream_features.formats.decoded import Tally, excerpt
@@ -64,7 +63,7 @@ class TableShape:
 
     def or_names(self) -> "TableShape":
         """Zeek keeps each kind of record in a table of its own."""
-        is_other_log = self.format.name == ZEEK.name and not self.columns.keys() & ZEEK_FLOW_FIELDS
+        is_other_log = self.format.flow_fields and not self.columns.keys() & self.format.flow_fields
         return (self.naming or self) if is_other_log else self
 
     def lacks(self) -> list[str]:

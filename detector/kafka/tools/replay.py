@@ -36,6 +36,7 @@ class Replay:
         self._sender: Sender | None = None
         self._left_out: Counter[str] = Counter()
         self._notes: list[str] = []
+        self._has_names = False
 
     @property
     def sent(self) -> int:
@@ -57,12 +58,14 @@ class Replay:
     def summary(self) -> str:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in self._left_out.most_common())
         left_out = [f"Left out: {reasons}."] if reasons else []
-        return "\n".join([f"Sent {self.sent:,} flows to {self._topic}.", *left_out, *self._notes])
+        sent = f"{self.sent:,} {'flows and names' if self._has_names else 'flows'}"
+        return "\n".join([f"Sent {sent} to {self._topic}.", *left_out, *self._notes])
 
     def _account(self, decoded: Decoded) -> pl.DataFrame:
         self._left_out.update(decoded.skipped)
         self._left_out.update(dict(decoded.rejected["reason"].value_counts().iter_rows()))
         self._notes += decoded.notes
+        self._has_names |= decoded.flows["about"].count() > 0
         return decoded.flows
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from detector.signals.naming.tables import HEARD, KEPT, ROW_NEEDS, USED, make_room
-from stream_features.flows import A_FLOW, A_LEASE, A_TARGET, SECOND, filled
+from stream_features.flows import A_FLOW, A_LEASE, A_LOOKUP, A_TARGET, SECOND, filled
 from stream_features.kernels import inline, inner, kernel, mix, record
 from stream_features.packing import FLOW, host_key
 from stream_features.table import Table, find, insert, keyed, new_table, room, row_bytes, size
@@ -19,8 +19,9 @@ _MINUTE, _HOUR, _DAY = 60 * SECOND, 3600 * SECOND, 86400 * SECOND
 _FEW_ADDRESSES = 3  # changes of unleased IPv4 address in an hour; a MAC address with more is a router's
 _FEW_BIRTHS, _BURST = 16, 10 * _MINUTE  # likewise for new IPv6 addresses in one network
 _HANDOVER = 2 * _MINUTE  # after which a machine opens flows only from its newest and its stable address
+_MARKS_MATTER = np.uint64(1 << 63)  # a key that is there once a host that may not be home has made a lookup
 
-# One table has three kinds of row: of an address, of a MAC address, and of a MAC address in one /64.
+# Of an address, of a MAC address, or of a MAC address in one /64. One that marks a home has only its key.
 ENTRY = keyed(
     **KEPT,
     host="u8",  # the key that its rows get
@@ -48,8 +49,9 @@ class Machines:
         return size(self.table) > 0
 
     def follow(self, records: np.ndarray, macs: pl.Series) -> None:
-        """Learns from the FLOWs in order, and sets their `host`."""
-        if macs.count() or self.is_used:
+        """Learns from the FLOWs in order, and sets their `host`, and `home` in those that give names."""
+        is_lookup = records["about"] == A_LOOKUP
+        if macs.count() or self.is_used or (is_lookup.any() and not records["home"][is_lookup].all()):
             changed = np.flatnonzero(self._take(records, numbers := filled(macs, 0)))
             if self.journal is not None and len(changed):
                 self.journal.append(changes := np.zeros(len(changed), CHANGE))
@@ -88,6 +90,10 @@ def _follow(table: Table, records: np.ndarray, macs: np.ndarray, first: int, cha
             changed[row] = _suspect_router(table, flow, key, mac)
         elif macs[row] and flow.about == A_FLOW and flow.home:
             changed[row] = _tie(table, flow, key, mac)
+        if flow.about == A_LOOKUP and not flow.home:
+            _keep(table, _MARKS_MATTER, flow.clock)
+        if find(table, _MARKS_MATTER):
+            _share_marks(table, flow, key)
         changed[row] |= table.meta[0].count != count
         address = table.rows[find(table, key)]
         if address.key:
@@ -111,6 +117,22 @@ def _row(table: Table, key: np.uint64, clock: int) -> int:
         row = insert(table, key)
         table.rows[row].seen = clock
     return row
+
+
+@inline
+def _keep(table: Table, key: np.uint64, clock: int) -> None:
+    table.rows[_row(table, key, clock)].worth = USED
+
+
+@inline
+def _share_marks(table: Table, flow: Any, key: np.uint64) -> None:
+    """Sensors mark a public address as home only in its flows."""
+    if flow.about != A_FLOW:
+        peer = host_key(flow.peer_hi, flow.peer_lo, np.int64(flow.site))
+        flow.home |= find(table, mix(key, _MARKS_MATTER)) > 0
+        flow.peer_home |= find(table, mix(peer, _MARKS_MATTER)) > 0
+    elif flow.home:
+        _keep(table, mix(key, _MARKS_MATTER), flow.clock)
 
 
 @inline

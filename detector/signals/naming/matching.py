@@ -8,7 +8,7 @@ from detector.signals.naming.tables import HEARD, OF_A_HOST, PIECE, ROW_NEEDS, S
 from stream_features.flows import A_FLOW, A_LEASE, A_LOOKUP, A_NAME, RELAYED, SECOND
 from stream_features.kernels import inline, inner, kernel, mix
 from stream_features.packing import CLAIMED, PROXIED, RESOLVED
-from stream_features.table import Table, find, insert, room
+from stream_features.table import Table, expect, find, insert, room
 
 REMEMBERED = 86400 * SECOND  # after a pair's last lookup or flow, as programs keep addresses past their TTL
 ROUNDING = SECOND
@@ -36,6 +36,9 @@ def name_rows(
     for index in range(len(rows)):
         row, end = rows[index], ends[index]
         flow = records[row]
+        if index + 8 < len(rows):
+            far, near = rows[index + 8], rows[index + 4]
+            expect(store.pairs, _pair_key(records[far], given, far), _pair_key(records[near], given, near))
         if flow.about == A_FLOW:
             state.serial += state.serial > 0
             host = store.hosts.rows[find(store.hosts, flow.host)]
@@ -53,6 +56,15 @@ def name_rows(
             state.serial += state.serial > 0
         ends[index + 1] = end
     return len(rows)
+
+
+@inline
+def _pair_key(flow: Any, given: Any, row: int) -> np.uint64:
+    """Of a lookup, that of its first answer."""
+    if flow.about == A_LOOKUP and given.answer_ends[row] < len(given.answers):
+        at = given.answer_ends[row]
+        return mix(flow.host, mix(given.answers[at, 0], given.answers[at, 1]))
+    return mix(flow.host, flow.peer)
 
 
 @inline
@@ -158,14 +170,15 @@ def _name_flow(store: Store, flow: Any, start: int, spelled: np.ndarray, end: in
     pair, finish = store.pairs.rows[row], start + max(flow.duration, 0)
     if not row or start - pair.latest > REMEMBERED:
         return end
-    pair.seen, pair.worth, pair.latest = state.serial, USED, max(pair.latest, finish)
+    worth = USED if flow.home else HEARD  # or a flood from outside would push out what home hosts use
+    pair.seen, pair.worth, pair.latest = state.serial, worth, max(pair.latest, finish)
 
     tie = store.ties.rows[find(store.ties, mix(pair.key, flow.src_port))]
     if tie.name and start - SLACK <= tie.time and (flow.duration < 0 or tie.time <= finish + LOGGED_LATE):
         name = tie.name
         how = PROXIED if tie.relayed else RESOLVED if _was_answered(store, pair, name) else CLAIMED
         if flow.interim:
-            tie.seen, tie.worth = state.serial, USED
+            tie.seen, tie.worth = state.serial, worth
         else:  # the port may be used again
             tie.name, tie.seen, tie.worth = _NONE, 0, HEARD
     else:
@@ -179,7 +192,7 @@ def _name_flow(store: Store, flow: Any, start: int, spelled: np.ndarray, end: in
         piece = store.texts.rows[find(store.texts, piece_key(name, done))]
         if not piece.key:
             return end
-        piece.seen, piece.worth = state.serial, max(piece.worth, USED)
+        piece.seen, piece.worth = state.serial, max(piece.worth, worth)
         for at in range(min(PIECE, size - done)):
             spelled[end + done + at] = piece.text[at]
     if size:

@@ -4,7 +4,6 @@ import numpy as np
 
 from stream_features.flows import ANSWERED, INTERIM, REFUSED, UNANSWERED, UNKNOWN
 from stream_features.formats.candidates import Candidates
-from stream_features.formats.cells import OTHER
 from stream_features.formats.declaration import Format
 from stream_features.formats.name_records import names_format
 from stream_features.formats.numbers import ABSENT
@@ -15,15 +14,11 @@ _OUTCOMES = {"s0": UNANSWERED, "rej": REFUSED} | dict.fromkeys(
     ("sf", "s1", "s2", "s3", "rsto", "rstr"), ANSWERED
 )
 _MIDWAY = -1
-ZEEK_FLOW_FIELDS = ("state", "bytes_sent", "payload_sent")
 RUNNING_TOTALS = ("conn_long", "open_conn")
 
 
 def _zeek(candidates: Candidates) -> None:
     cells = candidates.cells
-    # dns.log, http.log and others have a connection's addresses too, but other fields and no state.
-    is_flow = np.logical_or.reduce([cells.has(field) for field in ZEEK_FLOW_FIELDS])
-    candidates.skip(cells.has(OTHER) & ~is_flow, "not_a_flow")
     if "log" in cells:
         candidates.extent[cells.words("log", lambda log: log in RUNNING_TOTALS)] = INTERIM
     states = cells.words("state", lambda state: _MIDWAY if state == "oth" else _OUTCOMES.get(state, UNKNOWN))
@@ -108,5 +103,7 @@ ZEEK = Format(
     bare_rows=(_ZEEK_COLUMNS, _ZEEK_COLUMNS + "\tip_proto", _ZEEK_COLUMNS.replace("local_resp\t", "")),
     rules=_zeek,
     naming=_NAMES,
+    # dns.log, http.log and others have a connection's addresses too, but other fields and no state.
+    flow_fields=("state", "bytes_sent", "payload_sent"),
     spreadsheet_days=False,
 )

@@ -151,7 +151,10 @@ def test_a_frame_of_lookups_is_read():
         (zeek(5353, query="printer.local"), "no_name"),
         (zeek(443, established=True), "no_name"),
         (zeek(443, server_name="192.0.2.1"), "no_name"),
-        (zeek(80, host="[2001:db8::1]:80"), "no_name"),
+        (zeek(80, host="[2001:db8::1]:80", uri="/"), "no_name"),
+        (zeek(22, auth_success=True, host="shipper"), "not_a_flow"),
+        (zeek(443, established=True, host="shipper"), "no_name"),
+        (zeek(80, uri="/", host={"name": "shipper"}), "not_a_flow"),
         (ZEEK_LEASE | {"msg_types": ["DISCOVER", "OFFER"]}, "no_name"),
         ({"ts": TS, "mac": MAC, "msg_types": ["DISCOVER"], "host_name": "WS-1"}, "no_name"),
         (eve("dhcp", 67, client_mac=MAC, dhcp_type="request", hostname="WS-1"), "no_name"),
@@ -237,20 +240,20 @@ def test_mac_addresses_in_any_grouping():
 
 def test_names_come_before_their_flows_and_move_none_wherever_batches_are_cut():
     rng = np.random.default_rng(1)
-    minutes = np.sort(rng.uniform(0, 600, 3000))
+    minutes = np.sort(rng.integers(0, 6000, 3000)) / 10
     logged = np.argsort(minutes + rng.exponential(1, len(minutes)))
     flows = batch(*(flow(minutes[n], src_port=n) for n in logged))
     names = batch(*(lookup(minute + 0.1, "a.example") | {"src_port": n} for n, minute in enumerate(minutes)))
 
     def woven(size):
-        parts = (
+        *logs, own = (
             (Decoded(part, np.zeros(part.height, np.int64)) for part in rows.iter_slices(size))
-            for rows in (names, flows)
+            for rows in (names[::2], names[1::2], flows)
         )
-        return join(list(among_flows(*parts))).flows
+        return join(list(among_flows(logs, own))).flows
 
     rows = woven(3000)
-    assert rows.equals(woven(170)) and rows.filter(pl.col("about").is_null()).equals(flows)
+    assert rows.equals(woven(50)) and rows.filter(pl.col("about").is_null()).equals(flows)
     assert rows.unique("src_port", keep="first")["about"].count() == 3000
     reach = pl.when(pl.col("about").is_null()).then("start").cum_max().backward_fill()
     assert rows.select((pl.col("start") - reach).max()).item() <= LEAD
