@@ -129,8 +129,7 @@ class Packer:
     def _filled(self, column: pl.Series, absent: np.ndarray) -> np.ndarray:
         if column.null_count() == len(column) or (column.dtype == pl.Boolean and not self._trust_marks):
             return absent
-        numbers = (column.cast(pl.Int64).fill_null(-1) if column.null_count() else column).to_numpy()
-        return numbers.astype(np.int64, copy=False)
+        return filled(column, -1) if column.null_count() else column.to_numpy().astype(np.int64, copy=False)
 
 
 def _meets(network: str, flows: np.ndarray) -> bool:
