@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from detector.feed.alert import changed_at
 from detector.records.incident import Incident
 
 
@@ -26,7 +27,7 @@ class Pager:
         if incident.status != "open":
             self._stale.discard(incident.id)
             return "tell" if was_told else "quiet"
-        if was_told or written_at - incident.last_seen.timestamp() <= self._max_age:
+        if was_told or written_at - changed_at(incident).timestamp() <= self._max_age:
             now = self._told[incident.id] = (
                 incident.opening,
                 incident.revision,
