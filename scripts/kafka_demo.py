@@ -46,7 +46,11 @@ async def print_incidents(brokers: str, live: bool) -> None:
         async for item in items:
             if isinstance(item, Incident) and revisions.get(item.id, 0) < item.revision:
                 revisions[item.id] = item.revision
-                print(f"{item.last_seen:%H:%M} {item.status:6} {item.severity:8} {item.summary}", flush=True)
+                state, story = (
+                    f"{item.status:6} {item.severity:8}",
+                    f" [story {item.story}]" * bool(item.story),
+                )
+                print(f"{item.last_seen:%H:%M} {state} {item.summary}{story}", flush=True)
             elif isinstance(item, EngineStatus) and not live and caught_up(item):
                 print(f"{item.counters.flows:,} flows, {len(revisions)} incidents. --live keeps it running.")
                 return
