@@ -56,6 +56,7 @@ def test_files_and_kafka_agree_across_a_changed_list_a_kill_and_a_dead_feed(serv
         server.pages["/list"] = others + "192.0.2.4"
         service.configure(
             kafka={"session_timeout": 2 + 8 * bool(padding)},
+            history={"days": 0},  # on Kafka, past contacts are found in the background, and so later
             indicators={
                 "files": [str(own)],
                 "feeds": {"cti": {"url": f"{server.url}/list", "token": "hush"}},

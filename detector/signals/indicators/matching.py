@@ -4,13 +4,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+from msgspec.structs import replace
 
+from detector.records.commands import PastContact, Recall
 from detector.signals.links.routine import is_public_resolver
 from stream_features.domains import DOT, absorb, name_facts, spelled
-from stream_features.flows import A_FLOW, A_LOOKUP, A_NAME, A_QUESTION, ANSWERED, REFUSED
+from stream_features.flows import A_FLOW, A_LOOKUP, A_NAME, A_QUESTION, ANSWERED, UNANSWERED
 from stream_features.kernels import inline, inner, kernel, mix, plain, record
-from stream_features.networks import IPV4_MAPPED
-from stream_features.packing import FLOW
+from stream_features.networks import IPV4_MAPPED, network_bits
+from stream_features.packing import FLOW, host_key, site_code
 from stream_features.services import port_of
 
 # The columns that a batch gains if it has a hit. In its other rows they are 0 and empty, or null.
@@ -92,7 +94,7 @@ class Matching:
         if self.indicators is None:
             return shown
         found = self.find(self.indicators, records, flows.get_column("peer_name", default=None))
-        self._out_of_time += np.count_nonzero(found == _NOT_THEN)
+        self._out_of_time += int(np.count_nonzero(found == _NOT_THEN))
         return shown.hstack(self.indicators.describe(found)) if (found >= 0).any() else shown
 
     def find(self, indicators: Indicators, records: np.ndarray, names: pl.Series | None) -> np.ndarray:
@@ -104,6 +106,17 @@ class Matching:
             text, offsets = np.zeros(0, np.uint8), np.zeros(0, np.int64)
         _match(indicators.index, self.resolvers, records, text, offsets, found)
         return found
+
+    def without_resolvers(self, recall: Recall) -> Recall:
+        """The history does not know which lookups were only passed on."""
+
+        def is_passed_on(contact: PastContact) -> bool:
+            if contact.reason.peer and contact.reason.port != _DNS:
+                return False
+            hi, lo, _, _ = map(np.uint64, network_bits(contact.host))
+            return host_key(hi, lo, site_code(contact.site)) in self.resolvers[1:]
+
+        return replace(recall, contacts=[contact for contact in recall.contacts if not is_passed_on(contact)])
 
     def doubts(self) -> list[str]:
         text = f"{self._out_of_time:,} flows or lookups met an indicator that was expired or not yet valid"
@@ -143,7 +156,7 @@ def _by_address(index: _Index, hi: np.uint64, lo: np.uint64, moment: int) -> int
     """The narrowest wins."""
     is_ipv4 = hi == 0 and lo >> np.uint64(32) == IPV4_MAPPED >> 32
     lengths = index.ipv4_lengths[np.int64(lo) >> 16 & 0xFFFF]
-    found, turn = np.int64(_MISSED), 0
+    found, turn = plain(_MISSED), 0
     while found < 0 and (lengths >> turn != 0 if is_ipv4 else turn < len(index.ipv6_lengths)):
         if not is_ipv4 or lengths >> turn & 1:
             prefix = 128 - turn if is_ipv4 else index.ipv6_lengths[turn]
@@ -156,7 +169,7 @@ def _by_address(index: _Index, hi: np.uint64, lo: np.uint64, moment: int) -> int
 @inline
 def _by_name(index: _Index, text: np.ndarray, begin: int, end: int, moment: int) -> int:
     """The longest of the name and its parents wins."""
-    state, found = np.uint64(0), np.int64(_MISSED)
+    state, found = np.uint64(0), plain(_MISSED)
     for at in range(end - 1, begin - 1, -1):
         state = absorb(state, text[at])
         if at == begin or text[at - 1] == DOT:
@@ -167,7 +180,7 @@ def _by_name(index: _Index, text: np.ndarray, begin: int, end: int, moment: int)
 @inline
 def _is_among(resolvers: np.ndarray, key: np.uint64) -> bool:
     found = False
-    for place in range(min(np.int64(resolvers[0]), _MOST_RESOLVERS)):
+    for place in range(min(plain(resolvers[0]), _MOST_RESOLVERS)):
         found |= resolvers[1 + place] == key
     return found
 
@@ -190,16 +203,11 @@ def _by_flow(index: _Index, flow: Any) -> int:
 
 @inline
 def _note_resolver(resolvers: np.ndarray, flow: Any) -> None:
-    key = _place(flow.peer_hi, flow.peer_lo, flow.site)
+    key = host_key(flow.peer_hi, flow.peer_lo, plain(flow.site))
     is_other = flow.peer_hi != flow.host_hi or flow.peer_lo != flow.host_lo
     if flow.peer_home and is_other and port_of(flow.service) in (_DNS, -1) and not _is_among(resolvers, key):
         resolvers[1 + np.int64(resolvers[0]) % _MOST_RESOLVERS] = key
         resolvers[0] += np.uint64(1)
-
-
-@inline
-def _place(hi: np.uint64, lo: np.uint64, site: int) -> np.uint64:
-    return mix(mix(hi, lo), site)
 
 
 @kernel
@@ -221,8 +229,11 @@ def _match(
         if flow.home and (is_lookup or (flow.about == A_FLOW and port_of(flow.service) == _DNS)):
             # Only a peer that replies is a resolver, or a scan would make one of every host. But a
             # listed name is passed on before the reply comes.
-            if flow.outcome == ANSWERED or (is_lookup and (flow.outcome == REFUSED or entry >= 0)):
+            replied = flow.outcome != UNANSWERED if flow.about == A_LOOKUP else flow.outcome == ANSWERED
+            if replied or (is_lookup and entry >= 0):
                 _note_resolver(resolvers, flow)
-            if entry != _MISSED and _is_among(resolvers, _place(flow.host_hi, flow.host_lo, flow.site)):
+            if entry != _MISSED and _is_among(
+                resolvers, host_key(flow.host_hi, flow.host_lo, plain(flow.site))
+            ):
                 entry = _MISSED
         found[row] = entry
