@@ -1,8 +1,8 @@
 """How fast the history answers with 100 million flows in it, what it takes on disk, and what it costs.
 
-The store is filled directly, with the totals that 30 days of 3,000 hosts would leave. There are two flows to
-a total, and half of the totals have a name. Peers are drawn from a million by Zipf's law. A page's figure is
-the slowest of 10 requests for different hosts. The cost for each flow needs RHOWATCH_SAMPLES.
+The store is filled directly, with the totals that 30 days of 3,000 hosts would leave. There are 2.5 flows to
+a total (CTU-13 has 3.2), and half of the peers have a name. They are drawn from a million by Zipf's law. The
+figure for a host's page is the slowest of 10 hosts. The cost for each flow needs RHOWATCH_SAMPLES.
 """
 
 import os
@@ -31,7 +31,7 @@ from stream_features.formats import ReadOptions, find_inputs, read_flows
 from stream_features.networks import IPV4_MAPPED
 from stream_features.services import service_code
 
-HOSTS, PEERS, DAYS, FLOWS_A_TOTAL = 3000, 1_000_000, 30, 2
+HOSTS, PEERS, DAYS, FLOWS_A_TOTAL = 3000, 1_000_000, 30, 2.5
 BEGIN, FIRST_HOST = 20_000 * DAY, int(IPv4Address("10.0.0.0"))
 INDICATORS, HITS = 10_000, 100
 
@@ -39,7 +39,7 @@ INDICATORS, HITS = 10_000, 100
 def rows(scale: float = 1.0) -> list[Row]:
     with tempfile.TemporaryDirectory() as folder:
         state, listed = Path(folder) / "state", Path(folder) / "indicators.txt"
-        flows, most = _fill(state, round(100e6 * scale) // FLOWS_A_TOTAL)
+        flows, most = _fill(state, round(100e6 * scale / FLOWS_A_TOTAL))
         listed.write_text("\n".join(_indicators()))
         many, one = (
             run_process([*RHOWATCH, "lookup", term, "--state", state, "--json"])

@@ -1,5 +1,6 @@
 """`rhowatch lookup`."""
 
+import gc
 import sys
 from typing import Annotated, Literal
 
@@ -29,25 +30,30 @@ def lookup(
     as_json: AsJson = False,
 ) -> None:
     """Say who talked to these, when and how much, from the history."""
+    gc.set_threshold(200_000)  # the imports leave a great many objects and no garbage
     import asyncio
 
     import msgspec
 
     from detector.config.source import source_settings
-    from detector.files.summary import Printer
-    from detector.triage.lookup import nothing_found, print_lookup, terms_and_files
+    from detector.triage.lookup import terms_and_files
     from detector.triage.past import Listing, Past
+    from detector.triage.period import nothing_found
 
     past = Past(source_settings(state, brokers, config), state)
     wanted, notes = terms_and_files(terms)
     asyncio.run(past.update())
     found = past.lookup(wanted, Listing(sort=sort, limit=limit or (None if as_json else _SHOWN)))
-    out = Printer(sys.stderr if as_json else sys.stdout)
-    for note in notes:
-        out.line(f"Note: {note}", "yellow")
     if not found.total:
-        out.line(nothing_found(found.searched, past.name))
-    elif as_json:
+        notes.append(nothing_found(found.searched, past.name))
+    if as_json:
         sys.stdout.buffer.writelines(msgspec.json.encode(row) + b"\n" for row in found.rows)
-    else:
-        print_lookup(out, found)
+    if notes or not as_json:
+        from detector.files.summary import Printer  # slow to import
+        from detector.triage.lookup_table import print_lookup
+
+        out = Printer(sys.stderr if as_json else sys.stdout)
+        for note in notes:
+            out.line(note)
+        if found.total and not as_json:
+            print_lookup(out, found)

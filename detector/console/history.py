@@ -7,20 +7,21 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
 from detector.console.follower import RETRY_SECONDS
-from detector.history.terms import Terms
 from detector.records.history import Lookup, Profile
 from detector.records.hunt import HuntRow
 from detector.records.status import EngineStatus
-from detector.triage.lookup import typed_terms
 from detector.triage.past import Listing, Past
 from detector.triage.search import validated
 from detector.triage.wording import failure
 from stream_features.errors import UserError
+
+if TYPE_CHECKING:
+    from detector.history.terms import Terms
 
 MOST_LEADS = 500
 HUNT_SECONDS = 60  # the least between two rankings, which load all of the engine's state
@@ -36,7 +37,10 @@ class Question(Listing):
     sort: Literal["newest", "flows", "bytes"] = "flows"
     limit: int = Field(20, ge=1, le=1000)
 
-    def terms(self) -> Terms:
+    def terms(self) -> "Terms":
+        from detector.history.terms import Terms
+        from detector.triage.lookup import typed_terms
+
         if texts := [*typed_terms(self.q.replace(",", " ").split()), *filter(None, [self.name])]:
             return Terms(texts)
         raise UserError("q: give an address, a network or a domain")

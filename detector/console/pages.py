@@ -14,7 +14,7 @@ from detector.console.views import render
 from detector.records.incident import Incident
 from detector.triage.actions import Triage
 from detector.triage.hunt import leads
-from detector.triage.lookup import nothing_found
+from detector.triage.period import nothing_found
 from detector.triage.search import Search, validated
 from stream_features.errors import UserError
 

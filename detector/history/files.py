@@ -107,8 +107,8 @@ def pack(rows: pl.DataFrame, day: int) -> tuple[Part, bytes, bytes]:
     keys = stored.select("address_hi", "address_lo", name)
     changes = pl.any_horizontal(pl.all().ne_missing(pl.all().shift()))
     contents = (
-        _parquet(stored, _GROUP_ROWS),
-        _parquet(keys.filter(changes).unique(maintain_order=True), stored.height),
+        _parquet(stored, _GROUP_ROWS, _WORDY),
+        _parquet(keys.filter(changes).unique(maintain_order=True), stored.height, []),
     )
     first, last = rows.select(pl.min("first"), last=LAST.max()).row(0)
     return Part(uuid.uuid4().hex, day, rows.height, sum(map(len, contents)), first, last), *contents
@@ -163,7 +163,7 @@ def both_ways(rows: pl.DataFrame) -> pl.DataFrame:
     return ends[order].with_columns(*rest[sources[order]], outbound=order < len(outbound))
 
 
-def _parquet(rows: pl.DataFrame, group_rows: int) -> bytes:
+def _parquet(rows: pl.DataFrame, group_rows: int, repeating: list[str]) -> bytes:
     file = io.BytesIO()
     numbers = [name for name, kind in rows.schema.items() if kind in (pl.Int64, pl.UInt64)]
     pq.write_table(
@@ -172,8 +172,8 @@ def _parquet(rows: pl.DataFrame, group_rows: int) -> bytes:
         row_group_size=group_rows,
         # Packing bits is twice as fast as compressing them, to write and to read, and as small.
         column_encoding={name: "DELTA_BINARY_PACKED" for name in numbers},
-        compression={name: "none" if name in numbers else "zstd" for name in rows.columns},
-        use_dictionary=_WORDY,
+        compression={name: "none" if name in numbers else "lz4" for name in rows.columns},
+        use_dictionary=repeating,
         write_statistics=["address_lo"],
         store_schema=False,
     )

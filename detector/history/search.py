@@ -1,11 +1,13 @@
 """Finds the totals of some terms in the history's files."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import polars as pl
 
+from detector.cores import cores
 from detector.history.files import ENDS, Index, Part, both_ways, first_damaged, scan
 from detector.history.terms import Terms
 from detector.history.totals import SCHEMA
@@ -68,10 +70,12 @@ class History:
         return found.with_columns(ENDS).select(FOUND.names())
 
     def _find_by_keys(self, terms: Terms, parts: list[Part]) -> pl.LazyFrame:
-        keys = pl.concat(
-            terms.near(scan(part.keys(self._folder)).collect()).with_columns(part=pl.lit(number))
-            for number, part in enumerate(parts)
-        )
+        def near(number: int) -> pl.DataFrame:
+            keys = pl.read_parquet(parts[number].keys(self._folder).read_bytes(), parallel="none")
+            return terms.near(keys).with_columns(part=pl.lit(number))
+
+        with ThreadPoolExecutor(cores()) as threads:
+            keys = pl.concat(threads.map(near, range(len(parts))))
         addresses, named = terms.among_addresses(keys), terms.among_names(keys["peer_name"].unique())
         wanted = (
             keys.filter(_is_among(["address_lo"], addresses, named))

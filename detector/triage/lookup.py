@@ -1,4 +1,4 @@
-"""What an analyst types to search the history, and how the answer reads on a terminal."""
+"""What an analyst types to search the history."""
 
 import os
 import re
@@ -8,11 +8,7 @@ from pathlib import Path
 
 import polars as pl
 
-from detector.files.summary import Printer
 from detector.history.terms import Terms
-from detector.records.history import Lookup, LookupRow, Searched
-from detector.triage.units import size
-from detector.triage.wording import service, terms_in_words
 from stream_features.errors import UserError
 from stream_features.networks import parse_network
 
@@ -72,38 +68,3 @@ def _read(path: Path) -> tuple[list[str], list[str]]:
 def _is_file_name(word: str) -> bool:
     """A mistyped file must not pass for a domain that nobody has used."""
     return bool(_FILE.search(word.lower())) and "://" not in word and "[" not in word
-
-
-def period(searched: Searched) -> str:
-    return f"{searched.since:%Y-%m-%d %H:%M} to {searched.until:%Y-%m-%d %H:%M} UTC"
-
-
-def nothing_found(searched: Searched, source: str) -> str:
-    what = terms_in_words(searched.terms)
-    if not searched.since:
-        return f"Nothing is known of {what}: the history of {source} is empty."
-    return f"No traffic with {what} in the history of {source}, {period(searched)}."
-
-
-def print_lookup(out: Printer, found: Lookup) -> None:
-    links = f"{found.total:,} link{'s' * (found.total != 1)}"
-    hosts = f"{found.hosts:,} host{'s' * (found.hosts != 1)}"
-    out.line(
-        f"{links} of {hosts} with {terms_in_words(found.searched.terms)}, {period(found.searched)}", "bold"
-    )
-    head = ("host", "peer", "service", "first seen", "last seen", "flows", "sent", "received", "name")
-    out.table(head, map(_cells, found.rows), right=(5, 6, 7))
-    if (rest := found.total - len(found.rows)) > 0:
-        out.line(f"  and {rest:,} more; --limit or --json lists them")
-
-
-def _cells(row: LookupRow) -> list[str]:
-    return [
-        f"[{row.site}] {row.host}" if row.site else row.host,
-        row.peer or f"(only asked DNS, {row.lookups:,}×)",
-        service(row) or "-",
-        *(f"{time:%Y-%m-%d %H:%M}" for time in (row.first_seen, row.last_seen)),
-        f"{row.flows:,}",
-        *("-" if count is None else size(count) for count in (row.bytes_sent, row.bytes_received)),
-        row.peer_name or "",
-    ]

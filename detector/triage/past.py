@@ -1,6 +1,11 @@
-"""The history and the hunt list of a state folder or a Kafka service."""
+"""The history and the hunt list of a state folder or a Kafka service.
 
-from functools import partial
+The libraries that search it are slow to import, so they wait for the first search.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -9,15 +14,13 @@ from pydantic import Field
 from detector import owners
 from detector.config import Settings
 from detector.config.section import Section
-from detector.history import answers
-from detector.history.files import IN_STATE
-from detector.history.search import History
-from detector.history.terms import Terms
 from detector.records.history import Lookup, Profile
 from detector.records.hunt import HuntRow
 from detector.triage.sources import open_source
 
 if TYPE_CHECKING:
+    from detector.history.search import History
+    from detector.history.terms import Terms
     from detector.kafka.tools.copy import HistoryCopy
 
 
@@ -31,29 +34,39 @@ class Past:
     def __init__(self, settings: Settings, state: Path | None) -> None:
         self._settings, self._state = settings, state
         owners.check(settings.owners.mmdb)
-        self._copy: HistoryCopy | None = None
         self.name = open_source(settings, state).name
-        if state:
-            from detector.files.state import StateFolder
 
-            self.history = History(state / IN_STATE, partial(StateFolder(state).mark, IN_STATE))
-        else:
-            from detector.kafka.tools import copy
+    @cached_property
+    def _copy(self) -> HistoryCopy:
+        from detector.kafka.tools.copy import HistoryCopy
 
-            self._copy = copy.HistoryCopy(settings)
-            self.history = History(self._copy.folder, self._copy.saved)
+        return HistoryCopy(self._settings)
+
+    @cached_property
+    def history(self) -> History:
+        from detector.files.state import StateFolder
+        from detector.history.files import IN_STATE
+        from detector.history.search import History
+
+        if self._state:
+            return History(self._state / IN_STATE, partial(StateFolder(self._state).mark, IN_STATE))
+        return History(self._copy.folder, self._copy.saved)
 
     async def update(self, live: bool = False) -> None:
         """A state folder's history is always as new as its state."""
-        if self._copy and self._settings.history.days:
+        if not self._state and self._settings.history.days:
             await self._copy.update(live)
 
     def lookup(self, terms: Terms, listing: Listing) -> Lookup:
-        answer = partial(answers.lookup, order=listing.sort, limit=listing.limit, offset=listing.offset)
+        from detector.history.answers import lookup
+
+        answer = partial(lookup, order=listing.sort, limit=listing.limit, offset=listing.offset)
         return self.history.ask(terms, answer)
 
     def profile(self, terms: Terms, listing: Listing) -> Profile:
-        found = self.history.ask(terms, partial(answers.profile, order=listing.sort, limit=listing.limit))
+        from detector.history.answers import profile
+
+        found = self.history.ask(terms, partial(profile, order=listing.sort, limit=listing.limit))
         rows = (*found.called.rows, *found.callers.rows, *found.new.rows)
         for address in {*terms.texts[:1], *(end for row in rows for end in (row.host, row.peer) if end)}:
             if owner := owners.owner_of(address, self._settings.owners.mmdb):
