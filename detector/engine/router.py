@@ -185,6 +185,8 @@ class Router:
     def command(self, command: Command | Recall) -> Routed:
         """Refuses a command that a shard could not carry out, so that none ever enters a log."""
         self._check(command)
+        if isinstance(command, Recall):
+            command = self._matching.without_resolvers(command)
         nothing = slice(0, 0)
         steps = [Step(self._position.epoch, nothing, commands=(command,))]
         if isinstance(command, Rebase):
