@@ -71,3 +71,21 @@ def test_the_docs_name_every_setting_and_their_example_loads(tmp_path):
     assert len(load_settings(write_log(tmp_path / "s.toml", [example])).indicators.feeds) == 3
     page = (Path(__file__).parents[3] / "docs/indicators.md").read_text()
     assert [name for name in IndicatorFeed.model_fields if f"`{name}`" not in page] == []
+
+
+def test_a_new_domain_is_found_in_the_history_on_the_client_and_not_on_its_resolver(cli):  # noqa: F811
+    lookup = {
+        "about": "lookup",
+        "peer_name": "evil.example",
+        "proto": "udp",
+        "port": 53,
+        "answers": ["192.0.2.7"],
+    }
+    asked = flow(2, "10.0.0.1", "10.0.0.53") | lookup, flow(2, "10.0.0.53", "198.51.100.53") | lookup
+    for part, (listed, rows) in enumerate([("other.example", asked), ("evil.example", ())]):
+        log = write_log(
+            f"{part}.ndjson", map(json.dumps, [flow(1 + 9 * part, "10.0.0.2", "192.0.2.1"), *rows])
+        )
+        write_log("list.txt", [listed])
+        cli("detect", log, "--indicators", "list.txt", "--state", "state", "--incidents", "i.ndjson")
+    assert [incident["host"] for incident in read_lines("i.ndjson")] == ["10.0.0.1"]
