@@ -96,24 +96,24 @@ def record_lookups(
 @inline
 def _take_domain(state: Any, host: Any, flow: Any, name: np.ndarray, split: int) -> bool:
     """One that is new to the host. Returns whether it adds to the evidence, which halves in a day."""
-    host.domains += 1
-    clock = max(flow.clock // SECOND, flow.start // SECOND)  # lookups move no clock
+    host.domains += flow.outcome == ANSWERED
+    time = flow.start // SECOND  # as lookups move no clock
     weight = 0.0 if flow.standing & (POPULAR | REPUTATION) else _generated(name, split, flow.standing)
     if flow.outcome == ANSWERED:
         host.evidence = max(host.evidence - _FORGIVEN, 0.0)
-        if weight == 1 and host.evidence >= _SOME and clock - host.failed_at < MINUTE:
+        if weight == 1 and host.evidence >= _SOME and time - host.failed_at < MINUTE:
             _copy_end(name[split:], host.examples[EXAMPLES])
     if flow.outcome == ANSWERED or not weight:
         return False
-    host.evidence *= 0.5 ** (max(clock - host.failed_at, 0) / DAY)
+    host.evidence *= 0.5 ** (max(time - host.failed_at, 0) / DAY)
     if host.evidence < _WORDS / 8:
         host.count, host.first = 0, 0
         for place in range(len(host.examples)):
             host.examples[place, 0] = 0
-    host.evidence, host.count, host.failed_at = host.evidence + weight, host.count + 1, clock
+    host.evidence, host.count, host.failed_at = host.evidence + weight, host.count + 1, time
     _copy_end(name[split:], host.examples[np.int64(host.count) % EXAMPLES])
     if host.evidence >= _SOME:
-        _tell(state, host, clock, HOUR)
+        _tell(state, host, flow.clock // SECOND, HOUR)
     return True
 
 

@@ -84,7 +84,8 @@ class Dns(Signal):
                 used_rows(table)["to_tell"] = False
         if state["any_due"]:
             state["any_due"] = False
-            for case, finding in self._judged(context.known, seconds, context):
+            for case, finding, is_passed_on in self._judged(context.known, seconds, context):
+                case["evidence"] *= not is_passed_on  # or it would count once the client is forgotten
                 # By the time that it is raised, its clients and its fellows have been heard of.
                 case["crossed"] = (case["crossed"] or state["epoch"]) if finding else 0
                 case["due"] = bool(finding) and state["epoch"] - case["crossed"] < _HEARD
@@ -95,14 +96,12 @@ class Dns(Signal):
         return summary, findings
 
     def _begin_day(self, clock: int) -> None:
-        store, state = self._store, self._state
+        store = self._store
         if size(store.hosts):
-            used_rows(store.domains)["evidence"] *= _FADE ** (
-                clock // DAY - state["day"] if state["day"] else 0
-            )
+            used_rows(store.domains)["evidence"] *= _FADE
             for table in (store.contacts, store.domains, store.hosts):
                 habits.drop(table, clock - used_rows(table)["seen"] > MONTH)
-        state["day"] = clock // DAY
+        self._state["day"] = clock // DAY
 
     @classmethod
     def merge(
@@ -124,7 +123,7 @@ class Dns(Signal):
 
     def foreseen(self, known: Users, clock: int, context: Context) -> list[Finding]:
         """What it will raise once it knows that. It changes nothing."""
-        return [finding for _, finding in self._judged(known, clock // SECOND, context) if finding]
+        return [finding for _, finding, _ in self._judged(known, clock // SECOND, context) if finding]
 
     def _users(self, *chosen: np.ndarray) -> Users:
         """Of the chosen resolvers, domains and hosts."""
@@ -148,8 +147,10 @@ class Dns(Signal):
             parts.append(users)
         return Users(Rows.of(joined(parts))) if parts else Users()
 
-    def _judged(self, known: Users, clock: int, context: Context) -> Iterator[tuple[np.void, Finding | None]]:
-        """Each row that is due, with its finding if that is enough for an incident."""
+    def _judged(
+        self, known: Users, clock: int, context: Context
+    ) -> Iterator[tuple[np.void, Finding | None, bool]]:
+        """Each row that is due, its finding if that makes an incident, and whether a client is to blame."""
         domains, hosts = self._store.domains, self._store.hosts
         for table in (domains, hosts):
             rows = used_rows(table)
@@ -160,10 +161,12 @@ class Dns(Signal):
                 others = company(known, domain, int(case["host"]), _address_key(case), clock)
                 weight = _tunnel(case, others, clock, context) if is_tunnel else case["evidence"] / GENERATED
                 weight /= (crowd := _stands_for(host, others, is_tunnel))
-                if _passes_on(case, host, others) or weight * self.detection.sensitivity < 1:
-                    yield case, None
+                is_passed_on = _passes_on(case, host, others)
+                if is_passed_on or weight * self.detection.sensitivity < 1:
+                    yield case, None, is_passed_on
                 else:
-                    yield case, self._finding(case, is_tunnel, others, crowd > 1, weight, clock, context)
+                    finding = self._finding(case, is_tunnel, others, crowd > 1, weight, clock, context)
+                    yield case, finding, False
 
     def _finding(
         self,

@@ -57,9 +57,9 @@ DOMAIN = keyed(
 # Its evidence is that of generated domains.
 HOST = keyed(
     **_CASE,
-    failed_at="i8",  # when `evidence` was last brought up to date
+    failed_at="i8",  # when `evidence` was last brought up to date, in seconds since 1970
     examples=("u1", (EXAMPLES + 1, 48)),  # a ring of domains that failed, then one that did not
-    domains="i8",  # that were new to it
+    domains="i8",  # that were new to it, and exist
     flows="i8",  # to named peers
     address_checks="i8",  # at blocklists
     day="i4",

@@ -66,8 +66,9 @@ def record_flows(store: Store, flows: np.ndarray, rows: np.ndarray) -> int:
         if owner and not is_relayed(flow):
             place = places.rows[find(places, address) or insert(places, address)]
             if not place.born:  # what was called before its name was known is not new
-                born = contacts.rows[find(contacts, address)].born
-                place.born, place.owner = born or clock, owner & np.uint64(0xFFFFFFFF)
+                unnamed = contacts.rows[find(contacts, address)]
+                born = max(unnamed.born, 1) if unnamed.calls else 0
+                place.born, place.owner = born or clock + 1, owner & np.uint64(0xFFFFFFFF)
                 host.peers += not born
             place.varied |= place.owner != owner & np.uint64(0xFFFFFFFF)
             place.seen, is_varied = clock, place.varied
@@ -105,7 +106,7 @@ def record_flows(store: Store, flows: np.ndarray, rows: np.ndarray) -> int:
 
 
 @inner
-def _count_user(networks: Table, key: np.uint64, born: int, flow: Any, lasts: bool) -> None:
+def _count_user(networks: Table, key: np.uint64, born: int, flow: Any, lasts: Any) -> None:
     network = networks.rows[find(networks, key) or insert(networks, key)]
     network.born = min(network.born, born) if network.seen else born
     network.seen, bit = flow.clock // SECOND + 1, np.uint64(1) << (flow.host >> np.uint64(58))
