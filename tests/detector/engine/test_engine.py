@@ -41,6 +41,7 @@ from tests.support.engine import (
     sweep,
 )
 from tests.support.indicators import listing
+from tests.support.lookups import misuse
 from tests.support.windows import oracle
 
 both_profiles = pytest.mark.parametrize("profile", ["default", "paper"])
@@ -56,7 +57,7 @@ def log(profile):
     probes = made("probe", spread(40, 100, 900), addresses("203.0", np.arange(900) % 60), HOST, 23)
     crowd = made("crowd", spread(72, 1, 42_000), addresses("100.64", range(42_000)), HOST, 80, 500, 500)
     guesses = made("guess", spread(50, 5, 40), "203.0.113.9", OTHER, 22, 900, 900)
-    attacks = sweep(65), backup(70, OTHER, 3000), port_scan(80, "10.0.0.3"), sweep(140), guesses
+    attacks = sweep(65), backup(70, OTHER, 3000), port_scan(80, "10.0.0.3"), sweep(140), guesses, misuse()
     office = pl.concat(simulate(1, 6, START, 2.5))
     flows = pl.concat(in_end_order([merged(calm(0, 150, each_minute=5), office, probes, crowd, *attacks)]))
     strays = made("stray", [-3e7, 500, 4e7], HOST, OTHER, 22)
@@ -115,7 +116,8 @@ def assert_same(got, expected):
 @both_profiles
 def test_every_flow_is_an_event_in_input_order_or_is_rejected(profile):
     events, changes, _, status = plain(profile)
-    ids = pl.concat(entry["id"] for entry in log(profile) if isinstance(entry, pl.DataFrame))
+    rows = pl.concat(entry for entry in log(profile) if isinstance(entry, pl.DataFrame))
+    ids = rows["id"].filter(rows["about"].is_null())
     assert events["id"].equals(ids.filter(~ids.is_in(["stray:0", "stray:2"])))
     assert events.schema == SCHEMA
     assert events["anomaly"].equals((events["rho"] < status.baseline.min_pts).fill_null(False))
@@ -125,6 +127,8 @@ def test_every_flow_is_an_event_in_input_order_or_is_rejected(profile):
     # Without these, the comparisons below would prove little.
     assert counters.evicted and counters.late and events["suppressed_by"].count()
     assert {change.incident.status for change in changes} == {"open", "closed", "suppressed"}
+    kinds = {reason.kind for change in changes for reason in change.incident.reasons}
+    assert kinds >= {"dns_tunnel", "generated_domains"}
 
 
 @both_profiles
