@@ -42,7 +42,7 @@ class Input:
     start: int | None = None  # None if its first lines hold no flow; 0 if its oldest rows come last
     newest_first: bool = False
     of_names: bool = False  # a log of DNS, TLS, HTTP or DHCP records
-    finished: bool = False  # it gave flows, and was read to its end without a fault
+    finished: bool = False  # it gave flows or is a log of names, and was read to its end without a fault
 
     @property
     def place(self) -> PurePath:
@@ -81,6 +81,7 @@ class Survey:
     foreign: bool = True  # it has only records that are known to be no flows, or of no known format
     formats: frozenset[str] = frozenset()
     of_names: bool = True  # no row so far is a flow
+    nameless: bool = False  # it has records of a kind that gives names, which give none
 
     @classmethod
     def of(cls, batches: Iterator[Batch], options: ReadOptions) -> "Survey":
@@ -94,6 +95,7 @@ class Survey:
             survey.ambiguous += len(unsure)
             survey.example = survey.example or next(iter(unsure), "")
             reasons = {each.reason for each in tally.rejections} | tally.skipped.keys()
+            survey.nameless |= "no_name" in reasons
             if tally.mappings.keys() <= {ZEEK.name, RHOWATCH.name}:
                 reasons -= {"missing_field"}  # Zeek's weird.log and stats.log have a key "peer" too
             # Suricata logs flows among its other events.
@@ -211,10 +213,11 @@ def _look_into(found: Input, named: bool, options: ReadOptions) -> Survey:
     # A file that was named gets the benefit of the doubt.
     if survey.foreign and reader.tag and not named:
         found.problem = Unreadable("holds other records than flows", foreign=True)
+    if survey.of_names and (survey.flows or survey.nameless):
+        # Suricata logs a flow only after its end, so the first may be far down.
+        found.of_names = not (SURICATA.name in survey.formats and _is_eve(found))
     if survey.first_flows is not None:
         found.newest_first = survey.newest_first
-        # Suricata logs a flow only after its end, so the first may be far down.
-        found.of_names = survey.of_names and not (SURICATA.name in survey.formats and _is_eve(found))
         found.start = 0 if found.newest_first else survey.start
     return replace(survey, first_flows=None)  # thousands of surveys are kept
 

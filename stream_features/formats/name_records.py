@@ -27,7 +27,7 @@ from stream_features.formats.scan_names import read_answers, read_macs, read_nam
 from stream_features.formats.spans import Spans
 
 # A record with one of these is of a kind that may give a name.
-NAMING = ("query", "queries", "server_name", "http_host", "assigned", "handshake", "dhcp_type")
+NAMING = ("query", "queries", "rcode", "server_name", "http_host", "assigned", "handshake", "dhcp_type")
 
 DNS = 53
 _NO_DNS = (137, 5353, 5355)  # NetBIOS, mDNS and LLMNR, which Zeek logs as DNS

@@ -163,7 +163,7 @@ class _Run:
             notes.append(f"{source.place} was not read: it {source.problem}")
         elif stream.fault:
             notes.append(f"{source.place} {stream.fault}; the flows before that were read")
-        source.finished = has_flows and not notes
+        source.finished = (has_flows or source.of_names) and not notes
         unread = max((source.size or 0) - counted, 0)
         if notes or unread:
             yield Decoded(notes=notes, bytes_read=unread)

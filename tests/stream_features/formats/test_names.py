@@ -21,7 +21,7 @@ from stream_features.flows import (
     SECOND,
     UNANSWERED,
 )
-from stream_features.formats import ReadOptions, read_frame, write_records
+from stream_features.formats import ReadOptions, find_inputs, read_flows, read_frame, write_records
 from stream_features.formats.decoded import Decoded, join
 from stream_features.formats.name_order import LEAD, among_flows
 from stream_features.formats.scan_names import read_answers, read_macs, read_names, read_ttls
@@ -257,6 +257,14 @@ def test_names_come_before_their_flows_and_move_none_wherever_batches_are_cut():
     assert rows.unique("src_port", keep="first")["about"].count() == 3000
     reach = pl.when(pl.col("about").is_null()).then("start").cum_max().backward_fill()
     assert rows.select((pl.col("start") - reach).max()).item() <= LEAD
+
+
+def test_a_log_that_gives_no_name_need_not_be_read_again(tmp_path):
+    (tmp_path / "conn.log").write_text(CONN)
+    (tmp_path / "ssl.log").write_text(as_tsv(zeek(443, server_name=None, established="T")))
+    inputs = find_inputs([tmp_path], ReadOptions())
+    assert join(list(read_flows(inputs, ReadOptions()))).skipped == {"no_name": 1}
+    assert [each.finished for each in inputs] == [True, True]
 
 
 def test_a_folder_of_logs_is_one_stream_in_which_every_record_counts(tmp_path):
