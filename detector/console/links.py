@@ -1,7 +1,7 @@
 """Makes links of the addresses and names in a page."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from urllib.parse import urlencode
 
 from markupsafe import Markup
@@ -41,12 +41,9 @@ def linked(text: str, wanted: bool = True, names: Iterable[str | None] = ()) -> 
     )
 
 
-def names_in(reasons: Iterable[Reason]) -> list[str | None]:
-    return [
-        name
-        for each in reasons
-        for name in (each.peer_name, each.domain, each.indicator and each.indicator.value)
-    ]
+def names_in(reasons: Sequence[Reason]) -> list[str | None]:
+    listed = (reason.indicator.value for reason in reasons if reason.indicator)
+    return [*(name for reason in reasons for name in (reason.peer_name, reason.domain)), *listed]
 
 
 def _is_network(text: str) -> bool:

@@ -20,7 +20,7 @@ Answer = TypeVar("Answer")
 _ATTEMPTS = 5
 _MOST_COMPARED = 48  # more would touch most row groups anyway
 _ADDRESS = ["address_hi", "address_lo"]
-FOUND = pl.Schema({**SCHEMA, "outbound": pl.Boolean, "matched": pl.String, "by_name": pl.Boolean})
+FOUND = pl.Schema({**SCHEMA, "outbound": pl.Boolean(), "matched": pl.String(), "by_name": pl.Boolean()})
 
 
 class Found(NamedTuple):

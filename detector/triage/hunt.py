@@ -1,6 +1,7 @@
 """The hunt list's answers. A link need have no incident to be called expected, or a threat."""
 
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -10,13 +11,14 @@ from pydantic import Field, IPvAnyAddress
 from detector.records.answers import covers, excuses
 from detector.records.commands import Command, Suppress, Verdict
 from detector.records.hunt import HuntRow
-from detector.records.incident import Reason, incident_id
+from detector.records.incident import Incident, Reason, incident_id
 from detector.triage.actions import Note, Triage
 from detector.triage.items import Entry
 from detector.triage.search import validated
 from detector.triage.store import Store
 from detector.triage.wording import LINK
 from stream_features.errors import UserError
+from stream_features.networks import lies_within
 
 
 class Lead(Struct):
@@ -44,10 +46,17 @@ class LinkVerdict(Note):
 
 def leads(store: Store, rows: Iterable[HuntRow]) -> list[Lead]:
     answers = [entry for entry in store.audit() if entry.undoable and entry.state != "overruled"]
-    return [
-        Lead(row, _incident_of(store, row), next((e for e in answers if _answers(e.command, row)), None))
-        for row in rows
-    ]
+
+    @cache
+    def of_host(host: str, site: str | None) -> tuple[list[Incident], list[Entry]]:
+        return store.of_host(host, site, limit=5), [e for e in answers if _may_concern(e.command, host)]
+
+    def lead(row: HuntRow) -> Lead:
+        (incidents, entries), reason = of_host(row.host, row.site), _reason(row)
+        incident = next((each.id for each in incidents if _tells_of(each, row)), None)
+        return Lead(row, incident, next((e for e in entries if _answers(e.command, row, reason)), None))
+
+    return list(map(lead, rows))
 
 
 async def judge_link(triage: Triage, fields: Mapping[str, Any]) -> Command:
@@ -82,20 +91,18 @@ def _reason(link: HuntRow | LinkVerdict) -> Reason:
     )
 
 
-def _answers(command: Command, row: HuntRow) -> bool:
-    if isinstance(command, Suppress):
-        return covers(command, row.host, row.site, _reason(row))
-    return (
-        isinstance(command, Verdict)
-        and command.verdict != "acknowledged"
-        and (command.host == row.host or command.scope == "every_host")
-        and excuses(replace(command, verdict="expected"), row.host, row.site, _reason(row))
-    )
+def _may_concern(command: Command, host: str) -> bool:
+    if isinstance(command, Verdict):
+        return command.verdict != "acknowledged" and (command.host == host or command.scope == "every_host")
+    return isinstance(command, Suppress) and (not command.host or lies_within(host, command.host))
 
 
-def _incident_of(store: Store, row: HuntRow) -> str | None:
-    for incident in store.of_host(row.host, row.site, limit=5):
-        links = (reason for reason in incident.reasons if reason.view == "link")
-        if any(reason.peer == row.peer or (row.domain and reason.domain == row.domain) for reason in links):
-            return incident.id
-    return None
+def _answers(command: Command, row: HuntRow, reason: Reason) -> bool:
+    if isinstance(command, Verdict):  # a threat is about the same links as if it had been expected
+        return excuses(replace(command, verdict="expected"), row.host, row.site, reason)
+    return isinstance(command, Suppress) and covers(command, row.host, row.site, reason)
+
+
+def _tells_of(incident: Incident, row: HuntRow) -> bool:
+    links = (reason for reason in incident.reasons if reason.view == "link")
+    return any(reason.peer == row.peer or (row.domain and reason.domain == row.domain) for reason in links)
