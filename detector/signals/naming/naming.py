@@ -5,12 +5,14 @@ import re
 import numpy as np
 from msgspec.structs import replace
 
+from detector.records.answers import peers_of
 from detector.records.incident import Reason
 from detector.signals.base import Stored
 from detector.signals.batch import Batch
 from detector.signals.finding import NETWORK, Finding, Host
 from detector.signals.naming.matching import name_rows
 from detector.signals.naming.tables import make_room, new_store
+from stream_features.domains import is_popular, owner_of, parent_with
 from stream_features.formats.limits import MAX_NAME_BYTES
 from stream_features.kernels import kernel, mix
 from stream_features.networks import address_text, network_bits
@@ -65,21 +67,29 @@ class Naming:
             finding = replace(finding, host=self._as_leased(host))
         if not serial:
             return finding
-        own: dict[str, tuple[str | None, int]] = {}
+        own: dict[str, tuple[int, int]] = {}
         if batch:
             serial -= len(self._taken) - 1 - int(self._taken.searchsorted(row))
             if how := int(batch.records["named"][row]):
                 name, id_ = batch.names.at(row), batch.flows["id"][row]
-                own = {batch.flows["peer"][row]: (name, how)} if how in (RESOLVED, CLAIMED) else {}
+                if how in (RESOLVED, CLAIMED):
+                    own = {batch.flows["peer"][row]: (int(batch.records["name"][row]), how)}
                 samples = [replace(s, peer_name=name) if s.id == id_ else s for s in finding.samples]
                 finding = replace(finding, samples=samples)
 
+        def known(peer: str) -> tuple[int, int]:
+            if "/" in peer:
+                return 0, 0
+            hi, lo, _, _ = map(np.uint64, network_bits(peer))
+            return own.get(peer) or self._shown(host.key, _peer_key(hi, lo), serial)
+
         def labelled(reason: Reason) -> Reason:
-            if not reason.peer or "/" in reason.peer or reason.peer_name:
+            if reason.peer_name:
                 return reason
-            hi, lo, _, _ = map(np.uint64, network_bits(reason.peer))
-            name, how = own.get(reason.peer) or self._shown(host.key, _peer_key(hi, lo), serial)
-            return with_name(reason, name, how) if name else reason
+            if len(domains := {self._domain(*known(peer)) for peer in peers_of(reason)}) == 1:
+                reason = replace(reason, domain=domains.pop())
+            name, how = known(reason.peer) if reason.peer else (0, 0)
+            return with_name(reason, text, how) if (text := self.text(name)) else reason
 
         return replace(finding, reasons=list(map(labelled, finding.reasons)))
 
@@ -92,10 +102,17 @@ class Naming:
         is_own = host.key == key_of_host(host.address, host.site)
         return replace(host, machine=None if is_own else f"{host.key:016x}")
 
-    def _shown(self, host: int, peer: int, serial: int) -> tuple[str | None, int]:
+    def _domain(self, name: int, how: int) -> str | None:
+        """What an answer for a peer of that name holds for. A claim of a popular name may be forged."""
+        facts, text = self._store.texts.rows[_row_of(self._store.texts, name, 0)], self.text(name)
+        if not text or (how == CLAIMED and is_popular(facts["standing"])):
+            return None
+        return parent_with(text, int(owner_of(np.uint64(name), facts["domain"], facts["standing"])))
+
+    def _shown(self, host: int, peer: int, serial: int) -> tuple[int, int]:
         pair = self._store.pairs.rows[_row_of(self._store.pairs, host, peer)]
         which = "shown" if pair["since"] <= serial else "before"
-        return self.text(int(pair[which])), int(pair[f"{which}_how"])
+        return int(pair[which]), int(pair[f"{which}_how"])
 
 
 def with_name(reason: Reason, name: str, how: int) -> Reason:
