@@ -66,7 +66,8 @@ class _Reader:
                 found = spans if len(rows) == records.size else spans.take(rows, axis=2)
             format = self._formats[mark]
             cells = Cells(records.data, found, format.slots, is_json=True)
-            others = format.naming and partial(_read_names, records, rows, format.naming, options, tally)
+            naming = format.naming
+            others = partial(_read_names, records, rows, naming, options, tally) if naming else None
             interpret(cells, rows, format, options, tally, others)
             tally.mappings[format.name] = {
                 field: keys for field, keys in format.fields.items() if field in cells

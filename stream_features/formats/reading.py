@@ -44,13 +44,13 @@ def read_flows(inputs: Iterable[Input], options: ReadOptions, sift: Sift | None 
     with closing(Spool()) as spool:
         groups = [_Group([each for each in inputs if _log_of(each) == log], spool) for log in (None, *_LOGS)]
         run = _Run(options, spool, sift or iter, lambda: sum(group.merge.open_files() for group in groups))
-        flows, names = groups[0], [group.batches(run.read) for group in groups[1:] if group.inputs]
+        flows, logs = groups[0], [group.batches(run.read) for group in groups[1:] if group.inputs]
         run.several_files = bool(flows.merged)
         batches = flows.batches(run.read)
-        if names and any(each.start is not None for each in flows.inputs):
-            yield from among_flows(names, batches)
+        if logs and any(each.start is not None for each in flows.inputs):
+            yield from among_flows(logs, batches)
         else:
-            yield from chain(batches, *names)
+            yield from chain(batches, *logs)
     if foreign := [each for each in inputs if each.problem and each.problem.foreign]:
         names = ", ".join(list(dict.fromkeys(each.name for each in foreign))[:3])
         yield Decoded(notes=[f"files passed over, as they hold no flows: {len(foreign):,}, such as {names}"])

@@ -123,7 +123,7 @@ class TableShape:
             self.naming.read(rows.take(some), records[some], options, tally)
 
         if cells.size:
-            interpret(cells, records[good], self.format, options, tally, self.naming and read_names)
+            interpret(cells, records[good], self.format, options, tally, read_names if self.naming else None)
         if not self.gives_names:
             tally.mappings[self.format.name] = {
                 field: "|".join(self.header[column] for column in columns)

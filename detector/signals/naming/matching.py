@@ -6,7 +6,7 @@ import numpy as np
 
 from detector.signals.naming.tables import HEARD, OF_A_HOST, PIECE, ROW_NEEDS, SEVERAL, SLOTS, USED, Store
 from stream_features.flows import A_FLOW, A_LEASE, A_LOOKUP, A_NAME, RELAYED, SECOND
-from stream_features.kernels import inline, inner, kernel, mix
+from stream_features.kernels import inline, inner, kernel, mix, plain
 from stream_features.packing import CLAIMED, PROXIED, RESOLVED
 from stream_features.table import Table, expect, find, insert, room
 
@@ -187,7 +187,7 @@ def _name_flow(store: Store, flow: Any, start: int, spelled: np.ndarray, end: in
             name, how = pair.claimed, CLAIMED
 
     first = store.texts.rows[find(store.texts, name)]
-    size = np.int64(first.size)
+    size = plain(first.size)
     for done in range(0, size, PIECE):
         piece = store.texts.rows[find(store.texts, piece_key(name, done))]
         if not piece.key:
