@@ -258,7 +258,7 @@ class Router:
 
     def take_journal(self) -> list[bytes]:
         """What has happened to those since the last call."""
-        steps = [*(self._pairing.journal or []), *(self._machines.journal or [])]
+        steps: list[Any] = [*(self._pairing.journal or []), *(self._machines.journal or [])]
         self._pairing.journal, self._machines.journal = [], []
         return list(map(waiting.journal_entry, steps))
 

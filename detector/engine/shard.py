@@ -338,11 +338,10 @@ class Shard:
         yield from (("header", self._header), ("cases", self._ledger.state), *self._arrays().items())
 
     def _arrays(self) -> dict[str, Any]:
-        return {
-            f"{name}.{part}": array
-            for name, owner in (*self.signals.items(), ("names", self.names))
-            for part, array in owner.stored().items()
+        owners = {name: signal.stored() for name, signal in self.signals.items()} | {
+            "names": self.names.stored()
         }
+        return {f"{name}.{part}": array for name, parts in owners.items() for part, array in parts.items()}
 
     @classmethod
     def restore(cls, sections: dict[str, Any], detection: DetectionSettings, number: int) -> "Shard":

@@ -69,7 +69,9 @@ def _read(
         assert layout.naming
         _read(frame[some], layout.naming, records[some], options, tally)
 
-    interpret(_cells(frame, layout), records, layout.format, options, tally, layout.naming and read_names)
+    interpret(
+        _cells(frame, layout), records, layout.format, options, tally, read_names if layout.naming else None
+    )
 
 
 def _cells(frame: pl.DataFrame, layout: TableShape) -> Cells:
