@@ -162,3 +162,12 @@ def test_a_refused_notice_does_not_block_the_next(service, start, hook):
     write(service, an_incident(id="small"))
     wait_until(lambda: hook.taken)
     assert heard(hook) == [("small", "open")]
+
+
+def test_chat_hears_by_severity_and_past_a_notice_that_it_objects_to(service, start, hook):
+    hook.objects_to = "10.0.0.1"
+    deliverer = start(notify={"chat": {"url": hook.chat_url, "severity": "medium"}})
+    hosts = {"10.0.0.1": "high", "10.0.0.2": "low", "10.0.0.3": "high"}
+    write(service, *(an_incident(id=host, host=host, severity=level) for host, level in hosts.items()))
+    wait_until(lambda: deliverer.count("refused", "chat"))
+    assert [body["text"].splitlines()[0] for body in hook.taken] == ["High: Network sweep, 10.0.0.3 (till-3)"]

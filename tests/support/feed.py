@@ -75,6 +75,7 @@ class Hook:
         self.url = f"http://127.0.0.1:{self.port}/secret-path"
         self.chat_url = f"mmost://127.0.0.1:{self.port}/secret-token"  # it then stands in for Mattermost
         self.status = 200
+        self.objects_to = None  # a body that holds this text gets 400
         self.requests = []  # (headers, body) of every POST
         self.taken = []  # the bodies that it answered with 200
         self._server = None
@@ -86,6 +87,8 @@ class Hook:
             def do_POST(self):
                 status = hook.status
                 body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+                if hook.objects_to and hook.objects_to in json.dumps(body):
+                    status = 400
                 hook.requests.append((self.headers, body))
                 if status == 200:
                     hook.taken.append(body)

@@ -50,6 +50,7 @@ def follow_files(
         if state is None:
             log.warning("without --state, all that is learned is lost when this run ends")
             state = Path(held.enter_context(tempfile.TemporaryDirectory(prefix="rhowatch-")))
+        log.info("starting; the first run of a version compiles its kernels")
         folder = StateFolder(state)
         with metrics.timed("restore"):
             session = held.enter_context(folder.open(settings.detection, max(cores() - 1, 1)))

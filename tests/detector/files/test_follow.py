@@ -4,6 +4,7 @@ import json
 import resource
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import polars as pl
@@ -17,8 +18,17 @@ from detector.history.totals import added_up
 from detector.records.commands import Suppress
 from scripts.kafka_broker import free_port
 from tests.support.broker import wait_until
-from tests.support.feed import get, hook  # noqa: F401
-from tests.support.office_log import COMMAND, SCANNER, SWEEPER, of_host, office_lines, read_lines, write_log
+from tests.support.feed import alertmanager, get, hook  # noqa: F401
+from tests.support.office_log import (
+    COMMAND,
+    SCANNER,
+    START,
+    SWEEPER,
+    of_host,
+    office_lines,
+    read_lines,
+    write_log,
+)
 from tests.support.rotation import Renaming
 
 # ruff: noqa: F811
@@ -126,6 +136,40 @@ def test_rotation_a_full_disk_and_a_kill_change_nothing(cli, log, start, hook, t
     assert history_of(folder).equals(history_of(whole))
 
 
+@pytest.mark.long
+def test_a_new_indicator_pages_for_old_traffic_and_its_incidents_survive_a_kill(cli, start, hook):
+    def call(line, host):
+        changed = {
+            "host": host,
+            "peer": "45.9.148.7",
+            "port": 443,
+            "bytes_received": 9000,
+            "outcome": "answered",
+        }
+        return json.dumps(json.loads(line) | changed)
+
+    lines = list(office_lines())
+    lines[100] = call(lines[100], "10.0.16.200")
+    log, bad = write_log("logs/a.ndjson", lines), write_log("bad.txt", ["45.9.148.1"])
+    half_an_hour_before_its_end = time.time() - START.timestamp() - 2.5 * 3600
+    arguments = "logs", "--follow", "--state", "state", "--metrics", "off", "--incidents", "i.ndjson"
+    process = start(*arguments, "--indicators", bad, *configure(hook, half_an_hour_before_its_end))
+    wait_until(lambda: notices(hook, SCANNER), "the backlog")
+    write_log(bad, ["45.9.148.7"])
+    wait_until(lambda: notices(hook, "10.0.16.200"), "the old contact")
+    with log.open("a") as file:
+        print(call(lines[-1], "10.0.16.201"), file=file)
+    wait_until(lambda: notices(hook, "10.0.16.201"), "the new contact")
+    process.kill()
+    process.wait()
+    assert not notices(hook, SWEEPER)
+    cli("detect", "logs", "--state", "state", "--incidents", "after.ndjson")
+    assert (
+        of_host(read_lines("after.ndjson"), "10.0.16.201")["id"]
+        == of_host(read_lines("i.ndjson"), "10.0.16.201")["id"]
+    )
+
+
 def test_a_live_pipe_gives_incidents_as_they_come_and_a_signal_keeps_the_state(cli, start, hook):
     arguments = "-", "--incidents", "-", "--state", "state", *configure(hook)
     process = start(*arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
@@ -154,11 +198,13 @@ def test_a_run_keeps_for_the_next_what_a_receiver_missed(cli, hook, monkeypatch)
     assert len(notices(hook, SWEEPER)) == 1
 
 
-def test_a_run_sends_the_webhook_an_incident_that_has_ended(cli, log, hook):
-    Path("c.toml").write_text(f'[feed]\nmax_age = {ANY_AGE}\nwebhook = "{hook.url}"')
+def test_a_run_tells_the_webhook_and_alertmanager_also_of_what_has_ended(cli, log, hook, alertmanager):
+    receivers = f'webhook = "{hook.url}"\nalertmanagers = ["{alertmanager.url}"]'
+    Path("c.toml").write_text(f"[feed]\nmax_age = {ANY_AGE}\n{receivers}")
     cli("detect", log, "--config", "c.toml", "--incidents", "i.ndjson")
     assert [body["status"] for body in hook.taken if body["host"] == SWEEPER] == ["open", "closed"]
     assert of_host(hook.taken, SCANNER) == of_host(read_lines("i.ndjson"), SCANNER)
+    assert {SWEEPER, SCANNER} <= {alert["labels"]["host"] for alert in alertmanager.firing()}
 
 
 @pytest.mark.parametrize("written", [0, 3, 8])
