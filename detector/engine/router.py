@@ -186,7 +186,8 @@ class Router:
         """Refuses a command that a shard could not carry out, so that none ever enters a log."""
         self._check(command)
         if isinstance(command, Recall):
-            command = self._matching.without_resolvers(command)
+            now = to_datetime(self._sensors.clock["now"][0])
+            command = msgspec.structs.replace(self._matching.without_resolvers(command), at=now)
         nothing = slice(0, 0)
         steps = [Step(self._position.epoch, nothing, commands=(command,))]
         if isinstance(command, Rebase):

@@ -27,6 +27,7 @@ from detector.incidents.stories.novelty import Familiarity, familiarity
 from detector.records.commands import Configure, Logged, Rebase, Recall, StoryVerdict, Suppress, Undo, Verdict
 from detector.records.incident import Change, Incident
 from detector.records.status import Counters
+from detector.records.times import to_micros
 from detector.signals.answers import Answers
 from detector.signals.base import Context, Signal
 from detector.signals.batch import Batch
@@ -241,7 +242,8 @@ class Shard:
             case Recall():
                 keyed = ((each, key_of_host(each.host, each.site)) for each in command.contacts)
                 findings = (past_finding(each, key, header.clock) for each, key in keyed if self._owns(key))
-                return self._take(findings, header.clock, network)
+                now = to_micros(command.at) if command.at else 0
+                return self._take((replace(each, found_at=now) for each in findings), header.clock, network)
             case Rebase():
                 self._rebase(command)
         return []

@@ -46,7 +46,7 @@ class Finding(Struct, kw_only=True, omit_defaults=True):
     reasons: list[Reason]  # strongest first, their shares summing to 1; none means "as before"
     first_seen: int
     last_seen: int
-    found_at: int = 0  # by the clock, if that is long after its flows: its incident is then news all the same
+    found_at: int = 0  # the time, if that is long after its flows: its incident is then news all the same
     flows: int
     peers: list[Count] = []
     ports: list[Count] = []
