@@ -10,6 +10,7 @@ class HuntRow(Struct, kw_only=True):
 
     host: str
     site: str | None = None
+    machine: str | None = None  # as in an incident
     peer: str
     peer_name: str | None = None
     domain: str | None = None  # as in a reason: what an answer for it would hold for

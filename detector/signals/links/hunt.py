@@ -11,6 +11,7 @@ from detector.signals.links.prevalence import note_use, summed
 from detector.signals.links.scoring import scored
 from detector.signals.links.wording import domain_of, peer_of, sentence
 from stream_features.networks import address_text
+from stream_features.packing import key_of_host
 from stream_features.services import split_service
 
 
@@ -48,9 +49,11 @@ def _row(shard: ShardLinks, row: int, terms: np.void) -> HuntRow:
     link = shard.links[row]
     name = shard.names[int(link["name"])]
     proto, port = split_service(int(link["service"]))
+    host, site = address_text(link["host_hi"], link["host_lo"]), shard.sites.get(int(link["site"]))
     return HuntRow(
-        host=address_text(link["host_hi"], link["host_lo"]),
-        site=shard.sites.get(int(link["site"])),
+        host=host,
+        site=site,
+        machine=None if int(link["host"]) == key_of_host(host, site) else f"{int(link['host']):016x}",
         peer=peer_of(link),
         peer_name=name,
         domain=domain_of(link, name),
