@@ -20,13 +20,16 @@ class StoryTable:
         self._told: dict[str, Story | None] = {}
 
     def write(self, number: int, incident: Incident) -> None:
-        left = self._db.execute("DELETE FROM chapters WHERE number = ? RETURNING story", [number]).fetchone()
-        if left:
-            self._told.pop(left[0], None)
-        if incident.story:
-            self._told.pop(incident.story, None)
-            row = number, incident.story, json.encode(chapter_of(incident))
-            self._db.execute("INSERT INTO chapters VALUES (?, ?, ?)", row)
+        old = self._db.execute("SELECT story, record FROM chapters WHERE number = ?", [number]).fetchone()
+        new = (incident.story, json.encode(chapter_of(incident))) if incident.story else None
+        if new == old:  # a source repeats itself after a restart
+            return
+        for story, _ in filter(None, (old, new)):
+            self._told.pop(story, None)
+        if new:
+            self._db.execute("REPLACE INTO chapters VALUES (?, ?, ?)", [number, *new])
+        else:
+            self._db.execute("DELETE FROM chapters WHERE number = ?", [number])
 
     def forget(self) -> None:
         """Incidents have been deleted."""
