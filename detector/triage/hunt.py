@@ -37,6 +37,7 @@ class LinkVerdict(Note):
     scope: Literal["peers", "every_host"] = "peers"
     host: IPvAnyAddress
     site: str | None = Field(None, max_length=1000)
+    machine: str | None = Field(None, pattern="^[0-9a-f]{16}$")
     peer: IPvAnyAddress
     peer_name: str | None = Field(None, max_length=1000)
     domain: str | None = Field(None, max_length=253)
@@ -66,7 +67,7 @@ async def judge_link(triage: Triage, fields: Mapping[str, Any]) -> Command:
     host, reason = str(request.host), _reason(request)
     return await triage.send(
         Verdict,
-        **request.model_dump(include={"verdict", "scope", "site", "author", "comment"}),
+        **request.model_dump(include={"verdict", "scope", "site", "machine", "author", "comment"}),
         incident=LINK
         + incident_id(host, request.site, reason.domain or reason.peer, reason.proto, reason.port),
         opening=1,

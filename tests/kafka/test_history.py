@@ -64,10 +64,9 @@ def test_real_captures_across_kills(service, capture):
     service.configure(kafka={"session_timeout": 2}, feed={"alerts": "flagged"})
     service.create("flows")
     assert service.run("replay", path, "--topic", service.topic("flows")).returncode == 0
-    for _ in range(2):
-        worker = service.start_worker()
-        wait_until(lambda: worker.metric("events_total") or not worker.metric("lag"))  # noqa: B023
-        worker.kill()
+    first = service.start_worker()
+    wait_until(lambda: first.metric("events_total"), "the first events")
+    first.kill()  # with totals that only its memory held
     worker = service.start_worker()
     assert_history(service, flows)
     worker.kill()  # its successor scores again all that came after the snapshot

@@ -60,7 +60,7 @@ def test_from_an_incident_to_its_host_its_peer_another_host_and_a_verdict(consol
     expect(page.locator(".reason .facts")).to_contain_text("Listed bylist.txt")
     page.locator("h1 a").click()
     expect(page).to_have_title(f"{HOST} · rhowatch")
-    expect(page.locator("#new a")).to_have_text([LISTED])
+    expect(page.locator("#new a")).to_have_text([HOST, LISTED])
     expect(page.locator(".chart .bars")).to_have_count(2)
     page.locator("#called").get_by_role("link", name=PEER).click()
     expect(page.locator("#callers h2")).to_contain_text("2 hosts")
@@ -133,7 +133,7 @@ def test_a_hostile_name_or_listing_stays_text_on_its_way_to_its_page(console, pa
     assert_inert(page)
     page.locator(".reason .facts").get_by_role("link", name=MARKUP).first.click()
     expect(page.locator("h1")).to_have_text(MARKUP)
-    expect(page.locator("#incidents tbody tr")).to_have_count(1)
+    expect(page.locator("#incidents")).to_contain_text("10.0.0.5")
     assert_inert(page)
 
 

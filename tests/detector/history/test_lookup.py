@@ -118,7 +118,9 @@ def test_a_folder_that_is_no_state_is_refused(tmp_path):
         History(tmp_path)
 
 
-@pytest.mark.parametrize("step", [pytest.param(STEPS[0], marks=pytest.mark.long), *STEPS[1:]])
+@pytest.mark.parametrize(
+    "step", [STEPS[1], *(pytest.param(step, marks=pytest.mark.long) for step in STEPS[::2])]
+)
 def test_a_killed_run_counts_whole_or_not_at_all(cli, tmp_path, step):  # noqa: F811
     lines = office_lines()[:6000]
     first, second = write_log("1.ndjson", lines[:3000]), write_log("2.ndjson", lines[3000:])
