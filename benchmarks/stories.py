@@ -14,6 +14,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from ipaddress import IPv4Address
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -44,10 +45,10 @@ from stream_features.formats import flow_batch
 
 START, LEARNING = datetime(2026, 3, 3, 9, tzinfo=UTC), 2  # hours
 SETTINGS = load_settings(detection={"home": list(HOME)}).detection
-UNJOINED = {
-    "forge-office": [],
-    "ctu13-scenario6.binetflow.gz": ["147.32.0.0/16"],
-    "m57": [],
+UNJOINED: dict[str, dict[str, Any]] = {
+    "forge-office": {},
+    "ctu13-scenario6.binetflow.gz": {"detection": {"home": ["147.32.0.0/16"]}},
+    "chinavis2016-backbone.csv.gz": {"detection": {"home": ["10.0.0.0/8"]}, "input": {"one_way": True}},
 }
 
 
@@ -92,8 +93,8 @@ def trials(count: int) -> list[Row]:
 
 def captures() -> list[Row]:
     table = []
-    for name, home in UNJOINED.items() if (samples := os.environ.get("RHOWATCH_SAMPLES")) else ():
-        settings = load_settings(detection={"home": home})
+    for name, sections in UNJOINED.items() if (samples := os.environ.get("RHOWATCH_SAMPLES")) else ():
+        settings = load_settings(**sections)
         found = detect_files(
             [Path(samples or "") / "data" / name], settings, Outputs(lambda *_: None)
         ).incidents
