@@ -32,7 +32,7 @@ def lookup(found: Found, order: Order = "newest", limit: int | None = None, offs
     )
 
 
-def profile(found: Found, order: Order = "flows", limit: int = 20) -> Profile:
+def profile(found: Found, order: Order = "flows", limit: int | None = 20) -> Profile:
     by_hour = found.totals.filter(~_IS_ASKED).group_by(hour=pl.col("first") // HOUR)
     links, hours = pl.collect_all(
         [links_of(found.totals), by_hour.agg(pl.sum("flows"), bytes=_BYTES.sum()).sort("hour")],
@@ -111,13 +111,13 @@ def row_of(link: dict[str, Any]) -> LookupRow:
     )
 
 
-def _services(links: pl.DataFrame, order: Order, limit: int) -> list[Service]:
+def _services(links: pl.DataFrame, order: Order, limit: int | None) -> list[Service]:
     services = (
         links.filter(~_IS_ASKED)
         .group_by("service", "outbound")
         .agg(*SUMS, others=_OTHER.n_unique())
         .sort(-_ORDERS[order], "service", "outbound")
-        .head(limit)
+        .slice(0, limit)
         .select("service", "outbound", "others", "flows", "first", bytes=_BYTES)
     )
     return [

@@ -26,8 +26,8 @@ if TYPE_CHECKING:
 
 class Listing(Section):
     sort: Literal["newest", "flows", "bytes"] = "newest"
-    limit: int | None = Field(None, ge=1)
-    offset: int = Field(0, ge=0, le=10**9)
+    limit: int | None = Field(default=None, ge=1)
+    offset: int = Field(default=0, ge=0, le=10**9)
 
 
 class Past:
