@@ -39,6 +39,7 @@ _BUSY, _BUSY_DOMAIN, _LANDLORD, _DYNAMIC, _OPEN, _JUDGE = 16, 32, 64, 128, 256, 
 _ENTRY = keyed(marks="u2")
 _RESERVED = ("example", "test", "invalid")  # they stand for public names in manuals and drills
 _ANY_ADDRESS = "nip.io sslip.io"  # they answer with whatever address a name spells
+_CLOUDS = "aliyuncs.com b-cdn.net core.windows.net firebaseio.com myqcloud.com"  # that neither list has
 _JUDGES = (
     "abuseat.org abusix.zone barracudabrts.com barracudacentral.org cymru.com dnswl.org e5.sk mailshell.net "
     "mailspike.net mcafee.com msbl.org nessus.org rspamd.com senderbase.org senderscore.com sophosxl.com "
@@ -153,7 +154,7 @@ def _lists() -> Table:
     trusted = _warning_list("lots-project")  # "living off trusted sites"; a dot marks those that let names
     lets = trusted.str.starts_with(".")
     listed = {
-        _LANDLORD: trusted.filter(lets),
+        _LANDLORD: trusted.filter(lets).append(pl.Series(_CLOUDS.split())),
         _OPEN: trusted.filter(~lets),
         _DYNAMIC: _warning_list("dynamic-dns").append(pl.Series(_ANY_ADDRESS.split())),
         _JUDGE: pl.Series(_JUDGES.split()),

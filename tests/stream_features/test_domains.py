@@ -40,6 +40,7 @@ def test_addresses_have_no_domain():
         ("google.com.evil-4711.net", 0),
         ("d4711abc.cloudfront.net", RENTED),
         ("evil-4711.sharepoint.com", POPULAR | RENTED | SHARED),
+        ("evil-4711.table.core.windows.net", POPULAR | RENTED | SHARED),
         ("www.googleapis.com", POPULAR),
         ("evil.mooo.com", RENTED | SHARED),
         ("192.0.2.1.nip.io", RENTED | SHARED),
