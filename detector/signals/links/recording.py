@@ -37,8 +37,11 @@ _MOST_ROWS = 4  # that a named flow adds to one table
 
 
 @kernel
-def record_flows(store: Store, flows: np.ndarray, rows: np.ndarray) -> int:
-    """Returns how many rows it took before a table was full, or up to a flow that is wanted as a sample."""
+def record_flows(store: Store, flows: np.ndarray, rows: np.ndarray, with_names: bool | None) -> int:
+    """Returns how many rows it took before a table was full, or up to a flow that is wanted as a sample.
+
+    Where `with_names` is None, the code for names is not compiled, and it stops before a flow that has one.
+    """
     contacts, links, networks, hosts = store.contacts, store.links, store.networks, store.hosts
     places, state = store.places, store.state[0]
     for done in range(len(rows)):
@@ -52,57 +55,74 @@ def record_flows(store: Store, flows: np.ndarray, rows: np.ndarray) -> int:
         needs = _MOST_ROWS if flow.name else 1
         if min(room(contacts), room(links), room(networks), room(hosts), room(places)) < needs:
             return done
+        if with_names is None and flow.name:
+            return done
         # Flows inside count too: a server that has never gone out is still well known.
         host, clock = hosts.rows[find(hosts, flow.host) or insert(hosts, flow.host)], flow.clock // SECOND
         host.born, host.seen = host.born or clock + 1, clock
-        owner = followed(flow) if flow.name else np.uint64(0)
+        owner = followed(flow) if with_names is not None and flow.name else np.uint64(0)
         if (flow.peer_home and not owner) or not is_unicast(flow.peer_hi, flow.peer_lo):
             continue
-        address, network = mix(flow.host, flow.peer), network_key(flow.peer_hi, flow.peer_lo)
-        today, key, born, is_varied = clock // DAY % 0xFFFF + 1, address, 0, False
-        if owner:
+        key = address = mix(flow.host, flow.peer)
+        used = network = network_key(flow.peer_hi, flow.peer_lo)
+        today, born, is_peer, is_varied = clock // DAY % 0xFFFF + 1, 0, True, False
+        if with_names is not None and owner:
             host.resolves |= flow.named == RESOLVED
-            key = mix(flow.host, mix(owner, flow.named == CLAIMED))
-        if owner and not is_relayed(flow):
-            place = places.rows[find(places, address) or insert(places, address)]
-            if not place.born:  # what was called before its name was known is not new
-                unnamed = contacts.rows[find(contacts, address)]
-                born = max(unnamed.born, 1) if unnamed.calls else 0
-                place.born, place.owner = born or clock + 1, owner & np.uint64(0xFFFFFFFF)
-                host.peers += not born
-            place.varied |= place.owner != owner & np.uint64(0xFFFFFFFF)
-            place.seen, is_varied = clock, place.varied
-            if place.counted_day != today and flow.outcome < REFUSED:
-                place.counted_day = today
-                _count_user(networks, network, place.born, flow, np.bool_(False))
-                _count_user(networks, mix(owner, network), place.born, flow, np.bool_(False))
+            key, is_peer = mix(flow.host, mix(owner, flow.named == CLAIMED)), is_relayed(flow)
+            # Anyone can claim a name, so only its users at the same network vouch for a claim.
+            used = mix(owner, network) if flow.named == CLAIMED else owner
+            if not is_peer:
+                born, is_varied = _visit(store, host, flow, owner, network, today)
 
         while True:
             contact_row = find(contacts, key) or insert(contacts, key)
             contact = contacts.rows[contact_row]
             if not contact.calls:
-                contact.born = born if owner else places.rows[find(places, address)].born
-            # Anyone can claim a name, so only its users at the same network vouch for a claim.
-            used = network if not owner else mix(owner, network) if flow.named == CLAIMED else owner
-            if not contact.link and _earns_a_row(state, host, contact, flow, owner == 0 or is_relayed(flow)):
+                contact.born = born if key != address else places.rows[find(places, address)].born
+            if not contact.link and _earns_a_row(state, host, contact, flow, is_peer):
                 contact.link = row = allocate(links)
                 link = links.rows[row]
-                link.contact, link.network, link.follows_name = contact_row, used, owner != 0
+                link.contact, link.network, link.follows_name = contact_row, used, key != address
                 _promote(state, host, contact, link, flow)
                 join_ring(links.rows, host, row)
-            lasts = contact.link > 0 and _take(state, host, contact, links.rows[contact.link], flow)
+            link = links.rows[contact.link]
+            if with_names is not None and flow.name and contact.link:
+                note_name(link, flow, host.resolves)
+            lasts = contact.link > 0 and _take(state, host, contact, link, flow)
 
             # A scan uses no network, and so vouches for none.
             if contact.counted_day != today and (lasts or not (flow.outcome >= REFUSED or contact.bulk)):
                 contact.counted_day = today
-                _count_user(networks, links.rows[contact.link].network or used, contact.born, flow, lasts)
+                _count_user(networks, link.network or used, contact.born, flow, lasts)
             # A controller that changes its name and keeps its address is one link too.
-            if lasts or not (owner and is_varied):
+            if lasts or not is_varied:
                 break
-            key, owner = address, np.uint64(0)
+            key, used, is_varied = address, network, False
         if state.sampled:
             return done + 1
     return len(rows)
+
+
+@inline
+def _visit(store: Store, host: Any, flow: Any, owner: np.uint64, network: np.uint64, today: int) -> Any:
+    """Notes the address of a flow that follows a name.
+
+    Returns since when the host had called it without one, or 0, and whether it has had several owners' names.
+    """
+    contacts, places, address = store.contacts, store.places, mix(flow.host, flow.peer)
+    place, born, tag = places.rows[find(places, address) or insert(places, address)], 0, np.uint32(owner)
+    place.seen = flow.clock // SECOND
+    if not place.born:
+        unnamed = contacts.rows[find(contacts, address)]
+        born = max(unnamed.born, 1) if unnamed.calls else 0
+        place.born, place.owner = born or place.seen + 1, tag
+        host.peers += not born
+    place.varied |= place.owner != tag
+    if place.counted_day != today and flow.outcome < REFUSED:
+        place.counted_day = today
+        for key in (network, mix(owner, network)):
+            _count_user(store.networks, key, place.born, flow, np.bool_(False))
+    return born, place.varied
 
 
 @inner
@@ -170,8 +190,6 @@ def _take(state: Any, host: Any, contact: Any, link: Any, flow: Any) -> bool:
     link.seen, link.host_peers, had_lasted = flow.clock // SECOND, host.peers, has_lasted(link)
     if link.wants_sample or (link.held < LEAST_HELD <= flow.duration / SECOND and link.users <= COMMON):
         link.wants_sample, state.sampled = False, contact.link
-    if flow.name:
-        note_name(link, flow, host.resolves)
     _add_up(link, flow)
     if not (flow.continued and link.votes):
         _note_call(link, flow)

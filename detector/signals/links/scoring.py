@@ -139,6 +139,8 @@ def _score_all(links: np.ndarray, rows: np.ndarray, terms: np.ndarray) -> None:
             other_row = other.sibling
             if not (other.users and has_lasted(other)):
                 continue
+            if link.follows_name and other.name and not other.follows_name and other.users > link.users:
+                continue  # it has the first calls of all the domains at a shared address
             # A service that moves to another address is not new, and one that rotates is still one.
             if other.held and other.weight and other.service == link.service and other.born < link.born:
                 session.novelty = min(session.novelty, other.novelty)

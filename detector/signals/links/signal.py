@@ -56,6 +56,7 @@ class Links(Signal):
         self._samples = Samples(detection.shards, 4096)
         self._store = new_store(budget - self._samples.slots.nbytes)
         self._state = self._store.state[0]
+        self._with_names: bool | None = None  # it only chooses a kernel
 
     def stored(self) -> Stored:
         parts = self._store._asdict()
@@ -64,13 +65,17 @@ class Links(Signal):
 
     def update(self, batch: Batch, rows: np.ndarray, context: Context) -> Iterable[tuple[int, Finding]]:
         store, state = self._store, self._state
+        if batch.names.are_given:
+            self._with_names = True
         while len(rows):
-            done = record_flows(store, batch.records, rows)
+            done = record_flows(store, batch.records, rows, self._with_names)
             if state["sampled"]:
                 sample = sample_of(batch.flows.row(row := int(rows[done - 1]), named=True))
                 sample = replace(sample, peer_name=batch.names.at(row))
                 self._samples.put(int(store.links.rows[state["sampled"]]["topic"]), sample)
                 state["sampled"] = 0
+            elif done < len(rows) and not self._with_names and batch.records["name"][rows[done]]:
+                self._with_names = True
             elif done < len(rows):
                 forgetting.make_room(store, int(batch.records["clock"][rows[done]]) // SECOND)
             rows = rows[done:]

@@ -46,7 +46,7 @@ CONTACT = keyed(
 PLACE = keyed(
     born="i4",
     seen="i4",
-    owner="u4",  # part of the hash of the latest name's owner
+    owner="u4",  # part of the hash of its first name's owner
     counted_day="u2",
     varied="?",  # it has had names of several owners
 )

@@ -43,7 +43,7 @@ class Memory:
         self.links.end_epoch(second * SECOND, np.zeros(0, np.uint64), CONTEXT)
 
     def hunt(self):
-        return list(hunt([self.links.for_hunt({}, 0)]))
+        return list(hunt([self.links.for_hunt({}, 0, lambda _: None)]))
 
     def link(self):
         return self.links.stored()["links"].rows[1]

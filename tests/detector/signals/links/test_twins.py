@@ -53,7 +53,7 @@ def record(store, calls):
     for name in calls[0]:
         flows[name] = np.array([each[name] for each in calls], FLOW[name])
     while len(rows):
-        rows = rows[record_flows(store, flows, rows) :]
+        rows = rows[record_flows(store, flows, rows, None) :]
         store.state["sampled"] = 0
     return store
 
