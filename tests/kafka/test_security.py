@@ -194,7 +194,7 @@ def test_a_worker_and_the_console_with_scram_and_the_password_from_a_file(servic
     expect(tab.locator("#hunt")).to_contain_text(re.compile("Nothing to hunt|ranked at"), timeout=180_000)
     tab.get_by_role("link", name="Suppressions").click()
     tab.get_by_role("button", name="New suppression").click()
-    tab.get_by_label("Port").fill("9")
+    tab.get_by_role("spinbutton", name="Port").fill("9")
     tab.keyboard.press("Enter")
     expect(tab.locator("#suppressions")).to_contain_text("Suppress port 9")
     assert "Suppress port 9" in service.run("audit").stdout and PASSWORD not in console.get("/status").text
