@@ -59,7 +59,7 @@ def registered_domains(names: pl.Series) -> pl.Series:
     >>> registered_domains(pl.Series(["www.bbc.co.uk", "a.b.github.io", "co.uk", "192.0.2.1"])).to_list()
     ['bbc.co.uk', 'b.github.io', None, None]
     """
-    sizes = pl.Series(name_facts(names)["size"].copy())
+    sizes: Any = pl.Series(name_facts(names)["size"].copy())
     tails = names.cast(pl.Binary).bin.tail(sizes).cast(pl.String)
     return tails.set(sizes == 0, None)
 
@@ -124,7 +124,7 @@ def _look_up(text: np.ndarray, offsets: np.ndarray, lists: Table, facts: np.ndar
             if at > begin and text[at - 1] != DOT:
                 continue
             is_top, fact.name = fact.name == 0, mix(state, end - at)
-            marks = np.int64(lists.rows[find(lists, fact.name)].marks)
+            marks: Any = np.int64(lists.rows[find(lists, fact.name)].marks)
             if (is_top and not marks & (_SUFFIX | _WILDCARD)) or marks & _REVERSE:
                 standing |= LOCAL
             if above & (_LANDLORD | _DYNAMIC):

@@ -1,10 +1,12 @@
 """How much of a name is data rather than words. No model is trained: words alternate vowels and consonants,
 and hex, base32 and base64 do not."""
 
+from typing import Any
+
 import numpy as np
 
 from stream_features.domains import DOT
-from stream_features.kernels import inline, inner
+from stream_features.kernels import inline, inner, plain
 
 ADDRESS = -1.0  # what `data_in` gives for a reversed address
 
@@ -20,7 +22,7 @@ def label_data(text: np.ndarray, begin: int, end: int) -> float:
     """In characters: about an eighth of a word, and all of a random string."""
     odd, consonants, was_digit, was_letter = 0.0, 0, False, False
     for at in range(begin, end):
-        code = np.int64(text[at])
+        code: Any = np.int64(text[at])
         is_digit, is_letter = _is_digit(code), _is_letter(code)
         consonants = consonants + 1 if is_letter and not _VOWELS >> (code - ord("a")) & 1 else 0
         if consonants >= 3 or (is_digit and was_letter) or (is_letter and was_digit):
@@ -42,7 +44,7 @@ def data_in(text: np.ndarray, failed: bool) -> float:
         stop, digits, letters, code = begin, 0, 0, 0
         while stop < end and text[stop] != DOT:
             digits, letters = digits + _is_digit(text[stop]), letters + _is_letter(text[stop])
-            code, stop = (code << 8 | np.int64(text[stop])) & 0xFFFFFFFF, stop + 1
+            code, stop = (code << 8 | plain(text[stop])) & 0xFFFFFFFF, stop + 1
         size, data = stop - begin, label_data(text, begin, stop)
         octets += octets == labels and digits == size <= 3
         nibbles += nibbles == labels and size == 1
