@@ -12,6 +12,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import msgspec
+import polars as pl
 import pytest
 from aiokafka.errors import KafkaError
 
@@ -21,6 +22,7 @@ from detector.kafka.tools.replay import Sender
 from detector.records.story import Story
 from tests.support.broker import RHOWATCH, Service, new_broker, new_cluster, wait_until
 from tests.support.history import assert_history
+from tests.support.targets import with_crowds
 from tests.support.traffic import (
     SCANNER,
     SWEEPER,
@@ -174,13 +176,15 @@ def seeded_faults(rounds):
 
 
 def test_each_kind_of_fault_changes_nothing(own):
-    flows, infected = with_worm(office_flows())
+    flows, infected = with_worm(with_crowds(office_flows()))
     Chaos(*own, SEED).run(values := records(flows), seeded_faults(4))
     assert_undisturbed(own[1], values)
-    assert_history(own[1], decoded(own[1], values))
+    unanswered = pl.when("one_way").then(0).otherwise("bytes_received")  # as pairing finds the flood
+    assert_history(own[1], decoded(own[1], values).with_columns(bytes_received=unanswered))
 
     engine = Engine(own[1].settings.detection)
     engine.process(decoded(own[1], values))
+    assert sum(incident.role == "target" for incident in engine.incidents()) == 2
     (story,) = stories_of(engine.incidents())
     listed = subprocess.check_output([*RHOWATCH, "stories", "--json", "--config", own[1].config])
     assert story.hosts == infected and msgspec.json.decode(listed, type=Story) == story
@@ -210,7 +214,7 @@ def test_the_check_fails_when_output_and_checkpoint_commit_apart(broker, service
 @pytest.mark.timeout(3600)
 @pytest.mark.parametrize("partitions", [1, 6])
 def test_fifty_rounds(own, partitions):
-    values = records(with_worm(office_flows(hours=8))[0])
+    values = records(with_worm(with_crowds(office_flows(hours=8)))[0])
     own[1].create("flows", partitions)
     Chaos(*own, SEED).run(values, seeded_faults(50))
     assert_nothing_lost_or_repeated(own[1], len(values), partitions)
