@@ -212,14 +212,15 @@ class Account:
 
 def _vectors(samples: np.ndarray, is_spray: bool) -> Iterator[Vector]:
     """The greatest first. A reflection draws in some ICMP from reflectors that are gone, which makes none."""
-    services = samples["service"].astype(np.int64)
-    protos = Counter(proto_of(services).tolist()).most_common(3)
+    services: Any = samples["service"].astype(np.int64)
+    protos = Counter(map(proto_of, services.tolist())).most_common(3)
     for proto, count in protos:
         if count < protos[0][1] / 6:
             break
         own = proto_of(services) == proto
         ports, src_ports = (
-            [port for port in _common(column.tolist()) if port >= 0] * (proto in (*WITH_PORTS, -1))
+            [port for port in _common(np.asarray(column).tolist()) if port >= 0]
+            * (proto in (*WITH_PORTS, -1))
             for column in (port_of(services[own]), samples["src_port"][own])
         )
         vector = Vector(
