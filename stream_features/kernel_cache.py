@@ -5,6 +5,7 @@ changed code in another.
 """
 
 import hashlib
+import os
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
@@ -110,6 +111,12 @@ def _ensure_in_home(locator: Any) -> None:
 
 # For a user with no name, Numba would write machine code to "./~", and run whatever it finds there.
 caching.UserWideCacheLocator.ensure_cache_path = _ensure_in_home  # type: ignore[method-assign]
+
+
+def is_first_run() -> bool:
+    """Whether nothing has been compiled yet, and what is compiled now will be kept."""
+    folder = Path(_Cache(is_first_run).cache_path)
+    return os.access(folder, os.W_OK) and not any(folder.glob("*.nbi"))
 
 
 def cached(compiler: Callable[[Any], Any]) -> Callable[[Any], Any]:

@@ -8,6 +8,8 @@ import platform
 import signal
 import sys
 
+from detector.cores import cores
+
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's malloc.h
 
 
@@ -32,3 +34,22 @@ def prepare() -> None:
     if hasattr(signal, "siginterrupt"):
         signal.siginterrupt(signal.SIGINT, True)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that drafts are removed
+
+
+def compile_ahead() -> None:
+    """On a first run, has another core compile the kernels that this process will come to last."""
+    from stream_features.kernel_cache import is_first_run
+
+    if cores() > 1 and is_first_run():
+        from multiprocessing import get_context
+
+        get_context("spawn").Process(target=_compile_backwards, daemon=True).start()
+
+
+def _compile_backwards() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # its parent ends it
+    from detector.engine import warm_up
+    from detector.signals.registry import SIGNALS
+
+    SIGNALS.reverse()
+    warm_up()

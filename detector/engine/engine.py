@@ -11,9 +11,10 @@ import polars as pl
 from msgspec.structs import replace
 
 from detector.config.detection import DetectionSettings
-from detector.engine import export, formats, hunting, storage
+from detector.engine import export, formats, outlook, storage
 from detector.engine.network import Network, StoredNetwork
-from detector.engine.router import Routed, Router, Step
+from detector.engine.routed import Routed, Step
+from detector.engine.router import Router
 from detector.engine.shard import Shard
 from detector.engine.storage import take
 from detector.records.commands import Command, Recall
@@ -70,7 +71,7 @@ class Engine:
     def be_brief(self) -> None:
         """From now on an open incident is explained anew only once an epoch. Its final state is the same."""
         for shard in self._shards:
-            shard.brief = True
+            shard.signals.brief = True
 
     def process(self, flows: pl.DataFrame) -> Result:
         return self._result(self._router.route(flows))
@@ -123,7 +124,7 @@ class Engine:
 
     def incidents(self) -> list[Incident]:
         """Those that are live or could still reopen, as they stand now."""
-        return hunting.incidents(self._shards, self._network, self._summaries)
+        return outlook.incidents(self._shards, self._network, self._summaries)
 
     def hunt(self, limit: int | None = None) -> Iterator[HuntRow]:
         """Every link that has lasted, highest score first."""

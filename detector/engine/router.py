@@ -2,88 +2,37 @@
 
 import hashlib
 import io
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import Any
 
 import msgspec
 import numpy as np
 import polars as pl
 
-from detector.config.detection import DetectionSettings, SuppressionRule
-from detector.engine import export, formats, storage, waiting
-from detector.engine.log import NAMED, SHOWN, LogEntry
+from detector.config.detection import DetectionSettings
+from detector.engine import formats, storage, waiting
+from detector.engine.checking import check
+from detector.engine.log import NAMED, SHOWN
+from detector.engine.routed import NONE_REJECTED, Routed, Step
 from detector.engine.storage import FixedSettings, take
 from detector.records.commands import (
     Command,
     Configure,
-    Logged,
     Rebase,
     Recall,
-    StoryVerdict,
-    Suppress,
-    Verdict,
 )
 from detector.records.incident import Asset
 from detector.records.status import SensorStatus
 from detector.records.times import to_datetime
 from detector.signals.base import EPOCH
-from detector.signals.density.muting import compile_rules
-from detector.signals.density.rulings import rulings_of
 from detector.signals.indicators.matching import Indicators, Matching
 from detector.signals.naming.machines import Machines
 from detector.signals.targets.lookout import Lookout, Sighted
-from stream_features.errors import UserError
-from stream_features.packing import A_TARGET, FLOW, Packer, key_of_host
+from stream_features.packing import A_TARGET, Packer
 from stream_features.pairing import Paired, Pairing
 from stream_features.pairing.passing import pair_among_others
 from stream_features.pairing.tables import STATE
 from stream_features.sensors import REJECTED, Sensors
-
-_NONE_REJECTED = pl.DataFrame(
-    schema={"id": pl.String, "reason": pl.String, "detail": pl.String, "index": pl.UInt32}
-)
-
-
-class Step(NamedTuple):
-    """The part of a batch that lies in one epoch."""
-
-    epoch: int
-    rows: slice
-    end_clock: int | None = None
-    commands: tuple[Logged, ...] = ()
-
-
-@dataclass(frozen=True)
-class Routed:
-    shards: int
-    steps: list[Step]
-    flows: pl.DataFrame = field(default_factory=pl.DataFrame)
-    records: np.ndarray = field(default_factory=lambda: np.zeros(0, FLOW))
-    rejected: pl.DataFrame = field(default_factory=_NONE_REJECTED.clone)
-    skipped: dict[str, int] = field(default_factory=dict)  # records that are no flows of their own
-    whole: pl.DataFrame = field(default_factory=pl.DataFrame)  # `flows`, with every column
-
-    def deal(self, step: Step) -> list[np.ndarray]:
-        """Each shard's rows, in input order."""
-        owners = (self.records["host"][step.rows] % np.uint64(self.shards)).astype(np.uint8)
-        rows = np.argsort(owners, kind="stable") + step.rows.start
-        ends = np.cumsum(np.bincount(owners, minlength=self.shards)).tolist()
-        return [rows[first:end] for first, end in zip([0, *ends], ends, strict=False)]
-
-    def log_entries(self) -> list[tuple[int, LogEntry]]:
-        return [entry for step in self.steps for entry in self._entries(step)]
-
-    def _entries(self, step: Step) -> Iterator[tuple[int, LogEntry]]:
-        dealt = self.deal(step)
-        order = np.concatenate(dealt)
-        flows = self.flows[order] if len(order) else self.flows
-        records, first = self.records.take(order), 0
-        for shard, rows in enumerate(dealt):
-            if len(rows) or step.commands or step.end_clock is not None:
-                own = flows.slice(first, len(rows)), records[first : first + len(rows)]
-                yield shard, LogEntry(step.epoch, *own, step.end_clock, list(step.commands))
-            first += len(rows)
 
 
 class Router:
@@ -112,7 +61,7 @@ class Router:
         self._matching.indicators = indicators
 
     def route(self, records: pl.DataFrame) -> Routed:
-        stamps, rejected = self._sensors.stamp(records), _NONE_REJECTED
+        stamps, rejected = self._sensors.stamp(records), NONE_REJECTED
         if not (kept := stamps["clock"] != REJECTED).all():
             rejected = _rejections(records, stamps["now"], np.flatnonzero(~kept))
             records, stamps = records.filter(kept), stamps[kept]
@@ -135,7 +84,7 @@ class Router:
         paired: Paired,
         packed: np.ndarray | None = None,
         sighted: Sighted | None = None,
-        rejected: pl.DataFrame = _NONE_REJECTED,
+        rejected: pl.DataFrame = NONE_REJECTED,
     ) -> Routed:
         flows, packed = self._lookout.tell(paired, self._pack(paired) if packed is None else packed, sighted)
         self._machines.follow(packed, flows["mac"])
@@ -183,8 +132,7 @@ class Router:
         return _statuses(self._sensors)
 
     def command(self, command: Command | Recall) -> Routed:
-        """Refuses a command that a shard could not carry out, so that none ever enters a log."""
-        self._check(command)
+        check(command, self._detection)
         if isinstance(command, Recall):
             now = to_datetime(self._sensors.clock["now"][0])
             command = msgspec.structs.replace(self._matching.without_resolvers(command), at=now)
@@ -210,29 +158,6 @@ class Router:
     def _close(self, rows: slice, clock: int) -> Step:
         self._position.epoch += 1
         return Step(self._position.epoch - 1, rows, clock)
-
-    def _check(self, command: Command | Recall) -> None:
-        try:
-            if isinstance(command, Rebase) and command.action == "import":
-                export.unpack(command.exported, self._detection)
-            elif isinstance(command, Suppress):
-                SuppressionRule(
-                    host=command.host,
-                    peer=command.peer,
-                    domain=command.domain,
-                    site=command.site,
-                    port=command.port,
-                    reason=command.reason,
-                )
-                compile_rules([command])
-            elif isinstance(command, Verdict | StoryVerdict):
-                verdicts = [command] if isinstance(command, Verdict) else command.verdicts
-                for verdict in verdicts:
-                    key_of_host(verdict.host, verdict.site, verdict.machine)
-                    rulings_of([verdict])
-        except (ValueError, OverflowError) as error:
-            cause = error.errors()[0]["msg"] if hasattr(error, "errors") else error
-            raise UserError(f"cannot carry out the command {command.id}: {cause}") from None
 
     def state(self, waiting_too: bool = True) -> bytes:
         """Without the waiting flows it is small, and `restore` needs a snapshot and a journal beside it."""

@@ -2,9 +2,8 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy, deepcopy
-from operator import itemgetter
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -13,10 +12,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from detector.config.detection import DetectionSettings
-from detector.engine import export, formats, storage, waiting
+from detector.engine import export, formats, signals, storage, waiting
 from detector.engine.events import events_of
 from detector.engine.log import LogEntry
 from detector.engine.network import Network, Rebasing, StoredNetwork, Summary, to_raw
+from detector.engine.signals import Signals
 from detector.engine.storage import FixedSettings, take
 from detector.incidents import ledger
 from detector.incidents.cases import Case
@@ -29,24 +29,19 @@ from detector.records.incident import Change, Incident
 from detector.records.status import Counters
 from detector.records.times import to_micros
 from detector.signals.answers import Answers
-from detector.signals.base import Context, Signal
+from detector.signals.base import Signal
 from detector.signals.batch import Batch
 from detector.signals.density.signal import Density
-from detector.signals.dns.signal import Dns
-from detector.signals.dns.users import Users
 from detector.signals.finding import Finding
 from detector.signals.indicators.past import past_finding
 from detector.signals.lateral import Lateral
 from detector.signals.links.hunt import ShardLinks
 from detector.signals.links.signal import Links
-from detector.signals.naming import naming
-from detector.signals.registry import SIGNALS
 from stream_features.errors import StateError
 from stream_features.packing import key_of_host
 from stream_features.rows import Rows
 
 _REMEMBERED_COMMANDS = 10_000
-_MOST_SITES = 10_000
 
 
 class Outcome(NamedTuple):
@@ -79,20 +74,11 @@ class Shard:
         cases: Cases | None = None,
     ) -> None:
         self._detection, self._header = detection, header or Header(number)
-        self.brief = False  # see `Context`
-        unit = (
-            ((detection.memory_mb << 20) - waiting.budget(detection) - waiting.machines_budget(detection))
-            / detection.shards
-            / (ledger.MEMORY + naming.MEMORY + sum(s.memory for s in SIGNALS))
-        )
-        budgets = {signal: round(unit * signal.memory) for signal in SIGNALS}
-        budgets[Density] = max(budgets[Density], self._header.inherited_bytes)
-        self.signals = {signal.name: signal(detection, number, budget) for signal, budget in budgets.items()}
-        density, links, dns = (self.signals[signal.name] for signal in (Density, Links, Dns))
-        assert isinstance(density, Density) and isinstance(links, Links) and isinstance(dns, Dns)
-        self.links, self.dns = links, dns  # `hunting` reads them
-        self.density = density  # events are made of its work
-        self.names = naming.Naming(round(unit * naming.MEMORY))
+        shared = (detection.memory_mb << 20) - waiting.budget(detection) - waiting.machines_budget(detection)
+        unit = shared / detection.shards / (ledger.MEMORY + signals.memory())
+        inherited: dict[type[Signal], int] = {Density: self._header.inherited_bytes}
+        self.signals = Signals(detection, number, unit, inherited, self._header.sites)
+        self.density = density = self.signals[Density]  # events are made of its work
         self._set_answers(Answers(detection.suppress, self._header.answers))
         self._ledger = Ledger(
             detection, round(unit * ledger.MEMORY), density.profile.min_pts, cases or Cases(), self._answers
@@ -135,53 +121,25 @@ class Shard:
             first = -1 if commands else int(rows[0]) if len(rows) else len(batch.records)
             changes += [(first, change) for change in self._hear_of_stories(network)]
         changes += [(-1, change) for command in commands for change in self._obey(command, network)]
-        while len(rows):
-            named = self.names.update(batch, rows)
-            changes += self._update(batch, named, network)
-            rows = rows[len(named) :]
+        for row, finding in self.signals.update(batch, rows, network):
+            taken = self._take([finding], int(batch.records["clock"][row]), network)
+            changes += [(row, change) for change in taken]
         if end_clock is None:
             return changes, None
         summary, closing = self._end_epoch(end_clock, network)
         return changes + [(len(batch.records), change) for change in closing], summary
 
-    def _update(self, batch: Batch, rows: np.ndarray, network: Network) -> list[tuple[int, Change]]:
-        if batch.has_sites:
-            self._note_sites(batch, rows)
-        seen = {kinds: batch.about(kinds, rows) for kinds in {signal.sees for signal in SIGNALS}}
-        found = [
-            (row, self.names.label(_from(signal, finding), batch, row))
-            for signal, context in self._contexts(network)
-            if len(seen[signal.sees])
-            for row, finding in signal.update(batch, seen[signal.sees], context)
-        ]
-        return [
-            (row, change)
-            for row, finding in sorted(found, key=itemgetter(0))
-            for change in self._ledger.take(
-                finding, int(batch.records["clock"][row]), network.stage.provisional
-            )
-        ]
-
-    def _note_sites(self, batch: Batch, rows: np.ndarray) -> None:
-        sites = self._header.sites
-        for first in np.sort(np.unique(batch.records["site"][rows], return_index=True)[1]):
-            code = int(batch.records["site"][row := int(rows[first])])
-            if code and code not in sites and len(sites) < _MOST_SITES:
-                sites[code] = batch.flows["site"][row]
-
     def _end_epoch(self, clock: int, network: Network) -> tuple[bytes, list[Change]]:
         header, held = self._header, self._ledger.held()
         summary, changes = Summary(clock, {}, header.rebases), []
-        for signal, context in self._contexts(network):
-            own, findings = signal.end_epoch(clock, held, context)
+        for name, own, findings in self.signals.end_epoch(clock, held, network):
             if own is not None:
-                summary.signals[signal.name] = to_raw(own)
-            changes += self._take((self._labelled(signal, f) for f in findings), clock, network)
+                summary.signals[name] = to_raw(own)
+            changes += self._take(findings, clock, network)
         if (live := self._ledger.live()) and (notes := self._notes(live, take=True)):
             summary.stories = notes
             changes += noting.sent(live, notes)
         changes += self._ledger.end_epoch(clock, network.stage.provisional)
-        self.names.end_epoch()
         header.epoch, header.clock, header.rebases = header.epoch + 1, clock, []
         return formats.message(summary), changes
 
@@ -192,36 +150,17 @@ class Shard:
         return noting.hear([*self._ledger.state.closed.values(), *self._ledger.live()], network.stories)
 
     def _notes(self, live: list[Case], take: bool) -> Notes | None:
-        lateral = self.signals[Lateral.name]
-        assert isinstance(lateral, Lateral)
         hosts = [
             case.host for case in live if (case.incident.status, case.incident.role) == ("open", "source")
         ]
-        return noting.news(live, lateral.entries(hosts, take), self._familiarity)
+        return noting.news(live, self.signals[Lateral].entries(hosts, take), self._familiarity)
 
     def _familiarity(self, peer: str) -> Familiarity:
-        return familiarity(self.links.use, peer, self._header.clock)
+        return familiarity(self.signals[Links].use, peer, self._header.clock)
 
     def _take(self, findings: Iterable[Finding], clock: int, network: Network) -> list[Change]:
         provisional = network.stage.provisional
         return [change for finding in findings for change in self._ledger.take(finding, clock, provisional)]
-
-    def _contexts(self, network: Network) -> Iterator[tuple[Signal, Context]]:
-        for name, signal in self.signals.items():
-            yield signal, self._context(name, network)
-
-    def _context(self, signal: str, network: Network) -> Context:
-        return Context(network.known[signal], network.stage, self._header.sites, self.brief, self.names.text)
-
-    def _labelled(self, signal: Signal, finding: Finding) -> Finding:
-        return self.names.label(_from(signal, finding))
-
-    def _grown(self, network: Network) -> list[Finding]:
-        return [
-            self._labelled(signal, f)
-            for signal, context in self._contexts(network)
-            for f in signal.current(context)
-        ]
 
     def _obey(self, command: Logged, network: Network) -> list[Change]:
         header = self._header
@@ -240,22 +179,23 @@ class Shard:
             case Configure():
                 return self._ledger.name_assets(command.assets) + self._answer(self._answers, network)
             case Recall():
-                keyed = ((each, key_of_host(each.host, each.site)) for each in command.contacts)
-                findings = (past_finding(each, key, header.clock) for each, key in keyed if self._owns(key))
-                now = to_micros(command.at) if command.at else 0
-                return self._take((replace(each, found_at=now) for each in findings), header.clock, network)
+                return self._recall(command, network)
             case Rebase():
                 self._rebase(command)
         return []
 
+    def _recall(self, command: Recall, network: Network) -> list[Change]:
+        keyed = ((each, key_of_host(each.host, each.site)) for each in command.contacts)
+        findings = (past_finding(each, key, self._header.clock) for each, key in keyed if self._owns(key))
+        now = to_micros(command.at) if command.at else 0
+        return self._take((replace(each, found_at=now) for each in findings), self._header.clock, network)
+
     def _judge(self, verdict: Verdict, network: Network) -> list[Change]:
         if incident := self._ledger.incident(verdict.incident):
             reasons = verdict.reasons or (incident.reasons if verdict.verdict == "threat" else [])
-            verdict = replace(verdict, opening=verdict.opening or incident.opening, reasons=reasons)
-            verdict = replace(verdict, machine=verdict.machine or incident.machine)
-        elif verdict.scope != "every_host" and not self._owns(
-            key_of_host(verdict.host, verdict.site, verdict.machine)
-        ):
+            opening, machine = verdict.opening or incident.opening, verdict.machine or incident.machine
+            verdict = replace(verdict, opening=opening, machine=machine, reasons=reasons)
+        elif verdict.scope != "every_host" and not self._owns_host_of(verdict):
             return []
         return self._answer(self._answers.plus(verdict), network)
 
@@ -264,8 +204,7 @@ class Shard:
         own = [
             replace(verdict, id=command.id)
             for verdict in command.verdicts
-            if verdict.incident in held
-            or self._owns(key_of_host(verdict.host, verdict.site, verdict.machine))
+            if verdict.incident in held or self._owns_host_of(verdict)
         ]
         return (
             self._answer(Answers(self._detection.suppress, [*self._answers.given, *own]), network)
@@ -273,27 +212,30 @@ class Shard:
             else []
         )
 
+    def _owns_host_of(self, verdict: Verdict) -> bool:
+        return self._owns(key_of_host(verdict.host, verdict.site, verdict.machine))
+
     def _owns(self, key: int) -> bool:
         return key % self._detection.shards == self._header.number
 
     def _answer(self, answers: Answers, network: Network) -> list[Change]:
         # An answer is judged by all that has happened so far.
-        changes = self._take(self._grown(network), self._header.clock, network)
+        changes = self._take(self.signals.grown(network), self._header.clock, network)
         self._set_answers(answers)
         answered, set_aside = self._ledger.obey(answers, self._header.clock)
         for finding in set_aside:
-            self.signals[finding.signal].restart(finding)
+            self.signals.by_name[finding.signal].restart(finding)
         return changes + answered
 
     def _set_answers(self, answers: Answers) -> None:
         self._answers, self._header.answers = answers, answers.given
-        for signal in self.signals.values():
+        for signal in self.signals.by_name.values():
             signal.obey(answers)
 
     def _rebase(self, command: Rebase) -> None:
         imported = export.unpack(command.exported) if command.action == "import" else None
         if command.action in ("reset", "import"):
-            for name, signal in self.signals.items():
+            for name, signal in self.signals.by_name.items():
                 signal.forget()
                 if imported and name in imported.learned:
                     signal.adopt(imported.learned[name], self._header.clock - imported.network.progress.clock)
@@ -301,30 +243,24 @@ class Shard:
             self._header.rebases.append(Rebasing(command.action, imported.network if imported else None))
 
     def outlook(
-        self, network: Network, use: np.ndarray | None = None, users: Users | None = None
+        self, network: Network, heard: Mapping[type[Signal], Any]
     ) -> tuple[list[Incident], Notes | None]:
         """Its incidents as they stand, and what it has yet to tell the others of them. It changes nothing.
 
-        With the `use` of the networks that its sessions wait to hear of, or the `users` that its lookups
-        wait for, also what those will raise.
+        They include what its signals will raise once they have `heard` from the other shards.
         """
         book, clock = self._ledger, self._header.clock
-        context, foreseen = self._context(Links.name, network), []
-        if use is not None:
-            foreseen += [self._labelled(self.links, f) for f in self.links.foreseen(use, clock, context)]
-        if users is not None:
-            foreseen += [self._labelled(self.dns, f) for f in self.dns.foreseen(users, clock, context)]
-        if foreseen:
+        if foreseen := self.signals.foreseen(heard, clock, network):
             book = copy(book)
             book.state = deepcopy(book.state)
             book.welcome = lambda case: noting.welcome(case, network.stories, self._familiarity)
             for finding in foreseen:
                 book.take(finding, clock, network.stage.provisional)
-        live = book.grown(self._grown(network))
+        live = book.grown(self.signals.grown(network))
         return [case.incident for case in (*book.state.closed.values(), *live)], self._notes(live, take=False)
 
     def for_hunt(self) -> ShardLinks:
-        return self.links.for_hunt(self._header.sites, self._header.clock, self.names.text)
+        return self.signals[Links].for_hunt(self._header.sites, self._header.clock, self.signals.names.text)
 
     def counters(self) -> Counters:
         counters = self.density.counters()
@@ -334,16 +270,10 @@ class Shard:
         return counters
 
     def learned(self) -> dict[str, Rows]:
-        return {name: signal.export() for name, signal in self.signals.items()}
+        return {name: signal.export() for name, signal in self.signals.by_name.items()}
 
     def sections(self) -> Iterator[tuple[str, Any]]:
-        yield from (("header", self._header), ("cases", self._ledger.state), *self._arrays().items())
-
-    def _arrays(self) -> dict[str, Any]:
-        owners = {name: signal.stored() for name, signal in self.signals.items()} | {
-            "names": self.names.stored()
-        }
-        return {f"{name}.{part}": array for name, parts in owners.items() for part, array in parts.items()}
+        yield from (("header", self._header), ("cases", self._ledger.state), *self.signals.stored().items())
 
     @classmethod
     def restore(cls, sections: dict[str, Any], detection: DetectionSettings, number: int) -> "Shard":
@@ -357,7 +287,7 @@ class Shard:
             return cls(detection, number, header, cases)._filled(sections)
 
     def _filled(self, sections: dict[str, Any]) -> "Shard":
-        storage.fill(self._arrays(), sections)
+        storage.fill(self.signals.stored(), sections)
         return self
 
     def save(self, file: IO[bytes], network: Network) -> None:
@@ -371,8 +301,3 @@ class Shard:
         take(sections, "settings", FixedSettings).require(detection)
         network = Network.of(detection, take(sections, "network", StoredNetwork))
         return cls.restore(sections, detection, number), network
-
-
-def _from(signal: Signal, finding: Finding) -> Finding:
-    finding.signal = signal.name
-    return finding

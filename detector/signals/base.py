@@ -86,6 +86,10 @@ class Signal(ABC):
         """Findings given earlier that have grown since, for a look between epochs. It changes nothing."""
         return ()
 
+    def foreseen(self, heard: Any, clock: int, context: Context) -> Iterable[Finding]:
+        """What it will raise once it has `heard` from the other shards: see `engine.outlook`."""
+        return ()
+
     def obey(self, answers: Answers) -> None:
         """Whenever they change. The ledger applies them to findings, so few signals need this."""
         return None

@@ -64,6 +64,8 @@ class Finding(Struct, kw_only=True, omit_defaults=True):
 
 def sample_of(flow: dict[str, Any]) -> SampleFlow:
     """From `batch.flows.row(row, named=True)`."""
-    fields = {name: flow.get(name) for name in SampleFlow.__struct_fields__ if name not in ("ts", "proto")}
+    fields: dict[str, Any] = {
+        name: flow.get(name) for name in SampleFlow.__struct_fields__ if name not in ("ts", "proto")
+    }
     proto = None if flow["proto"] is None else protocol_name(flow["proto"])
     return SampleFlow(ts=to_datetime(flow["start"]), proto=proto, **fields)

@@ -96,4 +96,4 @@ def _cells(frame: pl.DataFrame, layout: TableShape) -> Cells:
 
 
 def _is_count(column: pl.Series, most: int) -> bool:
-    return column.dtype.is_integer() and 0 <= (column.min() or 0) <= (column.max() or 0) <= most  # type: ignore[operator]
+    return column.dtype.is_integer() and column.is_between(0, most).all()

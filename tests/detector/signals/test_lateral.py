@@ -148,7 +148,7 @@ def test_a_worm_that_overfills_the_tables_pushes_out_no_used_link_and_hides_no_i
     before = entering(45, 9, strangers(3)), entering(80, 50, strangers(4), OTHER)
     engine.process(merged(calm(0, 5 * HOUR, each_minute=0.5), *worm, *before))
     engine.process(merged(calm(5 * HOUR, 6 * HOUR), entering(5 * HOUR, 9, strangers(3) * 2)))
-    stored = engine._shards[0].signals["lateral"].stored()
+    stored = engine._shards[0].signals.by_name["lateral"].stored()
     assert len(stored["links"].rows) < 200 * 250
     rows = stored["sums"].rows
     (own,) = rows[(rows["key"] != 0) & (rows["host_lo"] == 0xFFFF_0A00_0001)]
