@@ -13,7 +13,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from detector.engine import Engine, LogEntry, Network, Router, Shard, hunting
+from detector.engine import Engine, LogEntry, Network, Router, Shard, outlook
 from detector.engine.events import SCHEMA
 from detector.records.commands import Rebase, Suppress, Undo, Verdict
 from detector.records.incident import Asset
@@ -179,7 +179,7 @@ def test_shards_that_read_their_logs_apart_equal_the_engine(profile):
     got = pl.concat(outcome.events for outcome in outcomes)
     assert_frame_equal(got.sort("id"), events.sort("id"), check_exact=True)
     assert by_incident(change for outcome in outcomes for change in outcome.changes) == by_incident(changes)
-    assert hunting.incidents(shards, networks[0], shares) == incidents
+    assert outlook.incidents(shards, networks[0], shares) == incidents
 
 
 @pytest.mark.parametrize("signal", SIGNALS, ids=lambda signal: signal.name)
@@ -187,7 +187,7 @@ def test_the_log_above_gives_every_signal_something_to_keep(signal):
     engine = Engine(smallest("default"))
     engine.watch(listing(STORE))
     engine.process(log("default")[1])
-    parts = [part for shard in engine._shards for part in shard.signals[signal.name].stored().values()]
+    parts = [part for shard in engine._shards for part in shard.signals[signal].stored().values()]
     assert any(size(part) if isinstance(part, Table) else any(part.tobytes()) for part in parts)
 
 

@@ -216,4 +216,4 @@ def test_a_flood_of_names_pushes_out_no_tunnel_wherever_batches_are_cut():
         cut += pieces.process(rows[first:end]).changes
         pieces = loaded(saved(pieces), small)
     assert cut == changes and raised(whole, *KINDS).keys() == {HOST}
-    assert all(len(shard.dns._store.domains.rows) < 6000 for shard in whole._shards)
+    assert all(len(shard.signals.by_name["dns"]._store.domains.rows) < 6000 for shard in whole._shards)
