@@ -73,6 +73,7 @@ def detect(
 ) -> None:
     """Score flow logs and list the incidents in them."""
     process.prepare()
+    process.compile_ahead()
 
     settings = scoring_settings(config, home, sensitivity, profile, window, input_format, timezone)
     settings.indicators.files += indicators or []
@@ -144,6 +145,7 @@ def demo(
 ) -> None:
     """Find the attacks in a simulated office, and write a report."""
     process.prepare()
+    process.compile_ahead()
     from detector.files.demo import run_demo
     from detector.files.progress import progress_bar
     from detector.files.run import Outputs
