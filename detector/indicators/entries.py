@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from detector.indicators.values import KIND, UNSEEN, classify
+from detector.indicators.values import KIND, UNREADABLE, UNSEEN, classify
 from stream_features.errors import UserError
 from stream_features.flows import SECOND
 
@@ -63,7 +63,10 @@ class Listed:
 
     def require_sound(self, harmless: Sequence[str] = ()) -> None:
         """A list may be empty. One with only bad lines, for no `harmless` cause, is some other file."""
-        if self.frame.is_empty() and not self.problems["cause"].is_in([*_ON_PURPOSE, *harmless]).any():
+        causes = self.problems["cause"]
+        # Among enough junk, some line looks like a hash or an e-mail address.
+        meant = causes.is_in([*_ON_PURPOSE, *harmless]).sum()
+        if self.frame.is_empty() and 4 * meant <= (causes == UNREADABLE).sum():
             for note in self.notes()[:1]:
                 raise UserError(f"it holds no indicator; {note}")
 
@@ -127,6 +130,8 @@ def _confidence(text: pl.Expr) -> pl.Expr:
 
 
 def _moments(texts: pl.Series, day_ends: bool) -> pl.Series:
+    # With dots the day comes first, wherever they are used. With slashes nobody can tell.
+    texts = texts.str.replace(r"^(\d\d?)\.(\d\d?)\.(\d{4})\b", "$3-$2-$1")
     moments = pl.repeat(None, len(texts), dtype=pl.Int64, eager=True)
     unread = texts.str.contains(r"^[0-9]{4}[-/]").arg_true()
     for spelling in _TIMES:

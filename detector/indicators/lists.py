@@ -52,6 +52,7 @@ _REMARK = r"(?:^|\s)(?:#|//|;\s).*$"
 _LEAD_IN = r"^(?:[-*•]|\d+[.)]|[A-Za-z][\w ]{0,30}:)\s+"  # a bullet, a number, or such as "C2 server:"
 _SINK = r"^(?:0\.0\.0\.0|127\.0\.0\.1|::1?)\s+"  # that a hosts file sends names to
 _SEPARATORS = ",;\t|"
+_SEVERAL = r"^(?:[^\s,;|]+[.:][^\s,;|]+(?:[\s,;|]+|$))+$"
 _RANGE = r"^\d{1,3}(?:\.\d{1,3}){3}-\d{1,3}(?:\.\d{1,3}){3}$"
 
 
@@ -123,10 +124,25 @@ def _table(lines: list[str], header: _Header) -> pl.DataFrame:
     is_lacking = pl.all_horizontal(pl.col(values).is_null())
     rows = rows.with_columns(pl.col("cause").fill_null(cause))
     entries = [rows.filter(pl.col(name).is_not_null()).with_columns(text=name) for name in values]
+    entries = list(map(_one_by_one, entries))
     entries.append(rows.filter(is_lacking).with_columns(text="line"))
     entries[-1] = entries[-1].with_columns(pl.col("cause").fill_null(UNREADABLE))
     kept = ("text", "place", "cause", "author", "labels", "confidence", "valid_from", "valid_until")
     return _classified(pl.concat(entries).select(kept).sort("place", maintain_order=True))
+
+
+def _one_by_one(entries: pl.DataFrame) -> pl.DataFrame:
+    """A cell may hold several, or be one of MISP's pairs: "address|port" and "domain|address"."""
+    if not entries["text"].str.contains(r"[\s,;|]").any():
+        return entries
+    text = refanged(pl.col("text")).str.replace_all(r"(\d) - (\d)", "$1-$2").str.replace(r"\|\d{1,5}$", "")
+    # A URL may have those characters in its path, and a sentence is no list.
+    is_list = text.str.contains(_SEVERAL) & ~text.str.contains(r"^[^\s,;|]*/\S*[A-Za-z]\S*$")
+    parts = text.str.extract_all(r"(?:[^\s,;|/]*/\S*[A-Za-z]\S*|[^\s,;|]+)")
+    is_list &= parts.list.len() <= _MOST_CELLS
+    return entries.with_columns(text=pl.when(is_list).then(parts).otherwise(pl.concat_list(text))).explode(
+        "text"
+    )
 
 
 def _rows(lines: list[str], header: _Header, wanted: list[int]) -> pl.DataFrame:

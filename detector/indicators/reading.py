@@ -21,6 +21,7 @@ MOST_LINES = 10_000_000
 
 _PACKINGS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _JSON = re.compile(rb'\s*(\{|\[\s*["{\]])')
+_DOCUMENTS = (b"%PDF-", b"PK\3\4", b"\xd0\xcf\x11\xe0", b"{\\rtf")
 _PAGE = re.compile(rb"\s*<(!doctype|html|\?xml)", re.IGNORECASE)
 
 
@@ -50,6 +51,10 @@ def read_indicators(path: Path, harmless: Sequence[str] = ()) -> Listed:
 
 def read_content(content: bytes, source: str, harmless: Sequence[str] = ()) -> Listed:
     content = content.removeprefix(codecs.BOM_UTF8)
+    if content.startswith(_DOCUMENTS):
+        raise UserError(
+            "it is a PDF, an office document or a ZIP archive: save its list as CSV or plain text"
+        )
     if 8 * (head := content[:4096]).count(0) > len(head):
         raise UserError("it is not text in UTF-8: save it as CSV or plain text in UTF-8")
     if _PAGE.match(content):

@@ -43,7 +43,8 @@ _NETMASKS = {str(IPv4Network((0, length)).netmask): str(length) for length in ra
 def refanged(text: pl.Expr) -> pl.Expr:
     """Without the brackets that keep people from clicking. Schemes such as hxxp need no repair."""
     fangs = _FANGS | {fang.upper(): meaning for fang, meaning in _FANGS.items()}
-    return text.str.replace_many(fangs, leftmost=True)
+    spaced = {f" {fang} ": meaning for fang, meaning in fangs.items() if meaning == "." and len(fang) > 2}
+    return text.str.replace_many(fangs | spaced, leftmost=True)
 
 
 def classify(texts: pl.Series) -> pl.DataFrame:

@@ -158,7 +158,7 @@ class Watcher:
                 f"{problem}; " + (f"its last {count:,} indicators stay" if count else "it has no list"),
             )
         elif not problem and (is_new or is_first or source.problem):
-            self._note(source, f"{new.frame.height:,} indicators", *new.notes)
+            self._note(source, f"{(count := new.frame.height):,} indicator{'s' * (count != 1)}", *new.notes)
         source.problem = problem
         if is_new and self._started:
             self._build()

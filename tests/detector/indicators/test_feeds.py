@@ -224,7 +224,7 @@ def test_a_feed_that_is_broken_slow_or_down_keeps_its_list_across_restarts(tmp_p
             {},
             "",
         )
-        assert one_run(tmp_path, **settings) == (["192.0.2.1"], ["partner: 1 indicators"], [None])
+        assert one_run(tmp_path, **settings) == (["192.0.2.1"], ["partner: 1 indicator"], [None])
         for cause, server.pages["/list"] in FAILURES.items():
             listed, (note,), (problem,) = one_run(tmp_path, **settings)
             assert listed == ["192.0.2.1"] and problem.startswith(cause) and "hush" not in note

@@ -32,6 +32,8 @@ SPELLINGS = {
     "2001:db8:5::/48": ["2001:db8:5::/48"],
     "::ffff:203.0.113.11": ["203.0.113.11"],
     "Evil[.]Example.": ["evil.example"],
+    "spaced [dot] example": ["spaced.example"],
+    "203 [.] 0 [.] 113 [.] 17": ["203.0.113.17"],
     "*.wild.example": ["wild.example"],
     "||ads.example^": ["ads.example"],
     "hxxps[://]user:pw@bad[.]example:8080/a,b?c=d": ["bad.example"],
@@ -129,6 +131,39 @@ def test_a_table_is_read_by_its_header_under_a_title(separator, quote):
         ("203.0.113.8", "partner", None, None, None),
     ]
     assert [note.split(":")[0] for note in found.notes()] == ["left out 1", "kept 1"]
+
+
+CELLS = {
+    "192.0.2.1|4444": ["192.0.2.1"],
+    "2001:db8::1|443": ["2001:db8::1"],
+    "a.example|192.0.2.2": ["a.example", "192.0.2.2"],
+    "192.0.2.3, b[.]example": ["192.0.2.3", "b.example"],
+    "192.0.2.0/30,192.0.2.8/30": ["192.0.2.0/30", "192.0.2.8/30"],
+    "hxxp://c.example/1,partner.org\nhxxp://d.example/2": ["c.example", "d.example"],
+    "e.example/?to=x;partner.org": ["e.example"],
+    "ask partner.org": [],
+    "192.0.2.16 - 192.0.2.19": ["192.0.2.16/30"],
+}
+
+
+def test_a_cell_may_list_several_but_a_path_or_a_sentence_lists_no_more():
+    found = read("value,comment\n" + "\n".join(f'"{cell}",c2' for cell in CELLS))
+    assert found.frame["value"].to_list() == [value for listed in CELLS.values() for value in listed]
+    assert set(found.frame["labels"]) == {"c2"} and found.problems["text"].to_list() == ["ask partner.org"]
+
+
+def test_a_date_with_dots_has_its_day_first():
+    found = read("ip;expires\n192.0.2.1;01.02.2027\n192.0.2.2;1.2.2027 14:30")
+    assert found.frame["valid_until"].to_list() == [micros(2027, 2, 2), micros(2027, 2, 1, 14, 30)]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("%PDF-1.7\n192.0.2.1", "it is a PDF"), ("Sorry\n" * 9 + "soc@partner.org", "it holds no indicator")],
+)
+def test_another_kind_of_file_is_not_taken_for_an_empty_list(text, cause):
+    with pytest.raises(UserError, match=cause):
+        read(text)
 
 
 def test_an_unclosed_quote_costs_only_its_own_line():
