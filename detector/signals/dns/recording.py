@@ -10,9 +10,11 @@ from detector.signals.finding import note_host
 from detector.signals.links.recording import chart
 from detector.signals.links.routine import is_public_resolver, is_unicast
 from detector.signals.links.tables import DAY, HOUR, MINUTE
+from detector.signals.naming.lateness import IN_STEP
 from stream_features.domains import DOT, LOCAL, POPULAR, RENTED, REPUTATION, domain_begins
 from stream_features.flows import A_FLOW, A_LOOKUP, ANSWERED, REFUSED, SECOND
 from stream_features.kernels import inline, inner, kernel, mix
+from stream_features.packing import contains
 from stream_features.services import port_of
 from stream_features.table import find, insert, room
 
@@ -21,6 +23,7 @@ _SOME = 2.0  # evidence of generated domains, from which a host explains its res
 
 _NEIGHBOURS = (137, 5353, 5355)  # NetBIOS, mDNS and LLMNR, which Zeek logs as DNS
 _PROMISING = 12.0  # characters of data, with which a first name earns a row
+_MACHINE = 20.0  # characters of data in the name of one's own machine, of which NetBIOS allows 15
 _WORDS = 0.25  # of a random domain
 _FORGIVEN = 0.1  # for each new domain that exists
 
@@ -30,17 +33,21 @@ def record_lookups(
     store: Store,
     flows: np.ndarray,
     rows: np.ndarray,
-    text: np.ndarray,
-    ends: np.ndarray,
+    given: Any,
+    home: np.ndarray,
     first: int,
     sensitivity: float,
     sampled: np.ndarray,
 ) -> int:
-    """From rows[first] on, until a table is full. `sampled` gets the keys of those that want the row."""
+    """From rows[first] on, until a table is full. `sampled` gets the keys of those that want the row.
+
+    `given` is a `Given`, and `home` has the `network_bits` of each network that is not on the Internet.
+    """
     contacts, domains, hosts, resolvers = store.contacts, store.domains, store.hosts, store.resolvers
     state = store.state[0]
     for index in range(first, len(rows)):
-        flow = flows[rows[index]]
+        at = rows[index]
+        flow = flows[at]
         if not (flow.home and flow.name):
             continue
         if flow.about == A_FLOW:
@@ -65,10 +72,9 @@ def record_lookups(
             continue
 
         # A tunnel straight to its own server needs no real domain.
-        domain, name = (
-            flow.domain if is_public else flow.peer,
-            text[ends[rows[index]] : ends[rows[index] + 1]],
-        )
+        domain = flow.domain if is_public else flow.peer
+        name = given.text[given.name_ends[at] : given.name_ends[at + 1]]
+        answers = given.answers[given.answer_ends[at] : given.answer_ends[at + 1]]
         key, split = mix(flow.host, domain), domain_begins(name, domain)
         contact = contacts.rows[find(contacts, key) or insert(contacts, key)]
         # Only the first answer counts: a name that is missing later says nothing of its domain.
@@ -83,14 +89,27 @@ def record_lookups(
 
         data = data_in(name[: max(split - is_public, 0)], flow.outcome != ANSWERED)
         host.address_checks += data == ADDRESS and is_public
+        contact.is_own |= len(answers) > 0 and flow.peer_home and _lies_in(home, answers[0])
+        if contact.is_own and not direct:
+            data -= _MACHINE
         row = find(domains, key)
         if data > 0 and (row or data >= _PROMISING or is_another):
             under = domains.rows[row or insert(domains, key)]
             under.domain, under.domain_size = domain, len(name) - split
             _take_name(state, under, flow, name, data, direct)
+            # Its flow, if there was one, passes without the name. So a CDN would look like a tunnel.
+            under.flows += len(answers) > 0 and flow.now > 0 and abs(flow.now - flow.start) > IN_STEP
             is_enough = under.evidence * sensitivity >= TUNNEL and under.count >= FEWEST_NAMES
             sampled[index, 1] = key * np.uint64(_note(state, under, flow, direct, is_enough))
     return len(rows)
+
+
+@inline
+def _lies_in(networks: np.ndarray, address: np.ndarray) -> bool:
+    found = False
+    for place in range(len(networks)):
+        found |= contains(networks[place], address[0], address[1])
+    return found
 
 
 @inline

@@ -20,6 +20,7 @@ from detector.signals.links.samples import Samples
 from detector.signals.links.tables import DAY, MONTH
 from detector.signals.sums import habits
 from stream_features.flows import A_FLOW, A_LOOKUP, A_QUESTION, SECOND
+from stream_features.networks import PRIVATE, network_bits
 from stream_features.packing import host_key
 from stream_features.rows import Rows, joined
 from stream_features.services import service_text, split_service
@@ -43,6 +44,7 @@ class Dns(Signal):
         self._samples = Samples(detection.shards, 256)
         self._store = new_store(budget - self._samples.slots.nbytes)
         self._state = self._store.state[0]
+        self._home = np.array([network_bits(text) for text in (*detection.home, *PRIVATE)], np.uint64)
 
     def stored(self) -> Stored:
         return {**self._store._asdict(), "samples": self._samples.slots}
@@ -50,8 +52,8 @@ class Dns(Signal):
     def update(self, batch: Batch, rows: np.ndarray, context: Context) -> Iterable[tuple[int, Finding]]:
         if not (batch.names.are_given or size(self._store.hosts)):
             return ()
-        given, sampled = batch.names.given, np.zeros((len(rows), 2), np.uint64)
-        arrays, done = (batch.records, rows, given.text, given.name_ends), 0
+        sampled = np.zeros((len(rows), 2), np.uint64)
+        arrays, done = (batch.records, rows, batch.names.given, self._home), 0
         sensitivity = float(self.detection.sensitivity)
         while (done := record_lookups(self._store, *arrays, done, sensitivity, sampled)) < len(rows):
             self._make_room(int(batch.records["clock"][rows[done]]) // SECOND)

@@ -17,7 +17,12 @@ RECURSIVE = 16  # servers in a day, from which a host is taken to resolve names 
 EXAMPLES = 3
 
 # A host has asked for a domain.
-CONTACT = keyed(seen="i4", name="u4", is_settled="?")  # `name` is part of the latest name's hash
+CONTACT = keyed(
+    seen="i4",
+    name="u4",  # part of the latest name's hash
+    is_settled="?",
+    is_own="?",  # a home resolver has answered a name under it with a home address
+)
 
 # What both kinds of evidence have.
 _CASE = {

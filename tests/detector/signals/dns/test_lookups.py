@@ -16,6 +16,7 @@ TUNNEL = random_names("{}.t.evil-4711.net", 100)
 GENERATED = random_names("{}.com", 40, 12, LETTERS)
 WORDS = ["river", "table", "mother", "paper", "garden", "window", "silver", "animal", "travel", "season"]
 PAIRS = [first + second + "4" for first in WORDS for second in WORDS]
+MACHINES = random_names("desktop-{}.corp.firm-4712.com", 900, 7)
 UPSTREAM = "198.51.100.53"
 
 
@@ -24,6 +25,12 @@ def browsed(names, host):
         row
         for n, name in enumerate(names)
         for row in (lookup(30 + n / 9, name, host=host), flow(30.01 + n / 9, host=host, src_port=1024 + n))
+    ]
+
+
+def at_home(names, host):
+    return [
+        lookup(20 + n / 30, name, f"10.7.{n // 250}.{n % 250}", host=host) for n, name in enumerate(names)
     ]
 
 
@@ -109,6 +116,15 @@ CASES = {
         ),
     ),
     "a CDN's tenants": (None, lambda host: asked(random_names("{}.cloudfront.net", 500, 14), host=host)),
+    "an inventory of one's own machines": (None, lambda host: at_home(MACHINES, host)),
+    "one with many that are gone": (
+        None,
+        lambda host: at_home(MACHINES[:1], host) + asked(MACHINES[1:], host=host, failed=True),
+    ),
+    "answers with home addresses": (
+        "dns_tunnel",
+        lambda host: at_home(random_names("{}.home-4711.net", 100, 40), host),
+    ),
     "a small CDN": (None, lambda host: browsed(random_names("{}.cdn-4711.net", 200), host)),
 }
 HOSTS = {name: f"10.2.0.{number}" for number, name in enumerate(CASES, 1)}
@@ -190,6 +206,17 @@ def test_lookups_from_long_before_the_flows_are_passed_over():
     engine.process(made("now", [0, 1], HOST, PEER, 443))
     engine.process(batch(*asked(GENERATED, -90 * 1440, -2 * 1440, failed=True)))
     assert not engine.incidents()
+
+
+@pytest.mark.parametrize("is_late", [True, False], ids=["late", "early"])
+def test_a_dns_log_in_another_run_than_its_flows_makes_no_tunnel_of_a_cdn(is_late):
+    rows = browsed(random_names("{}.cdn-4711.net", 200), OTHER)
+    flows, engine = over_office(rows[1::2]), Engine(settings())
+    cut = flows.height if is_late else 1
+    for part in (flows[:cut], batch(*rows[::2], *asked(TUNNEL)), flows[cut:]):
+        if part.height:
+            engine.process(part)
+    assert raised(engine, *KINDS).keys() == {HOST}
 
 
 def test_answers_hold_for_the_domain_alone():
