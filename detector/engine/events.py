@@ -57,10 +57,14 @@ _UNKNOWN_WHILE_LEARNING = ("rho", "distance", "p_value", "reference")
 def events_of(batch: Batch, lengths: Sequence[float], rule_ids: Sequence[str]) -> pl.DataFrame:
     if not len(batch.scores):
         return _EMPTY.clone()
-    flows, count = batch.flows, len(batch.scores)
+    flows, names, rows = batch.flows, batch.names.of_flows(), np.arange(len(batch.scores))
+    if batch.has_interim or not batch.only_flows:
+        wanted = makes_event(batch.records)
+        flows, names, rows = flows.filter(wanted), names.filter(wanted), rows[wanted]
+    count = len(rows)
     reals, wholes = np.empty((len(_REALS), count), np.float32), np.empty((len(_WHOLES), count), np.int32)
     durations, windows = np.empty(count), np.array(lengths, np.float32)
-    _fill_columns(batch.records, batch.features, batch.scores, windows, reals, wholes, durations)
+    _fill_columns(batch.records, rows, batch.features, batch.scores, windows, reals, wholes, durations)
     numbers = dict(zip(_REALS, reals, strict=True)) | dict(zip(_WHOLES, wholes, strict=True))
     columns = {column.name: column for column in flows.get_columns()}
     columns |= {name: pl.Series(name, values) for name, values in numbers.items()}
@@ -74,15 +78,15 @@ def events_of(batch: Batch, lengths: Sequence[float], rule_ids: Sequence[str]) -
         "view": _VIEWS[pl.Series(numbers["view"].view(np.uint32))],
         "suppressed_by": rules[pl.Series(numbers["rule"].view(np.uint32))],
         "anomaly": columns["anomaly"].cast(pl.Boolean),
-        "peer_name": batch.names.of_flows(),
+        "peer_name": names,
     }
-    events = pl.DataFrame([columns[name] for name in _COLUMNS])
-    return events if batch.only_flows and not batch.has_interim else events.filter(makes_event(batch.records))
+    return pl.DataFrame([columns[name] for name in _COLUMNS])
 
 
 @kernel
 def _fill_columns(
     flows: np.ndarray,
+    rows: np.ndarray,
     features: np.ndarray,
     scores: np.ndarray,
     windows: np.ndarray,
@@ -91,15 +95,15 @@ def _fill_columns(
     durations: np.ndarray,
 ) -> None:
     """In the order of _REALS and _WHOLES, with the features of the view that was chosen."""
-    for row in range(len(scores)):
-        score = scores[row]
-        own = features[row, score.view_number]
+    for row, source in enumerate(rows):
+        score = scores[source]
+        own = features[source, score.view_number]
         reals[0, row], reals[1, row], reals[2, row] = own.rate, own.entropy, own.gap_variance
         reals[3, row], reals[4, row], reals[5, row] = own.z, score.distance, score.p_value
         reals[6, row] = windows[score.view_number]
         wholes[0, row], wholes[1, row], wholes[2, row] = own.endpoints, score.rho, score.reference
         wholes[3, row], wholes[4, row], wholes[5, row] = score.anomaly, score.view_number, score.rule
-        durations[row] = flows[row].duration / SECOND
+        durations[row] = flows[source].duration / SECOND
 
 
 def to_json(rows: pl.DataFrame) -> list[bytes]:

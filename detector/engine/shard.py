@@ -42,6 +42,7 @@ from stream_features.packing import key_of_host
 from stream_features.rows import Rows
 
 _REMEMBERED_COMMANDS = 10_000
+_MOST_GROWTH = 3
 
 
 class Outcome(NamedTuple):
@@ -60,7 +61,8 @@ class Header(Struct):
     answers: list[Suppress | Verdict] = []
     rebases: list[Rebasing] = []  # to pass on in the next summary
     command_ids: list[str] = []
-    inherited_bytes: int = 0  # that a migrated state's density tables had, while they still need them
+    inherited_bytes: int = 0  # in some stored states; `restore` works the room out anew
+    parts: float = 0  # into which `memory_mb` was divided when its tables last fitted in theirs
     sites: dict[int, str] = {}  # by their codes
     heard: int = 0  # the epoch whose stories its incidents have been given
 
@@ -72,12 +74,11 @@ class Shard:
         number: int,
         header: Header | None = None,
         cases: Cases | None = None,
+        growth: Mapping[str, float] = {},
     ) -> None:
-        self._detection, self._header = detection, header or Header(number)
-        shared = (detection.memory_mb << 20) - waiting.budget(detection) - waiting.machines_budget(detection)
-        unit = shared / detection.shards / (ledger.MEMORY + signals.memory())
-        inherited: dict[type[Signal], int] = {Density: self._header.inherited_bytes}
-        self.signals = Signals(detection, number, unit, inherited, self._header.sites)
+        self._detection, self._header = detection, header or Header(number, parts=_parts())
+        unit = (detection.memory_mb << 20) / detection.shards / _parts()
+        self.signals = Signals(detection, number, unit, growth, self._header.sites)
         self.density = density = self.signals[Density]  # events are made of its work
         self._set_answers(Answers(detection.suppress, self._header.answers))
         self._ledger = Ledger(
@@ -281,10 +282,17 @@ class Shard:
         if header.number != number:
             raise StateError(f"the state is corrupt: shard {header.number} stands where {number} belongs")
         cases = take(sections, "cases", Cases)
-        try:
-            return cls(detection, number, replace(header, inherited_bytes=0), cases)._filled(sections)
-        except storage.TooLarge:
-            return cls(detection, number, header, cases)._filled(sections)
+        # A release with fewer signals gave each more room, which a state that has filled it keeps.
+        growth: dict[str, float] = {}
+        while True:
+            try:
+                own = header if growth else replace(header, parts=_parts())
+                return cls(detection, number, own, cases, growth)._filled(sections)
+            except storage.TooLarge as error:
+                owner = error.section.partition(".")[0]
+                growth[owner] = 1.2 * growth.get(owner, 1)
+                if header.parts == _parts() or growth[owner] > _MOST_GROWTH:
+                    raise
 
     def _filled(self, sections: dict[str, Any]) -> "Shard":
         storage.fill(self.signals.stored(), sections)
@@ -301,3 +309,7 @@ class Shard:
         take(sections, "settings", FixedSettings).require(detection)
         network = Network.of(detection, take(sections, "network", StoredNetwork))
         return cls.restore(sections, detection, number), network
+
+
+def _parts() -> float:
+    return (ledger.MEMORY + signals.memory()) / (1 - waiting.MEMORY - waiting.MACHINES_MEMORY)

@@ -14,6 +14,7 @@ from detector.signals.finding import Finding
 from detector.signals.naming import naming
 from detector.signals.registry import SIGNALS
 
+_NAMES = "names"  # of their stored sections
 _MOST_SITES = 10_000
 
 S = TypeVar("S", bound=Signal)
@@ -30,15 +31,15 @@ class Signals:
         detection: DetectionSettings,
         shard: int,
         unit: float,
-        at_least: Mapping[type[Signal], int],
+        growth: Mapping[str, float],
         sites: dict[int, str],
     ) -> None:
-        """`unit` and `at_least` are in bytes. It adds to `sites` those that it meets."""
+        """`unit` is in bytes, and `growth` multiplies it for some. It adds to `sites` those that it meets."""
         self.by_name = {
-            kind.name: kind(detection, shard, max(round(unit * kind.memory), at_least.get(kind, 0)))
+            kind.name: kind(detection, shard, round(unit * kind.memory * growth.get(kind.name, 1)))
             for kind in SIGNALS
         }
-        self.names = naming.Naming(round(unit * naming.MEMORY))
+        self.names = naming.Naming(round(unit * naming.MEMORY * growth.get(_NAMES, 1)))
         self.brief = False  # see `Context`
         self._sites = sites
 
@@ -88,7 +89,7 @@ class Signals:
 
     def stored(self) -> Stored:
         owners = {name: signal.stored() for name, signal in self.by_name.items()}
-        owners["names"] = self.names.stored()
+        owners[_NAMES] = self.names.stored()
         return {f"{name}.{part}": array for name, parts in owners.items() for part, array in parts.items()}
 
     def _note_sites(self, batch: Batch, rows: np.ndarray) -> None:

@@ -28,7 +28,9 @@ Section = tuple[str, Rows | bytes]  # as it is read: an array, or a value as Mes
 
 
 class TooLarge(StateError):
-    pass
+    def __init__(self, section: str) -> None:
+        super().__init__("the state does not fit in detection.memory_mb: raise it to what it was")
+        self.section = section
 
 
 class FixedSettings(msgspec.Struct, frozen=True):
@@ -148,5 +150,5 @@ def fill(targets: Mapping[str, Table | np.ndarray], sections: Mapping[str, Any])
         array = rows.read(arrays[name].dtype)
         array, beyond = array[: len(arrays[name])], array[len(arrays[name]) :]
         if beyond.view(np.uint8).any() or (len(beyond) and name not in targets):
-            raise TooLarge("the state does not fit in detection.memory_mb: raise it to what it was")
+            raise TooLarge(name)
         arrays[name].view(np.uint8)[: array.nbytes] = array.view(np.uint8)

@@ -38,7 +38,6 @@ from stream_features.table import keyed, new_table, put_all, used_parts
 
 _LAYOUTS = msgspec.json.decode(files(__package__).joinpath("version1.json").read_bytes())
 _WINDOW_TABLES = ("hosts", "windows", "members", "tallies")
-_GROWN = 1.1  # its tables had all of memory_mb, and some of their rows are now longer
 _SUM = keyed(host="u8", evidence="f8", bucket="i8", worst="f4", in_bucket="i4", peak="f8", flagged_at="i8")
 
 
@@ -131,7 +130,6 @@ def _shard(file: IO[bytes], profile: str, detection: DetectionSettings) -> Itera
         "header",
         encode(
             {name: header[name] for name in ("number", "epoch", "clock", "command_ids")}
-            | {"inherited_bytes": int(_GROWN * (detection.memory_mb << 20) / detection.shards)}
             | {"answers": answers.given, "rebases": _rebases(header["orders"])}
         ),
     )

@@ -124,7 +124,7 @@ def detect_files(
         scoring.account.unchanged_files = len(inputs) - len(unread)
         if dry_run:
             return score(batches, scoring, _size(unread), partial(recall_only, state, folder.mark))
-        history = Recorder(state, folder.mark, settings.history)
+        history = Recorder(state, folder.mark, settings.history, settings.detection.memory_mb)
         scoring.record = history.add
         while session.uncounted:
             history.add(session.uncounted.pop(0))

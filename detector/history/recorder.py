@@ -10,7 +10,7 @@ from detector.config.history import HistorySettings
 from detector.history.files import IN_STATE, Index
 from detector.history.recall import CHECKED, Check
 from detector.history.search import History
-from detector.history.store import PART_ROWS, Store
+from detector.history.store import Store, rows_within
 from detector.history.tally import Tally
 from detector.records.commands import Recall
 from detector.signals.batch import Batch
@@ -29,10 +29,11 @@ class Recorder:
     `add` and `prepare` raise UserError on a full disk and lose nothing, so `prepare` may be tried again.
     """
 
-    def __init__(self, state: Path, mark: Mark, settings: HistorySettings) -> None:
-        self._store = Store(state / IN_STATE, settings, Index.decode(mark(IN_STATE)))
+    def __init__(self, state: Path, mark: Mark, settings: HistorySettings, memory_mb: int = 2048) -> None:
+        most = rows_within(memory_mb)
+        self._store = Store(state / IN_STATE, settings, Index.decode(mark(IN_STATE)), most)
         self._path, self._checked, self._unsaved = state / IN_STATE, mark(CHECKED), False
-        self._tally = Tally(PART_ROWS) if settings.days else None
+        self._tally = Tally(most) if settings.days else None
 
     def add(self, batch: Batch) -> None:
         if self._tally is not None:

@@ -13,7 +13,12 @@ from detector.history.files import Index, Part
 from detector.history.totals import DAY, Totals, added_up
 from stream_features.errors import UserError
 
-PART_ROWS = 2**19  # the most in one part, which bounds the memory that writing it takes
+PART_ROWS = 2**19  # the most in one part
+
+
+def rows_within(memory_mb: int) -> int:
+    """For a part whose writing takes a fifth of that memory at most, at 750 bytes a row."""
+    return min(PART_ROWS, 128 << memory_mb.bit_length())
 
 
 class Store:
@@ -23,8 +28,10 @@ class Store:
     A call that fails for a full disk loses nothing: the next one goes on from there.
     """
 
-    def __init__(self, folder: Path, settings: HistorySettings, index: Index) -> None:
-        self.index = index
+    def __init__(
+        self, folder: Path, settings: HistorySettings, index: Index, most: int | None = None
+    ) -> None:
+        self.index, self._most = index, most or PART_ROWS  # rows in a part
         self._folder, self._settings = folder, settings
         self._unwritten: list[tuple[int, pl.DataFrame]] = []  # with their day
         with self._explained():
@@ -37,7 +44,7 @@ class Store:
             index.advance(lot)
             days = lot.rows.with_columns(day=pl.col("first") // DAY)
             for (day,), own in sorted(days.partition_by("day", as_dict=True, include_key=False).items()):
-                self._unwritten += [(day, some) for some in own.iter_slices(PART_ROWS)]
+                self._unwritten += [(day, some) for some in own.iter_slices(self._most)]
         with self._explained():
             index.drop_missing(self._folder)
             while self._unwritten:
@@ -70,7 +77,7 @@ class Store:
             return
         count, merged = rows.height, []
         for part in reversed([part for part in self.index.parts if part.day == day]):
-            if part.rows > 2 * count or part.rows + count > PART_ROWS:
+            if part.rows > 2 * count or part.rows + count > self._most:
                 break
             merged.append(part)
             count += part.rows
@@ -80,7 +87,7 @@ class Store:
         """Makes one part of the small ones that a day has left."""
         count, merged = 0, []
         for part in reversed([part for part in self.index.parts if part.day == day]):
-            if part.rows + count <= PART_ROWS:
+            if part.rows + count <= self._most:
                 merged.append(part)
                 count += part.rows
         if len(merged) > 1:

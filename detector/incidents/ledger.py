@@ -15,7 +15,7 @@ from detector.signals.answers import Answers
 from detector.signals.base import DAY
 from detector.signals.finding import Finding
 
-MEMORY = 0.075  # relative to the signals'
+MEMORY = 0.14  # relative to the signals'
 _BYTES_A_CASE = 24_000  # a live one, a closed one, and a host's findings that wait
 _MOST_FINDINGS = 12  # of one case, or that wait for one host
 _MOST_TOLD = 6

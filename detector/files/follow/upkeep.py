@@ -54,7 +54,7 @@ class Upkeep:
         self._folder, self._session, self._settings, self._metrics = folder, session, settings, metrics
         self._supply, self._watched = supply, supply.indicators
         self._unsaved: dict[str, bytes] = {journal.WATCHED: b""}  # marks for the next snapshot
-        self._history = Recorder(folder.path, folder.mark, settings.history)
+        self._history = Recorder(folder.path, folder.mark, settings.history, settings.detection.memory_mb)
         self._snapshots, self._counts, self._statuses, self._lists = map(
             Every, (_SNAPSHOT, _HISTORY, _STATUS, _LISTS)
         )

@@ -18,7 +18,7 @@ from stream_features.features import Windows
 from stream_features.kernels import kernel, record
 from stream_features.rows import Rows
 
-_WINDOWS, _HABITS, _EVIDENCE = 0.7, 0.15, 0.075  # of the memory
+_WINDOWS, _HABITS, _EVIDENCE = 0.7, 0.15, 0.18  # of the memory
 _TIDY_EVERY = 3  # epochs: a sweep of every window only frees memory
 _TOTALS = record(flows="i8", scored="i8", flagged="i8", late="i8")
 

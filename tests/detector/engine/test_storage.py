@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from msgspec import Raw
 
-from detector.engine import Engine, LogEntry, Network, Router, Shard, StateError, formats, storage
+from detector.engine import Engine, LogEntry, Network, Router, Shard, StateError, formats, shard, storage
 from stream_features.rows import Rows, dtype_of
 from tests.support.engine import (
     HOST,
@@ -135,3 +135,14 @@ def test_an_unknown_section_or_field_is_refused_by_name():
                     lambda *old, new=(name, array): [old, new] if old[0] == "0/density.totals" else [old]
                 )
             )
+
+
+def test_a_full_state_of_a_release_that_had_fewer_signals_opens_whole(monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(shard, "_parts", lambda: 1.0)
+        watch = Watch(memory_mb=32)
+        watch.run(61, made("crowd", spread(60, 1, 28_000), addresses("100.64", range(28_000)), HOST, 80))
+        stored = saved(watch.engine)
+    engine = loaded(stored, watch.engine.detection)
+    assert engine.status().counters == watch.engine.status().counters and saved(engine) == stored
+    assert engine._shards[0]._header.parts == 1  # it did need the room that it had

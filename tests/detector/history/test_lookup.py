@@ -20,8 +20,8 @@ KILLED = """
 import os, sys
 from detector.cli import main
 from detector.files.state import StateFolder
-from detector.history import recorder, store
-recorder.PART_ROWS = store.PART_ROWS = 2**int(sys.argv.pop(1))
+from detector.history import store
+store.PART_ROWS = 2**int(sys.argv.pop(1))
 setattr({owner}, "{step}", lambda *_, **__: os.kill(os.getpid(), 9))
 main()
 """
