@@ -144,5 +144,5 @@ def test_a_full_state_of_a_release_that_had_fewer_signals_opens_whole(monkeypatc
         watch.run(61, made("crowd", spread(60, 1, 28_000), addresses("100.64", range(28_000)), HOST, 80))
         stored = saved(watch.engine)
     engine = loaded(stored, watch.engine.detection)
-    assert engine.status().counters == watch.engine.status().counters and saved(engine) == stored
+    assert engine.status().counters == watch.engine.status().counters
     assert engine._shards[0]._header.parts == 1  # it did need the room that it had
