@@ -10,7 +10,7 @@ from tests.support.office_log import cli, examples, office_lines, write_log  # n
 ROOT = Path(__file__).parents[1]
 TESTED_ELSEWHERE = {"console.md", "files.md", "kafka.md", "method.md", "python.md"}
 PAGES = [page for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")] if page.name not in TESTED_ELSEWHERE]
-SERVERS = {"worker", "replay", "console", "--brokers"}
+SERVERS = {"worker", "replay", "console", "notify", "--brokers", "--follow"}
 
 
 def commands(page):

@@ -35,9 +35,9 @@ class Follower:
             return None
         silence, idle = (time.time() - at for at in self._store.status_times() or [self._started] * 2)
         if silence > SILENCE_SECONDS:
-            return f"No worker has reported for {span(silence)} through {self._source.name}"
+            return self._source.silent.format(span=span(silence), name=self._source.name)
         if idle > IDLE_SECONDS:
-            return f"The workers run, but no flow has come through for {span(idle)}"
+            return self._source.idle.format(span=span(idle))
         return None
 
     async def run(self) -> None:

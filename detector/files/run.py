@@ -133,6 +133,7 @@ def detect_files(
         skipped = {why: n for why, n in done.account.skipped.items() if why != ALREADY_PROCESSED}
         folder.commit(session, done.incidents, seen.marks | history.prepare(), skipped, done.account.rejected)
         history.committed()
+        folder.end_pulse()
         return done
 
 

@@ -12,7 +12,7 @@ import os
 import secrets
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -88,6 +88,7 @@ class StateFolder:
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path)
         self._database = self.path / "state.db"
+        self._pulse = self.path / "follow.pulse"
 
     def incidents(self) -> list[Incident]:
         with self._reading() as db:
@@ -118,6 +119,21 @@ class StateFolder:
             news = "SELECT value FROM marks WHERE key = ?"
             query = f"SELECT (SELECT generation FROM head), ({news}), count(*) FROM commands"
             return str(db.execute(query, (_NEWS,)).fetchone())
+
+    def pulse(self) -> float | None:
+        """When a run that follows last showed that it works. None unless the last run was such a one."""
+        try:
+            return self._pulse.stat().st_mtime
+        except OSError:
+            return None
+
+    def beat(self) -> None:
+        with suppress(OSError):  # the commits report a full disk
+            self._pulse.touch()
+
+    def end_pulse(self) -> None:
+        with self._explained():
+            self._pulse.unlink(missing_ok=True)
 
     def mark(self, key: str) -> bytes | None:
         with self._reading() as db:

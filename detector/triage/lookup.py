@@ -50,6 +50,8 @@ def terms_and_files(words: Iterable[str | os.PathLike[str]]) -> tuple[Terms, lis
             listed, left_out = _read(Path(word))
             texts += listed
             notes += [f"{word}: {note}" for note in left_out]
+    if not texts:  # an empty answer would pass for an all-clear
+        raise UserError("; ".join(["there is no address, network or domain to look up", *notes]))
     return Terms(texts), notes
 
 

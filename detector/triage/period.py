@@ -11,5 +11,8 @@ def period(searched: Searched) -> str:
 def nothing_found(searched: Searched, source: str) -> str:
     what = terms_in_words(searched.terms)
     if not searched.since:
-        return f"Nothing is known of {what}: the history of {source} is empty."
+        return (
+            f"Nothing is known of {what}: the history of {source} is empty. "
+            "It lacks the flows that were scored before an upgrade, or with history.days at 0."
+        )
     return f"No traffic with {what} in the history of {source}, {period(searched)}."

@@ -122,6 +122,7 @@ class Upkeep:
 
     def tend(self) -> None:
         session, since = self._session, self._failing_since
+        self._folder.beat()
         self._metrics.following(unsaved_seconds=time.monotonic() - since if since else 0)
         if self._unreported and self._statuses.is_due():
             with self._or_later():

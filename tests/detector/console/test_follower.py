@@ -1,6 +1,7 @@
-"""What the console makes of a service's topics, on a real broker. The test writes them as a worker would."""
+"""What the console makes of a detector's signs of life, and of a service's topics on a real broker."""
 
 import asyncio
+import os
 import time
 
 import pytest
@@ -54,6 +55,21 @@ def test_a_dead_worker_and_an_idle_one_are_seen_by_a_console_that_just_started(t
     assert "pulse stalled" in console.get("/").text
     report(topics, state.status(), seconds_ago=3600, flows=8)  # from a worker whose clock is wrong
     assert warning_at(console, 8) is None
+
+
+def test_a_run_that_followed_and_died_is_missed_until_another_has_run(state, start_console):
+    state.beat()
+    os.utime(state.path / "follow.pulse", (time.time() - 3600,) * 2)
+    console = start_console("--state", state.path)
+
+    def warning():
+        return console.get("/api/v1/status").json["warning"] or ""
+
+    wait_until(lambda: warning().startswith("The detector has not reported for 60 min"), "the silence")
+    state.beat()
+    wait_until(lambda: "no flow has come through for 60 min" in warning(), "the idle run")
+    state.end_pulse()
+    wait_until(lambda: not warning(), "the run that ends")
 
 
 def test_answers_wait_for_a_worker_and_are_lost_with_their_topics(topics, state, start_console):

@@ -122,6 +122,7 @@ def test_rotation_a_full_disk_and_a_kill_change_nothing(cli, log, start, hook, t
     wait_until(lambda: any(each.status == "suppressed" for each in folder.incidents()), "the answer")
     process.terminate()
     assert process.wait() == 0
+    assert folder.pulse() and not whole.pulse()
 
     def unnamed(path):
         return [event | {"id": None} for event in read_lines(path)]
@@ -164,6 +165,7 @@ def test_a_new_indicator_pages_for_old_traffic_and_its_incidents_survive_a_kill(
     process.wait()
     assert not notices(hook, SWEEPER)
     cli("detect", "logs", "--state", "state", "--incidents", "after.ndjson")
+    assert not StateFolder("state").pulse()
     assert (
         of_host(read_lines("after.ndjson"), "10.0.16.201")["id"]
         == of_host(read_lines("i.ndjson"), "10.0.16.201")["id"]

@@ -1,0 +1,11 @@
+import pytest
+
+from detector.triage.lookup import terms_and_files
+from stream_features.errors import UserError
+
+
+@pytest.mark.parametrize(("content", "cause"), [("", "to look up$"), ("d41d8cd9" * 4, "such as a hash")])
+def test_a_file_with_nothing_to_look_up_is_refused(tmp_path, content, cause):
+    (tmp_path / "list.txt").write_text(content)
+    with pytest.raises(UserError, match=cause):
+        terms_and_files([tmp_path / "list.txt"])
