@@ -26,6 +26,7 @@ from detector.records.status import SensorStatus
 from detector.records.times import to_datetime
 from detector.signals.base import EPOCH
 from detector.signals.indicators.matching import Indicators, Matching
+from detector.signals.naming.lateness import Lateness
 from detector.signals.naming.machines import Machines
 from detector.signals.targets.lookout import Lookout, Sighted
 from stream_features.packing import A_TARGET, Packer
@@ -45,6 +46,7 @@ class Router:
         self._machines = Machines(waiting.machines_budget(detection))
         self._position = _Position()
         self._matching = Matching()
+        self._lateness = Lateness()
 
     @property
     def waiting(self) -> int:
@@ -102,6 +104,7 @@ class Router:
         shown, skipped = pl.DataFrame(list(map(flows.get_column, SHOWN))), self._pairing.take_skipped()
         if names := flows["about"].count():
             shown, skipped["name"] = shown.hstack(list(map(flows.get_column, NAMED))), names
+            self._lateness.see(packed)
         shown = self._matching.marked(shown, flows, packed)
         return Routed(self._detection.shards, steps, shown, packed, rejected, skipped, flows)
 
@@ -126,7 +129,7 @@ class Router:
 
     def doubts(self) -> list[str]:
         """About the settings, from the flows since it was made or restored."""
-        return self._packer.doubts() + self._matching.doubts()
+        return self._packer.doubts() + self._matching.doubts() + self._lateness.doubts()
 
     def sensors(self) -> list[SensorStatus]:
         return _statuses(self._sensors)
