@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,13 +14,13 @@ from detector.triage.lookup import terms_and_files
 from detector.triage.past import Listing, Past
 from detector.triage.search import validated
 
-Term = str | os.PathLike[str]
+Term = str | os.PathLike[str] | Iterable[str]
 
 
 class History:
     """Of a state folder, or of the Kafka service that `brokers` or `config` names.
 
-    A term is an address, a network, a domain, or a file of indicators.
+    A term is an address, a network, a domain, a file of indicators, or a collection of these.
     Lists are sorted by "newest", "flows" or "bytes".
     """
 
@@ -43,6 +44,7 @@ class History:
         return self._thread.submit(self._past.hunt, limit).result()
 
     def _ready(self, terms: tuple[Term, ...]) -> Terms:
-        wanted, _ = terms_and_files(terms)
+        lots = ([term] if isinstance(term, str | os.PathLike) else term for term in terms)
+        wanted, _ = terms_and_files(term for lot in lots for term in lot)
         self._thread.submit(asyncio.run, self._past.update()).result()
         return wanted

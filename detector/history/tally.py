@@ -124,7 +124,7 @@ def _count(
         flow = flows[row]
         asked = flow.about == A_LOOKUP
         if flow.about == A_FLOW or (asked and flow.name):
-            end = flow.start + max(flow.duration, 0)
+            end = flow.start + (0 if asked else max(flow.duration, 0))  # a lookup's is its TTL
             # What a session adds as it goes on belongs to the hour in which it did so.
             time = end if flow.continued else flow.start
             service = 0 if asked else flow.service & ~INSIDE

@@ -20,7 +20,7 @@ def flow(minute, host, peer, port=443, size=1000):
 
 
 def lookup(minute, host, name, *answers):
-    return record(minute, host, "10.0.0.53", about="lookup", peer_name=name, answers=answers)
+    return record(minute, host, "10.0.0.53", about="lookup", peer_name=name, answers=answers, duration=86400)
 
 
 LINES = [
@@ -59,6 +59,8 @@ def test_a_domain_finds_the_names_under_it_and_those_who_only_asked(detect):
         OTHER: (SHARED, "cdn.evil-site.com", 1, 0),
         ASKER: (None, "b.evil-site.com", 0, 2),
     }
+    assert f"{rows[ASKER].last_seen:%d %H:%M}" == "03 09:05"  # not when its TTL ends
+    assert history.lookup([SHARED, OTHER], {"evil-site.com"}).total == 3
     assert {row.peer_name for row in history.lookup(SHARED).rows} == {"cdn.evil-site.com", "notevil-site.com"}
     assert history.lookup(SHARED, OTHER, "evil-site.com").total == 3
     assert not history.lookup(ASKER).rows and not history.lookup("site.com").rows
