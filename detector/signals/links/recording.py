@@ -188,6 +188,7 @@ def join_ring(links: np.ndarray, host: Any, row: int) -> None:
 def _take(state: Any, host: Any, contact: Any, link: Any, flow: Any) -> bool:
     """Returns whether the link has lasted. If so it becomes due for scoring, unless it rests."""
     link.seen, link.host_peers, had_lasted = flow.clock // SECOND, host.peers, has_lasted(link)
+    link.host_hi, link.host_lo = flow.host_hi, flow.host_lo  # its old address may be another's by now
     if link.wants_sample or (link.held < LEAST_HELD <= flow.duration / SECOND and link.users <= COMMON):
         link.wants_sample, state.sampled = False, contact.link
     _add_up(link, flow)

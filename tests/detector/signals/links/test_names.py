@@ -8,7 +8,7 @@ from detector.records.commands import Suppress, Verdict
 from tests.support.engine import HOST, OTHER, merged
 from tests.support.links import DESKS
 from tests.support.lookups import called, raised, random_names, watched
-from tests.support.names import batch, claim, flow, lookup
+from tests.support.names import batch, claim, flow, lease, lookup
 
 PROXY = "10.0.9.9"
 CDN = "198.18.0.1"  # every desk uses its network
@@ -151,3 +151,10 @@ def test_what_is_no_domain_is_refused(domain):
 
 def test_a_domain_is_kept_as_logs_spell_it():
     assert SuppressionRule(domain=" Bücher.example. ").domain == "xn--bcher-kva.example"
+
+
+def test_the_hunt_shows_a_laptop_at_its_latest_address():
+    old, new, name = "10.3.0.1", "10.3.0.2", resolved("c2.moved-4711.net")
+    before, after = called(name, own(20), 10, 40, old), called(name, own(20), 51, 40, new)
+    engine = watched([lease(5, old, 4711), lease(50.5, new, 4711)], before, after)
+    assert [(row.host, row.flows) for row in engine.hunt() if row.domain == "moved-4711.net"] == [(new, 80)]
