@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from detector.records.commands import PastContact, Recall
 from detector.signals.links.routine import is_public_resolver
+from stream_features.addresses import parse_addresses
 from stream_features.domains import DOT, absorb, name_facts, spelled
-from stream_features.flows import A_FLOW, A_LOOKUP, A_NAME, A_QUESTION, ANSWERED, UNANSWERED
+from stream_features.flows import A_FLOW, A_LOOKUP, A_NAME, A_QUESTION, ANSWERED, RELAYED, UNANSWERED
 from stream_features.kernels import inline, inner, kernel, mix, plain, record
 from stream_features.networks import IPV4_MAPPED, network_bits
 from stream_features.packing import FLOW, host_key, site_code
@@ -105,6 +106,14 @@ class Matching:
         else:
             text, offsets = np.zeros(0, np.uint8), np.zeros(0, np.int64)
         _match(indicators.index, self.resolvers, records, text, offsets, found)
+        if (
+            names is not None
+            and names.count()
+            and len(asked := np.flatnonzero(records["outcome"] == RELAYED))
+        ):
+            asked = asked[records["home"][asked] & (records["domain"][asked] == 0)]
+            rows, flows = _as_flows(records[asked], names.gather(asked))
+            found[asked[rows]] = self.find(indicators, flows, None)
         return found
 
     def without_resolvers(self, recall: Recall) -> Recall:
@@ -121,6 +130,16 @@ class Matching:
     def doubts(self) -> list[str]:
         text = f"{self._out_of_time:,} flows or lookups met an indicator that was expired or not yet valid"
         return [text] if self._out_of_time else []
+
+
+def _as_flows(requests: np.ndarray, names: pl.Series) -> tuple[np.ndarray, np.ndarray]:
+    """Which of these requests to a proxy ask for an address, and each as the flow that it stands for."""
+    text, offsets = spelled(names)
+    bits, is_address = parse_addresses(text, offsets[:-1], offsets[1:])
+    flows = requests[is_address]
+    flows["peer_hi"], flows["peer_lo"] = bits[is_address].T
+    flows["about"], flows["peer_home"], flows["packets"], flows["service"] = A_FLOW, False, -1, 0
+    return np.flatnonzero(is_address), flows
 
 
 def _ipv4_lengths(addresses: np.ndarray, prefixes: np.ndarray) -> np.ndarray:

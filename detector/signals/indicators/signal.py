@@ -12,6 +12,7 @@ from detector.signals.base import Context, Signal, Stored
 from detector.signals.batch import Batch
 from detector.signals.finding import HOST_FIELDS, Finding, note_host, sample_of
 from detector.signals.indicators.matching import KEY, LISTING
+from detector.signals.links.following import is_relayed
 from stream_features.flows import A_FLOW, A_LOOKUP, A_NAME, A_QUESTION, REFUSED, SECOND, UNANSWERED
 from stream_features.kernels import inline, kernel, mix
 from stream_features.networks import address_text
@@ -41,6 +42,8 @@ _SURE, _UNSURE = 70, 30  # where STIX 2.1 has high confidence begin, and low end
 _CONTACT = keyed(
     **HOST_FIELDS,
     apart="i4",
+    asked="u8",  # the latest listed name that the host used
+    asked_under="u8",  # the key of that contact
     stage="u1",
     grown="?",  # since the ledger last heard of it
     many_peers="?",
@@ -141,6 +144,8 @@ def _marked_contact(contacts: Table, flow: Any, indicator: np.uint64) -> int:
     if not own and is_roomy and host.apart < _MOST_APART and host.indicator != indicator:
         own = insert(contacts, key)
         host.apart += 1
+    if own and flow.about != A_FLOW:
+        host.asked, host.asked_under = flow.name, key
     return own or row
 
 
@@ -150,22 +155,32 @@ def _named_contact(contacts: Table, flow: Any) -> int:
 
     One to a home peer went to the resolver's sinkhole.
     """
-    if flow.about != A_FLOW or not flow.name or (flow.peer_home and flow.named != PROXIED):
+    if flow.about != A_FLOW or not flow.name or (flow.peer_home and not is_relayed(flow)):
         return 0
     row = find(contacts, mix(flow.host, flow.name))
     if not row:
         row = find(contacts, mix(flow.host, flow.domain))
+    if not row:  # what is listed may lie between the name and its domain
+        host = contacts.rows[find(contacts, flow.host)]
+        if host.asked == flow.name:
+            row = find(contacts, host.asked_under)
     return row
 
 
 @inline
 def _note(contact: Any, flow: Any, indicator: np.uint64) -> bool:
     """Whether it is news. Only a marked row keeps the contact alive, as the list may have changed."""
-    is_relayed = flow.named == PROXIED and (flow.about == A_NAME or not indicator)
+    by_proxy = (flow.about == A_NAME or not indicator) and (
+        is_relayed(flow)
+        or (contact.relayed and (contact.peer_hi, contact.peer_lo) == (flow.peer_hi, flow.peer_lo))
+    )
     if flow.about in (A_LOOKUP, A_QUESTION):
         stage = _LOOKED_UP
-    else:  # a proxy answers even where it refuses
-        stage = _TRIED if is_relayed or flow.outcome in (REFUSED, UNANSWERED) else _REACHED
+    elif by_proxy:  # it answers even where it refuses, but TLS begins only once it has connected
+        stage = _REACHED if flow.about == A_NAME and flow.named != PROXIED else _TRIED
+    else:
+        is_sinkhole = flow.home and flow.peer_home
+        stage = _TRIED if is_sinkhole or flow.outcome in (REFUSED, UNANSWERED) else _REACHED
     if not contact.stage:
         contact.began, contact.first, contact.last = flow.clock, flow.start, flow.start
         contact.indicator = indicator
@@ -181,7 +196,7 @@ def _note(contact: Any, flow: Any, indicator: np.uint64) -> bool:
         ):  # a name's record may lack the protocol
             contact.service = ALL_SERVICES
         if is_news:
-            contact.peer_hi, contact.peer_lo, contact.relayed = flow.peer_hi, flow.peer_lo, is_relayed
+            contact.peer_hi, contact.peer_lo, contact.relayed = flow.peer_hi, flow.peer_lo, by_proxy
     note_host(contact, flow)
     contact.many_indicators |= is_another
     contact.stage, contact.grown = max(stage, contact.stage), not is_news
@@ -273,6 +288,8 @@ def _reason(contact: np.void, listing: Listing) -> Reason:
     )
     if contact["many_indicators"]:  # it names no peer, or a rule for that one would hide the others
         return replace(reason, proto=None, port=None)
+    if name and name.replace(".", "").isdigit():  # an address that was asked of a proxy
+        return replace(reason, peer=name)
     is_network = "/" in listing.value and contact["home"] and contact["many_peers"]
     ranges = [listing.value] if is_network else []
     return replace(reason, peer=peer, peer_ranges=ranges, peer_name=name, domain=name and listing.value)

@@ -108,6 +108,7 @@ def test_a_lookup_of_a_name_under_a_listed_domain_counts_and_then_the_flow_to_it
         ({"outcome": REFUSED}, "looked up evil.example"),
         ({"about": A_QUESTION, "outcome": UNKNOWN}, "looked up evil.example"),
         ({"answer": "10.0.0.80"}, "looked up evil.example"),
+        ({"about": A_NAME, "peer": "10.0.0.80"}, "tried to reach evil.example (10.0.0.80) on tcp/443"),
         ({"about": A_NAME, "peer": BAD}, f"reached evil.example ({BAD}) on tcp/443"),
         (
             {"about": A_NAME, "peer": "10.0.0.8", "outcome": RELAYED},
@@ -119,6 +120,32 @@ def test_every_use_of_a_listed_name_counts(row, text):
     engine = watching("evil.example")
     engine.process(merged(flow(0, OTHER), named(1, "evil.example", **row), flow(2, peer="10.0.0.80")))
     assert summaries(engine) == [f"{HOST} {text}, listed by partner"]
+
+
+def test_a_flow_joins_its_lookup_where_the_listed_name_lies_between_its_own_and_its_domain():
+    engine = watching("bad.hoster.example")
+    engine.process(merged(flow(0, OTHER), named(1, "a.bad.hoster.example"), flow(1.1)))
+    assert summaries(engine)[0].startswith(f"{HOST} reached a.bad.hoster.example ({BAD}) on tcp/443,")
+
+
+def test_tls_inside_a_proxys_tunnel_does_not_make_the_proxy_the_listed_peer():
+    engine, ends = watching("evil.example"), {"peer": "10.0.0.8", "about": A_NAME}
+    connect, tls = named(1, "evil.example", outcome=RELAYED, **ends), named(1.01, "evil.example", **ends)
+    engine.process(merged(flow(0, OTHER), connect, tls))
+    assert summaries(engine)[0].startswith(f"{HOST} reached evil.example through the proxy 10.0.0.8 on")
+
+
+def test_a_listed_address_that_is_asked_of_a_proxy_counts():
+    engine = watching("203.0.113.0/24")
+    asked = {HOST: BAD, OTHER: "198.51.100.7", "10.0.0.77": "intranet"}
+    rows = (named(1, name, host, "10.0.0.8", A_NAME, RELAYED) for host, name in asked.items())
+    engine.process(merged(flow(0, OTHER, "198.18.0.1"), *rows))
+    assert summaries(engine) == [
+        f"{HOST} tried to reach {BAD} through the proxy 10.0.0.8 on tcp/443,"
+        " listed under 203.0.113.0/24 by partner"
+    ]
+    (reason,) = engine.incidents()[0].reasons
+    assert (reason.peer, reason.domain) == (BAD, None)
 
 
 @pytest.mark.parametrize("about", [A_LOOKUP, A_QUESTION])
