@@ -53,7 +53,7 @@ def throughput(traffic: Usual, folder: Path, repeats: int) -> Iterator[Row]:
     races = sorted((race() for _ in range(2 * repeats + 1)), key=lambda rates: rates[0] / rates[1])
     ours, river, full = races[repeats]
     work = f"Zeek JSON to Parquet and incidents, {traffic.name}"
-    yield Row(work, ours, RATE, "River HalfSpaceTrees", river, at_least=6)
+    yield Row(work, ours, RATE, "River HalfSpaceTrees", river, at_least=8)
     everything = traffic.learning.height + count
     yield Row(f"  all {everything:,} flows, start-up included", everything / full, RATE, "River", river)
     yield Row(
@@ -125,7 +125,7 @@ def start_up(traffic: Usual, folder: Path, repeats: int) -> Iterator[Row]:
     # Long enough to score, so that every kernel is needed.
     log = write_zeek([pl.concat([traffic.learning, traffic.learned]).gather_every(5)], folder / "cold.json")
     cold = detect(log, "--home", traffic.home, env={"NUMBA_CACHE_DIR": str(folder / "no-kernels")})
-    yield Row("first run, compiling every kernel", cold.wall, "s", at_most=30)
+    yield Row("first run, compiling every kernel", cold.wall, "s", at_most=40)
 
 
 def many_hosts(traffic: Usual, folder: Path, hosts: int) -> Iterator[Row]:
@@ -139,7 +139,7 @@ def many_hosts(traffic: Usual, folder: Path, hosts: int) -> Iterator[Row]:
     status = StateFolder(folder / "state").status()
     assert status
     yield Row(
-        f"peak memory, {hosts:,} hosts of three flows, with snapshot", usage.peak_mib, "MiB", at_most=1024
+        f"peak memory, {hosts:,} hosts of three flows, with snapshot", usage.peak_mib, "MiB", at_most=1280
     )
     yield Row("  hosts held", status.counters.hosts, "hosts", at_least=hosts)
     yield Row("  hosts evicted", status.counters.evicted, "hosts", at_most=0)

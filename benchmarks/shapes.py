@@ -54,9 +54,17 @@ def _shapes(traffic: Usual, count: int) -> Iterator[tuple[str, pl.DataFrame, pl.
     numbers, begin = np.arange(count), learning["start"][-1]
     home = int(parse_network(traffic.home).network_address)
     in_ten_minutes = pl.Series(begin + numbers * 600 * SECOND // count)
-    busy = learned.with_columns(start=in_ten_minutes, host=pl.lit(ipv4(np.array([home + 77])).item()))
-    yield "one very busy host", learning, busy
+    address = ipv4(np.array([home + 77])).item()
+    one = pl.lit(address)
+    yield "one very busy host", learning, learned.with_columns(start=in_ten_minutes, host=one)
     yield f"{count:,} quiet hosts", learning, learned.with_columns(host=strangers(numbers))
+
+    yield f"{count:,} links on one host", learning, learned.with_columns(host=one, peer=strangers(numbers))
+    yield f"{count:,} hosts on one peer", learning, learned.with_columns(host=strangers(numbers), peer=one)
+    in_a_minute = begin + numbers * 60 * SECOND // count
+    yield "a target under flood", learning, probes(in_a_minute, strangers(numbers), address, 80)
+    sensors = ("sensor-" + (pl.col("host").hash() % 200).cast(pl.String)).alias("sensor")
+    yield "200 sensors", learning.with_columns(sensors), learned.with_columns(sensors)
 
     groups = pl.col("host", "peer").str.replace(
         r"^(\d+)\.(\d+)\.(\d+)\.(\d+)$", "fd00:db8:$1:$2:a1b2:c3d4:$3:$4"

@@ -108,7 +108,7 @@ def as_zeek(flows: pl.DataFrame) -> pl.DataFrame:
         "resp_pkts": received // 1000 + 1,
         "resp_ip_bytes": received,
     }
-    return flows.select(**columns)
+    return flows.select(**columns | ({"_system_name": pl.col("sensor")} if "sensor" in flows else {}))
 
 
 def sliced(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:

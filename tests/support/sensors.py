@@ -93,7 +93,8 @@ def zeek_tsv(flows):
 
 
 def zeek_json(flows):
-    return lines(flows, _zeek_columns(c("start") / 1e6))
+    named = {"_system_name": c("sensor")} if "sensor" in flows and flows["sensor"].count() else {}
+    return lines(flows, _zeek_columns(c("start") / 1e6) | named)
 
 
 def zeek_kafka(flows):
