@@ -29,6 +29,10 @@ def pivots(incident: Incident) -> dict[str, str]:
     wireshark = [f"{'ip' if host.version == 4 else 'ipv6'}.addr == {host}"]
     column, end_name = (5, "resp") if incident.role == "target" else (3, "orig")
     tsv, json = [f'${column} == "{host}"'], [f'."id.{end_name}_h" == "{host}"']
+    if peer := _peer(incident):
+        wireshark.append(f"{'ip' if peer.version == 4 else 'ipv6'}.addr == {peer}")
+        tsv.append(f'$5 == "{peer}"')
+        json.append(f'."id.resp_h" == "{peer}"')
     if service := _service(incident):
         proto, port = service
         wireshark.append(f"{proto}.port == {port}")
@@ -59,6 +63,14 @@ def _service(incident: Incident) -> tuple[str, int] | None:
     services = {(reason.proto, reason.port) for reason in telling(incident.reasons)}
     proto, port = services.pop() if len(services) == 1 else (None, None)
     return (proto, port) if proto in WIRESHARK_PROTOCOLS and port is not None else None
+
+
+def _peer(incident: Incident) -> IPv4Address | IPv6Address | None:
+    """That of an incident about one link. A peer with a name may have had other addresses."""
+    reasons = telling(incident.reasons)
+    peers = {reason.peer if reason.view == "link" and not reason.peer_name else None for reason in reasons}
+    peer = peers.pop() if len(peers) == 1 else None
+    return _address(peer) if peer else None
 
 
 def _address(text: str) -> IPv4Address | IPv6Address:

@@ -22,6 +22,8 @@ POLL_SECONDS = 1.0
 class Source(Protocol):
     name: str
     heartbeat: bool  # a status comes every few seconds, so silence is a fault
+    silent: str  # these two are warnings, to be formatted with `name` and `span`
+    idle: str
 
     def follow(self, live: bool = True) -> AsyncIterator[Item]:
         """All that is retained, and then, if live, whatever comes."""
@@ -31,6 +33,8 @@ class Source(Protocol):
 
 class KafkaSource:
     heartbeat = True
+    silent = "No worker has reported for {span} through {name}"
+    idle = "The workers run, but no flow has come through for {span}"
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -70,7 +74,9 @@ class KafkaSource:
 
 
 class FolderSource:
-    heartbeat = False
+    heartbeat = False  # until a run follows
+    silent = "The detector has not reported for {span} through {name}"
+    idle = "The detector runs, but no flow has come through for {span}"
 
     def __init__(self, path: Path) -> None:
         from detector.files.state import StateFolder
@@ -82,12 +88,16 @@ class FolderSource:
         self.name = f"the state folder {path}"
 
     async def follow(self, live: bool = True) -> AsyncIterator[Item]:
-        stamp = None
+        stamp = status = pulse = None
         known: dict[str, int] = {}
         while True:
-            if stamp != (stamp := await asyncio.to_thread(self._folder.stamp)):
+            if is_new := stamp != (stamp := await asyncio.to_thread(self._folder.stamp)):
                 for item in await asyncio.to_thread(self._read, known):
                     yield item
+                status = await asyncio.to_thread(self._folder.status)
+            if (pulse != (pulse := self._folder.pulse()) or is_new) and status:
+                self.heartbeat = pulse is not None
+                yield Reported(status, pulse or time.time())
             if not live:
                 return
             await asyncio.sleep(POLL_SECONDS)
@@ -96,7 +106,7 @@ class FolderSource:
         """`known` has a hash of each incident as it was last read: an answer changes few of them."""
         now, folder = time.time(), self._folder
         commands, pending = folder.commands(), {command.id for command in folder.pending()}
-        incidents, status = folder.incidents(), folder.status()
+        incidents = folder.incidents()
         before = dict(known)
         known.clear()
         known.update((incident.id, hash(json.encode(incident))) for incident in incidents)
@@ -105,7 +115,6 @@ class FolderSource:
             AllCommands({command.id for command in commands}, now),
             *(incident for incident in incidents if known[incident.id] != before.get(incident.id)),
             AllIncidents(set(known)),
-            *([Reported(status, now)] if status else []),
         ]
 
     async def send(self, command: Command) -> None:

@@ -69,3 +69,11 @@ def test_a_target_is_sought_as_the_responder_and_its_filter_stays_one_word():
     found = pivots(replace(incident(), host="10.0.0.7", role="target", reasons=[attack]))
     assert shlex.split(found["tcpdump"])[3:] == ["--", attack.filter]
     assert '$5 == "10.0.0.7"' in found["Zeek"] and '."id.resp_h" == "10.0.0.7"' in found["Zeek JSON"]
+
+
+@pytest.mark.parametrize(("name", "found"), [(None, 1), ("cdn.example.com", 2)])
+def test_a_link_is_narrowed_to_its_peer_unless_a_name_may_have_moved(tmp_path, name, found):
+    filters = pivots(incident(reasons=[reason(kind="beacon", view="link", peer="192.0.2.7", peer_name=name)]))
+    rows = [f"{NOON.timestamp()}\tC1\t10.0.0.5\t9\t{peer}\t445" for peer in ("192.0.2.7", "192.0.2.70")]
+    assert len(run(filters["Zeek"], tmp_path, rows)) == found
+    assert all(("192.0.2.7" in text) == (not name) for text in filters.values())
