@@ -36,4 +36,4 @@ def victim_of(reasons: Sequence[Reason], assets: dict[str, Asset]) -> Victim | N
 def victim_text(victim: Victim) -> str:
     name = f"{victim.asset.name} ({victim.address})" if victim.asset.name else victim.address
     rank = "a critical asset" if victim.asset.criticality == "critical" else "an asset of high importance"
-    return f"The target is {name}, {rank}"
+    return f"Its targets include {name}, {rank}"  # the sentence before may tell of another peer

@@ -110,9 +110,11 @@ def _add(attack: Any, report: Any) -> None:
     # A wrong time in one record must not stretch the attack.
     start = min(max(report.start, attack.first_seen), max(report.now + MINUTE, attack.first_seen))
     end = start + min(max(report.duration, 0), 5 * MINUTE) * (report.all_packets > 10 * report.flows)
+    # Its totals came since the last report, which for the first is seconds or minutes.
+    since = min(max(report.began, attack.last_seen), start)
     attack.last_seen = max(attack.last_seen, end)
     amount = report.flows if report.rule >= SPRAY else report.all_packets
-    _chart(attack, start - attack.first_seen, end - attack.first_seen, amount)
+    _chart(attack, since - attack.first_seen, end - attack.first_seen, amount)
     at = attack.reports % KEPT
     attack.source_hi[at], attack.source_lo[at] = report.peer_hi, report.peer_lo
     attack.target_hi[at], attack.target_lo[at] = report.host_hi, report.host_lo
@@ -130,9 +132,11 @@ def _chart(attack: Any, start: int, end: int, amount: int) -> None:
             pair = 2 * place < STEPS
             attack.chart[place] = attack.chart[2 * place] + attack.chart[2 * place + 1] if pair else 0
         attack.step *= 2
-    first, steps = start // attack.step, end // attack.step - start // attack.step + 1
-    for place in range(steps):
-        attack.chart[first + place] += amount // steps + (place < amount % steps)
+    drawn = 0
+    for place in range(start // attack.step, end // attack.step + 1):
+        due = round(amount * min(((place + 1) * attack.step - start) / (end - start + 1), 1.0))
+        attack.chart[place] += due - drawn
+        drawn = due
 
 
 @inline

@@ -142,7 +142,9 @@ def _is_unwanted(flow: Any, load: Any) -> bool:
 @inline
 def _sort_one_way(load: Any, scale: int, by_packets: float, share: float) -> None:
     flags, reply = load.flags & 63, _serves(load.src_port, load.port)
-    calls = _serves(load.port, load.src_port) or _is_echo(load)
+    # Behind NAT a client's port may be as low as that of RDP or a database.
+    login = load.proto == TCP and 0 <= load.port < len(_LOGINS) and _LOGINS[load.port] > 0 and not reply
+    calls = _serves(load.port, load.src_port) or login or _is_echo(load)
     # Downloads have far more packets than most floods, and a sensor may not see what asks for them.
     stray = share if load.src_port == _HTTPS else by_packets
     if load.proto != TCP:

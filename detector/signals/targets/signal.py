@@ -82,7 +82,8 @@ class Targets(Signal):
         )
         yield finding
         if reason := account.let_in():
-            yield replace(finding, topic=finding.topic ^ 1, weight=_MEDIUM, reasons=[reason], flows=0)
+            own = replace(finding, topic=finding.topic ^ 1, weight=_MEDIUM, reasons=[reason], flows=0)
+            yield replace(own, first_seen=own.last_seen)  # a story must not date it from the spray's start
 
 
 def _sample(batch: Batch, row: int, report: np.void) -> SampleFlow:

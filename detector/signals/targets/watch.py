@@ -35,6 +35,7 @@ MOST_REPORTS = 8  # from one record
 _HALF_LIFE = 14 * DAY
 _USUAL_PACE, _SUSPECT = 0.25, 0.5  # of the limit, in a window
 _FEW_BACKWARDS = 16  # flows, which do not yet make their host look like a scanner
+_TRIES_A_SESSION = 3  # a client that asks for a password connects before it logs in, and people mistype
 _MOST_NARROWER = 2  # attacks that begin together in one network; any more are one on the network
 
 _TARGET = keyed(
@@ -115,6 +116,7 @@ def watch(
             for lane in range(LANES):
                 load.lanes[lane] = 0
             load.lanes[FAILED] = login * tries if shape else probe  # a session is no load
+            load.credit[FAILED] = _TRIES_A_SESSION * login * (shape == SESSION and not manner & RUNNING)
             rule, levels = (plain(SPRAY), 3) if shape else (plain(WAVE), 1)
             made, _ = _count(store, flow, rule, levels, age, reports, made)
         for report in range(before, made):
@@ -146,7 +148,7 @@ def _count(
             narrowest, widest, attacked = rule, rule, True
     weight = 0.0
     for lane in range(LANES):
-        weight = max(weight, load.lanes[lane], min(load.credit[lane], 1.0))
+        weight = max(weight, load.lanes[lane], min(load.credit[lane], 1.0) * (first == FLOOD))
     wide = wider = plain(0)
     for rule in range(widest, narrowest - 1, -1):
         key = _key(flow, load, rule)

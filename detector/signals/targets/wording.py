@@ -26,6 +26,7 @@ from stream_features.services import (
 )
 
 _NEARLY_ALL = 0.85
+_LEADING = 0.1  # the least share for which a network is named
 _SHOWN = 8
 _PCAP_PROTOCOLS = {TCP: "tcp", UDP: "udp", ICMP: "icmp", ICMPV6: "icmp6"}
 # Services that answer a small question at length, by their port.
@@ -44,6 +45,7 @@ class Vector(NamedTuple):
     src_ports: list[int]
     answered: bool
     only_syn: bool  # as far as the sensor says
+    has_flags: bool
 
     @property
     def reflected(self) -> bool:
@@ -73,7 +75,8 @@ class Vector(NamedTuple):
         fragment = "ip6[6] = 44" if ipv6 else "ip[6:2] & 0x1fff != 0"
         for end, ports in (("src", self.src_ports), ("dst", self.ports)):
             tests += _any_of(f"{end} port {port}" if port else fragment for port in ports)
-        if self.kind == "SYN" and not ipv6:
+        # Without flags a flood of ACKs looks the same, and the filter must match it too.
+        if self.kind == "SYN" and self.has_flags and not ipv6:
             tests.append("tcp[tcpflags] & (tcp-syn|tcp-ack) = tcp-syn")
         return tests
 
@@ -175,12 +178,13 @@ class Account:
 
     def _whence(self, networks: list[Count]) -> str:
         sources, sampled = len(set(self._sources)), len(self._sources)
-        shares = [f"{count.name} ({count.flows / sampled:.0%})" for count in networks[:3]]
+        leaders = [count for count in networks[:3] if count.flows >= _LEADING * sampled]
+        shares = [f"{count.name} ({count.flows / sampled:.0%})" for count in leaders]
         if 0.95 * sampled <= sources and sampled >= 32:
             many = "sources that hardly ever repeat"
         else:
             many = f"at least {sources:,} sources"
-        return f"from {many}, led by {listed(shares)}"
+        return f"from {many}, " + (f"led by {listed(shares)}" if shares else "spread over many networks")
 
     def _usual(self) -> str:
         rule = RULES[self._attack["rule"]]
@@ -192,7 +196,7 @@ class Account:
         """The narrowest prefixes that tell something. Spoofed sources are spread over all."""
         for narrow, wide in ((8, 64), (16, 80), (24, 96)):
             top = _counts(network_text(source, wide if source >> 64 else narrow) for source in self._sources)
-            if 10 * top[0].flows >= len(self._sources):
+            if top[0].flows >= _LEADING * len(self._sources):
                 break
         return top
 
@@ -229,6 +233,7 @@ def _vectors(samples: np.ndarray, is_spray: bool) -> Iterator[Vector]:
             src_ports if any(src_ports) and not is_spray else [],
             is_spray or np.mean(samples["lane"][own] == CALLS) > 0.5,
             np.isin(samples["tcp_flags"][own] & 63, (0, SYN)).mean() >= _NEARLY_ALL,
+            np.mean(samples["tcp_flags"][own] > 0) >= _NEARLY_ALL,
         )
         yield vector._replace(ports=[]) if vector.reflected else vector
 

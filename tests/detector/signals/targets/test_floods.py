@@ -20,7 +20,8 @@ from tests.support.targets import (
     watched,
 )
 
-SYN = f"dst host {SERVER} and tcp and dst port 443 and tcp[tcpflags] & (tcp-syn|tcp-ack) = tcp-syn"
+TCP = f"dst host {SERVER} and tcp and dst port 443"
+SYN = f"{TCP} and tcp[tcpflags] & (tcp-syn|tcp-ack) = tcp-syn"
 ANY_PORT = 1024 + np.arange(3000) * 4099 % 60_000
 
 
@@ -34,8 +35,8 @@ def sampled(flows):
 
 NTP = "an NTP reflection flood", f"dst host {SERVER} and udp and src port 123"
 FLOODS = {
-    "SYN": (spoofed, "a SYN flood on tcp/443", SYN),
-    "one-way SYN": (lambda: one_way(spoofed()), "a SYN flood on tcp/443", SYN),
+    "SYN": (spoofed, "a SYN flood on tcp/443", TCP),
+    "one-way SYN": (lambda: one_way(spoofed()), "a SYN flood on tcp/443", TCP),
     "sampled SYN": (lambda: sampled(spoofed(seconds=30, tcp_flags=2)), "a SYN flood on tcp/443", SYN),
     "reflection": (reflected, *NTP),
     "one-way reflection": (lambda: one_way(reflected()), *NTP),
@@ -51,7 +52,7 @@ FLOODS = {
     "two kinds at once": (
         lambda: merged(spoofed(5000, 5), reflected(seconds=5)),
         "a SYN flood on tcp/443 and an NTP reflection flood",
-        f"dst host {SERVER} and (({SYN.split(' and ', 1)[1]}) or (udp and src port 123))",
+        f"dst host {SERVER} and (({TCP.split(' and ', 1)[1]}) or (udp and src port 123))",
     ),
     "application": (
         lambda: requests(evenly(12_000, 60), 40),

@@ -6,7 +6,7 @@ import pytest
 from detector.records.incident import Asset
 from stream_features.flows import SECOND
 from tests.support.engine import HOST, LEARNED, Watch, addresses, sweep
-from tests.support.targets import BEGIN, SERVER, evenly, logins, one_way, spoofed, strangers, watched
+from tests.support.targets import BEGIN, SERVER, evenly, logins, one_way, records, spoofed, strangers, watched
 
 GUESSER = "198.51.100.9"
 LONG = {"duration": 1800 * SECOND, "bytes_sent": 60_000, "bytes_received": 90_000}
@@ -48,6 +48,30 @@ def test_a_lasting_brute_force_neither_hides_a_spray_nor_widens_it(server):
 def test_the_parts_of_idle_sessions_are_no_attempts(flags):
     parts = one_way(spray(sources=60, duration=59 * SECOND, src_port=50_000, tcp_flags=flags))
     assert [incident.summary for incident in watched(parts).incidents() if incident.role == "target"] == []
+
+
+def test_a_spray_from_low_ports_is_seen_in_one_way_records():
+    flows = one_way(spray(300, 600, src_port=1024 + np.arange(300) * 97))
+    assert watched(flows, minutes=15).only().flows > 280
+
+
+@pytest.mark.parametrize("written", [lambda flows: flows, one_way], ids=["two-way", "one-way"])
+def test_staff_who_all_log_in_are_no_spray(written):
+    times, staff = evenly(80, 600), strangers(range(80))
+    flows = logins(times, staff), logins(times + 4, staff), logins(times + 9, staff, **LONG)
+    assert watched(*map(written, flows), minutes=15).incidents() == []
+
+
+@pytest.mark.parametrize(
+    "flows, rate",
+    [
+        (records(BEGIN + np.arange(2000) / 100, strangers(range(2000))), 100),
+        (logins(BEGIN + np.arange(300) * 2, strangers(range(300))), 0.5),
+    ],
+    ids=["flood", "spray"],
+)
+def test_a_steady_attack_is_told_at_its_rate(flows, rate):
+    assert watched(flows, minutes=15).only().reasons[0].amount == pytest.approx(rate, rel=0.1)
 
 
 def test_a_rotating_network_is_named():

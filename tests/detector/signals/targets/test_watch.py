@@ -153,7 +153,7 @@ def test_what_goes_on_for_a_day_becomes_a_habit():
 @given(
     st.lists(st.tuples(st.integers(0, 4000), st.sampled_from([0, 3, 60]), st.integers(1, 999)), min_size=1)
 )
-def test_the_chart_holds_each_packet_within_a_step_of_its_time(given_):
+def test_the_chart_holds_each_packet_between_its_report_and_the_one_before(given_):
     table, reports = new_table(attacks.ATTACK, 4), np.zeros(len(given_), REPORT)
     starts, lengths, packets = np.array(given_).T
     reports["start"] = reports["now"] = (1 + starts) * SECOND
@@ -162,9 +162,10 @@ def test_the_chart_holds_each_packet_within_a_step_of_its_time(given_):
     assert attacks.take_reports(table, reports, np.arange(len(reports))) == (len(reports), 0)
     attack = table.rows[1]
     assert attack["packets"] == attack["chart"].sum() == packets.sum()
+    since = np.minimum(starts, np.maximum.accumulate([0, *(starts + lengths)[:-1]]))
     for place, so_far in enumerate(attack["chart"].cumsum(), 1):
         edge = place * attack["step"] // SECOND
-        assert packets[starts + lengths < edge].sum() <= so_far <= packets[starts < edge].sum()
+        assert packets[starts + lengths < edge].sum() <= so_far <= packets[since < edge].sum()
 
 
 ROWS = st.tuples(
