@@ -41,9 +41,9 @@ def rows(scale: float = 1.0) -> list[Row]:
         state, listed = Path(folder) / "state", Path(folder) / "indicators.txt"
         flows, most = _fill(state, round(100e6 * scale / FLOWS_A_TOTAL))
         listed.write_text("\n".join(_indicators()))
-        many, one = (
+        _, many, one = (  # the first compiles
             run_process([*RHOWATCH, "lookup", term, "--state", state, "--json"])
-            for term in (listed, "10.0.0.7")
+            for term in (listed, listed, "10.0.0.7")
         )
         pages = _time_pages(state)
         return [

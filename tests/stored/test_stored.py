@@ -14,7 +14,7 @@ from tests.stored.make import ENVIRONMENT, SETTINGS, lines
 from tests.support.engine import HOST, OTHER, calm, sweep
 from tests.support.office_log import cli, read_lines  # noqa: F401
 
-pytestmark = pytest.mark.parametrize("version", ["v1"])
+pytestmark = pytest.mark.parametrize("version", ["v1", "v2"])
 LATER = calm(65, 70, hosts=4), sweep(66, count=200), sweep(66, OTHER, count=200)
 
 
@@ -70,3 +70,9 @@ def test_a_saved_detector_carries_on(run):
     detector = rhowatch.Detector.load("saved.detector", **SETTINGS)
     assert [incident.host for incident in detector.incidents()] == [HOST]
     assert detector.process(pl.read_ndjson("later.ndjson")).events["rho"].null_count() == 0
+
+
+def test_the_history_holds_what_was_stored_and_what_came_later(run, version):
+    run("detect", "later.ndjson", "--state", "state")
+    swept = [row for row in rhowatch.History("state").lookup(HOST).rows if row.port == 445]
+    assert sum(row.flows for row in swept) == {"v1": 200}.get(version, 400)  # version 1 kept none

@@ -2,10 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache
 
 import numpy as np
-import polars as pl
 from msgspec.structs import replace
 
 from detector.incidents import cases
@@ -19,7 +17,6 @@ from detector.records.kinds import LOGINS, kind_of
 from detector.records.ties import Part, Tie
 from detector.records.times import to_datetime, to_micros
 from detector.signals.finding import Finding
-from stream_features.domains import POPULAR, name_facts, registered_domains
 from stream_features.flows import SECOND
 from stream_features.networks import address_text
 from stream_features.services import service_text
@@ -124,13 +121,7 @@ def _note(case: Case, reaches_back: int, knowing: Knowing) -> Note | None:
 def _subject(reason: Reason) -> tuple[str, str, str, str]:
     service = "/".join(str(part) for part in (reason.proto, reason.port) if part is not None)
     peer = reason.peer if reason.peer and reason.kind != "sweep" else ""
-    return reason.kind, service, peer, _domain(reason.peer_name) if reason.peer_name else ""
-
-
-@lru_cache(4096)
-def _domain(name: str) -> str:
-    names = pl.Series([name])
-    return name if name_facts(names)["standing"][0] & POPULAR else registered_domains(names)[0] or ""
+    return reason.kind, service, peer, reason.domain or ""
 
 
 def _began(reason: Reason, finding: Finding, reaches_back: int) -> int:

@@ -87,7 +87,7 @@ async def open_producer(kafka: KafkaSettings, **options: Any) -> AsyncIterator[A
             await producer.start()
         yield producer
     finally:
-        await _discard(producer)
+        await asyncio.shield(_discard(producer))  # one role's failure cancels the others as they close
 
 
 @contextlib.asynccontextmanager
@@ -156,5 +156,6 @@ class Writer:
             async with _in_time("finish a transaction"):
                 await self._producer.begin_transaction()
                 yield
-        except AssertionError as error:  # aiokafka's way to refuse a step once it has failed
+        # aiokafka's ways to refuse a step once it has failed, as when it is fenced between two batches.
+        except (AssertionError, errors.IllegalOperation) as error:
             raise errors.IllegalStateError("the producer has failed") from error

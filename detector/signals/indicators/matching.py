@@ -45,7 +45,7 @@ class Indicators:
     """A frame of indicators, made ready for matching. Immutable, so another thread can build the next."""
 
     def __init__(self, frame: pl.DataFrame) -> None:
-        self.frame = frame
+        self.frame = frame = frame.rechunk()  # or taking the hits' rows would join its pieces each time
         hi, lo, prefixes = (frame[name].fill_null(0).to_numpy() for name in ("hi", "lo", "prefix"))
         keys, is_domain = (
             _network_key(hi, lo, prefixes.astype(np.uint64)),
