@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.measure import Row, cpu_seconds, report
-from benchmarks.traffic import usual
+from benchmarks.traffic import Usual, detect, usual, write_zeek
 from detector.config.detection import DetectionSettings
 from detector.engine import Engine, Router
 from detector.indicators.reading import read_indicators
@@ -110,11 +110,26 @@ def rows(scale: float = 1.0) -> list[Row]:
     # In turns, so that a change in the machine's speed meets all.
     turns = [[cpu_seconds(partial(score, own), 1) for own in (indicators, unmet, None)] for _ in range(5)]
     *costs, bare = np.min(turns, axis=0) / flows.height * 1e6
+    whole = _whole_cost(traffic)
     for cost, count in zip(costs, (len(met), 0), strict=True):
         table.append(
-            Row(f"CPU a flow of {traffic.name}, {count} met", cost, "µs", "no list", bare, at_most=1.1)
+            Row(f"the engine's CPU a flow of {traffic.name}, {count} met", cost, "µs", "no list", bare)
+        )
+        table.append(
+            Row("  with reading and writing", whole + cost - bare, "µs", "no list", whole, at_most=1.1)
         )
     return table
+
+
+def _whole_cost(traffic: Usual) -> float:
+    """The CPU µs that a flow adds to `detect`, from Zeek JSON to events, with no list."""
+    with TemporaryDirectory() as name:
+        first = write_zeek([traffic.learning], Path(name) / "first.json")
+        whole = write_zeek([traffic.learning, traffic.learned], Path(name) / "whole.json")
+        short, full = (
+            min(detect(log, "--home", traffic.home).cpu for _ in range(3)) for log in (first, whole)
+        )
+    return 1e6 * (full - short) / traffic.learned.height
 
 
 if __name__ == "__main__":

@@ -5,6 +5,8 @@ import asyncio
 import pytest
 from aiokafka import AIOKafkaProducer, TopicPartition, errors
 
+from detector.kafka.client.writer import Writer
+
 
 def producer(service):
     return AIOKafkaProducer(bootstrap_servers=service.address, transactional_id=service.name)
@@ -68,3 +70,26 @@ def test_aiokafka_commits_over_a_failed_batch_so_every_batch_must_be_awaited(ser
 
     asyncio.run(run())
     assert values(service, 1) == [b"small"]
+
+
+def test_a_writer_that_is_fenced_between_two_batches_fails_as_a_kafka_client_does(service):
+    service.create("out")
+    partition = TopicPartition(service.topic("out"), 0)
+
+    async def run():
+        async with Writer.open(service.settings.kafka, "role", partition) as zombie:
+            outbox = zombie.outbox()
+            outbox.add(partition, b"late")
+            send = outbox.send
+
+            async def fenced_first():
+                async with Writer.open(service.settings.kafka, "role", partition):
+                    with pytest.raises(errors.KafkaError):
+                        await zombie._producer.send_and_wait(partition.topic, b"early", partition=0)
+                await send()
+
+            outbox.send = fenced_first
+            with pytest.raises(errors.KafkaError):
+                await zombie.commit(outbox)
+
+    asyncio.run(run())
