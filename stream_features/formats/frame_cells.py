@@ -96,4 +96,4 @@ def _cells(frame: pl.DataFrame, layout: TableShape) -> Cells:
 
 
 def _is_count(column: pl.Series, most: int) -> bool:
-    return column.dtype.is_integer() and column.is_between(0, most).all()
+    return column.dtype.is_integer() and column.cast(pl.Float64).is_between(0, most).all()

@@ -125,8 +125,8 @@ def test_a_stray_flow_from_the_future_drops_nothing_and_does_not_stretch_the_per
 
 
 def test_the_disk_limit_holds_at_every_moment_and_the_period_stated_is_whole(tmp_path, monkeypatch):
-    folder, sizes, write = Folder(tmp_path, disk_mb=1), [], store.write_durably
     monkeypatch.setattr(store, "PART_ROWS", 8000)
+    folder, sizes, write = Folder(tmp_path, disk_mb=1), [], store.write_durably
     monkeypatch.setattr(store, "write_durably", lambda *file: (write(*file), sizes.append(folder.size())))
     for hour in range(40):
         folder.store.add([lot(BEGIN + hour * HOUR, 3000, seed=hour)])

@@ -144,7 +144,7 @@ def test_results_and_state_are_the_same_across_cuts_and_restarts():
 
 def test_a_worm_that_overfills_the_tables_pushes_out_no_used_link_and_hides_no_intruder():
     worm = [sweep(70, host, count=250, minutes=30) for host in addresses("10.4", range(200))]
-    engine = Engine(settings(shards=1, memory_mb=32))
+    engine = Engine(settings(shards=1, memory_mb=41))  # of which this signal gets 0.9 MB
     before = entering(45, 9, strangers(3)), entering(80, 50, strangers(4), OTHER)
     engine.process(merged(calm(0, 5 * HOUR, each_minute=0.5), *worm, *before))
     engine.process(merged(calm(5 * HOUR, 6 * HOUR), entering(5 * HOUR, 9, strangers(3) * 2)))

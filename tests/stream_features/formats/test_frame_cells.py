@@ -35,9 +35,9 @@ GOOD = {
 GOOD |= {"proto": "tcp", "duration": 0.5, "orig_ip_bytes": 1, "conn_state": "SF", "note": ""}
 
 
-@given(st.lists(ROW, max_size=4))
-def test_a_frame_is_read_as_its_parquet_file_is(tmp_path, rows):
-    frame = pl.DataFrame([GOOD, *rows])
+@given(st.lists(ROW, max_size=4), st.sampled_from([pl.Int64, pl.Int8, pl.UInt16, pl.Int32, pl.UInt64]))
+def test_a_frame_is_read_as_its_parquet_file_is(tmp_path, rows, whole):
+    frame = pl.DataFrame([GOOD, *rows]).with_columns(pl.col(pl.Int64).cast(whole, strict=False))
     frame.write_parquet(tmp_path / "flows.parquet")
     direct, by_text = read_frame(frame, ReadOptions()), read_paths(tmp_path / "flows.parquet")
     assert direct.flows.drop("id").equals(by_text.flows.drop("id"))
