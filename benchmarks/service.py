@@ -161,6 +161,7 @@ def bench(
         service.configure(
             detection={"home": list(home), "shards": shards, "memory_mb": 2048},
             kafka={"session_timeout": 60, **kafka},
+            history=None,  # only names the console's copy, and the first release would refuse it
         )
         try:
             if workers > shards:

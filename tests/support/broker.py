@@ -165,9 +165,15 @@ class Service:
         return f"{self.name}.{kind}"
 
     def configure(self, **sections):
-        """Merges keys into the file `self.config`, as in `configure(feed={"alerts": "flagged"})`."""
+        """Merges keys into the file `self.config`, as in `configure(feed={"alerts": "flagged"})`.
+
+        None removes a section.
+        """
         for section, values in sections.items():
-            self._sections.setdefault(section, {}).update(values)
+            if values is None:
+                del self._sections[section]
+            else:
+                self._sections.setdefault(section, {}).update(values)
         self.config.write_text("".join(f"{key} = {_toml(value)}\n" for key, value in self._sections.items()))
 
     @property
