@@ -164,6 +164,10 @@ def test_nfdump_output_is_not_misread(capture, tmp_path, version):
     store.mkdir()
     with running([program("nfcapd"), "-b", "127.0.0.1", "-p", str(port), "-w", store], tmp_path):
         export(pcap, port, version)
+        # A signal makes it drop the packet that it has just read, so the last one that it reads is a blank.
+        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sender:
+            sender.sendto(bytes(4), ("127.0.0.1", port))
+        wait_for(lambda: backlog(port) == 0)
     command = recipe("nfdump", **{"/var/cache/nfdump": store})
     for zone, style in (
         ("UTC", []),
