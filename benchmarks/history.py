@@ -162,7 +162,7 @@ def _cost(state: Path) -> list[Row]:
     batches = [engine.process(decoded.flows).batch for decoded in read]
     micros, times = 1e6 / sum(len(batch.records) for batch in batches), []
     for _ in range(3):
-        began, recorder = time.process_time(), Recorder(state, lambda _: None, HistorySettings())
+        began, recorder = time.process_time(), Recorder(state, lambda _: None, HistorySettings(), 2048)
         for batch in batches:
             recorder.add(batch)
         counted = time.process_time()

@@ -2,6 +2,7 @@
 
 import struct
 import weakref
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -75,20 +76,27 @@ class Detector:
         """Takes a polars or pandas DataFrame. The incidents are those that opened, closed or got worse."""
         if not hasattr(frame, "shape"):
             raise UserError(f"expected a polars or pandas DataFrame, not {type(frame).__name__}")
-        batch = read_frame(frame, self._options, first_row=self._rows)
-        notes = self._supply.update(self._scoring.engine)
-        scored = self._scoring.score(batch)
+        notes, parts = self._supply.update(self._scoring.engine), []
+        for batch in read_frame(frame, self._options, first_row=self._rows):
+            parts.append(self._scoring.score(batch))
+            notes += batch.notes
         self._rows += len(frame)
-        return self._detection_of(scored, [*batch.notes, *notes])
+        return self._detection_of(parts, notes)
 
     def flush(self) -> Detection:
         """Ends the flows that wait for more records. Call it after the last frame of one-way input."""
         notes = self._supply.update(self._scoring.engine)
-        return self._detection_of(self._scoring.flush(), notes)
+        return self._detection_of([self._scoring.flush()], notes)
 
-    def _detection_of(self, scored: Scored, notes: list[str]) -> Detection:
-        learning = self._scoring.engine.learning
-        return Detection(scored.events, scored.incidents, scored.rejected, scored.skipped, notes, learning)
+    def _detection_of(self, parts: list[Scored], notes: list[str]) -> Detection:
+        return Detection(
+            events=pl.concat(part.events for part in parts),
+            incidents=[incident for part in parts for incident in part.incidents],
+            rejected=pl.concat(part.rejected for part in parts),
+            skipped=dict(sum((Counter(part.skipped) for part in parts), Counter())),
+            notes=list(dict.fromkeys(notes)),
+            learning=self._scoring.engine.learning,
+        )
 
     def incidents(self) -> list[Incident]:
         """All so far, as they stand now, worst first."""

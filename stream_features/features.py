@@ -20,7 +20,7 @@ from stream_features.formats.protocols import TCP
 from stream_features.kernels import inline, kernel, mix, plain, record
 from stream_features.prefetch import prefetch
 from stream_features.services import ALL_SERVICES, INSIDE, proto_of
-from stream_features.table import Table, expect, find, insert, new_table, row_bytes, size
+from stream_features.table import Table, expect, find, insert, new_table, row_bytes, size, warm
 from stream_features.window import (
     FIXED_POINT,
     HINTS,
@@ -124,6 +124,7 @@ def window_key(host: np.uint64, service: np.uint32) -> np.uint64:
 @kernel
 def _update(store: Store, flows: np.ndarray, rows: np.ndarray, features: np.ndarray) -> int:
     """Returns how many rows it took before the store was full."""
+    warm(store.members, len(rows))
     for done in range(len(rows)):
         if is_full(store):
             return done

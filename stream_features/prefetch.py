@@ -10,6 +10,7 @@ from numba.extending import intrinsic
 
 from stream_features.kernels import inline
 
+LINE = 64  # bytes that the cache loads at once
 _ROWS_AHEAD = 24
 
 
@@ -19,11 +20,15 @@ def _prefetch(_: Any, array_type: Any, index_type: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
         array = context.make_array(array_type)(context, builder, arguments[0])
         index = context.cast(builder, arguments[1], index_type, types.intp)
-        offset = builder.mul(index, builder.extract_value(array.strides, 0))
-        address = cgutils.pointer_add(builder, array.data, offset, cgutils.voidptr_t)
+        first = builder.mul(index, builder.extract_value(array.strides, 0))
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, *map(cgutils.int32_t, (0, 3, 1))])  # read, keep, data
+        size = context.get_abi_sizeof(context.get_data_type(array_type.dtype))
+        # A larger record may begin anywhere in a line.
+        for part in (*range(0, size - 8, LINE), size - 8) if size > LINE // 2 else (0,):
+            offset = builder.add(first, first.type(part))
+            address = cgutils.pointer_add(builder, array.data, offset, cgutils.voidptr_t)
+            builder.call(function, [address, *map(cgutils.int32_t, (0, 3, 1))])  # read, keep, data
 
     return types.void(array_type, index_type), emit
 

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stream_features.kernels import inline, inner, kernel, pasted, record
-from stream_features.prefetch import prefetch
+from stream_features.prefetch import LINE, prefetch
 
 _HUGE = 4 << 20  # bytes; the first half keeps small pages, so that a table with few rows stays small
+_LINES_A_WAIT = 16  # that stream in from memory in the time that it takes to wait for one
 LINK = record(key="u8", chain="i4")
 META = record(used="i8", free="i8", count="i8", mask="i8")
 
@@ -121,13 +122,21 @@ def remove(table: Table, row: int) -> None:
 @pasted
 def expect(table: Table, far: Any, near: Any) -> None:
     """Loads ahead of two finds: the bucket of a key that is `far` off, and the row of one that is `near`."""
-    _expect(table.links, table.buckets, table.meta[0], far, near)
+    prefetch(table.buckets, _bucket(table.meta[0], far))
+    prefetch(table.rows, table.buckets[_bucket(table.meta[0], near)])
+
+
+@pasted
+def warm(table: Table, visits: int) -> None:
+    """Loads all rows in order, where that is quicker than waiting for each of so many visits."""
+    _warm(table.links, table.meta[0].used, visits)
 
 
 @inline
-def _expect(links: np.ndarray, buckets: np.ndarray, state: Any, far: Any, near: Any) -> None:
-    prefetch(buckets, _bucket(state, far))
-    prefetch(links, buckets[_bucket(state, near)])
+def _warm(links: np.ndarray, used: int, visits: int) -> None:
+    if used * links.strides[0] < visits * _LINES_A_WAIT * LINE:
+        for row in range(0, used, max(LINE // links.strides[0], 1)):
+            prefetch(links, row)
 
 
 @inline

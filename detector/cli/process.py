@@ -24,7 +24,7 @@ def prepare() -> None:
     # glibc would hand each batch's buffers back to the system, which then has to clear them for the next.
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(_MMAP_THRESHOLD, 32 << 20)
-        ctypes.CDLL(None).mallopt(_TRIM_THRESHOLD, 64 << 20)
+        ctypes.CDLL(None).mallopt(_TRIM_THRESHOLD, 128 << 20)
     os.environ.setdefault("POLARS_MAX_THREADS", "1")  # the stages of a run have threads of their own
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # unused here, and its threads spin as they start
 

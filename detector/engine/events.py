@@ -52,6 +52,7 @@ _VIEWS = pl.Series("view", VIEWS)
 _REALS = ("rate", "entropy", "gap_variance", "z", "distance", "p_value", "window")
 _WHOLES = ("endpoints", "rho", "reference", "anomaly", "view", "rule")
 _UNKNOWN_WHILE_LEARNING = ("rho", "distance", "p_value", "reference")
+NEVER_NULL = {"id", "ts", "host", "peer", *_REALS, *_WHOLES} - set(_UNKNOWN_WHILE_LEARNING)
 
 
 def events_of(batch: Batch, lengths: Sequence[float], rule_ids: Sequence[str]) -> pl.DataFrame:

@@ -20,6 +20,7 @@ from stream_features.errors import UserError
 from stream_features.formats import Decoded
 
 REJECTED = pl.Schema({"id": pl.String, "reason": pl.String, "detail": pl.String})
+_NONE_REJECTED = REJECTED.to_frame()
 
 
 @dataclass
@@ -140,7 +141,8 @@ class Scoring:
 
 
 def all_rejected(*parts: Decoded | Result) -> pl.DataFrame:
-    return pl.concat(part.rejected.select(REJECTED.names()).cast(REJECTED) for part in parts)
+    some = [part.rejected.select(REJECTED.names()).cast(REJECTED) for part in parts if part.rejected.height]
+    return pl.concat(some) if some else _NONE_REJECTED.clone()
 
 
 def with_owners(changes: list[Change], mmdb: Sequence[Path]) -> list[Change]:

@@ -18,6 +18,7 @@ import polars as pl
 from detector.files.outputs import STANDARD
 from stream_features.flows import SCHEMA
 from stream_features.formats import Decoded, Input, NoFlows, ReadOptions, read_flows
+from stream_features.packing import site_codes
 
 ALREADY_PROCESSED = "already_processed"
 STRIDE = 1024
@@ -155,12 +156,9 @@ def _strides(digests: np.ndarray, before: int) -> np.ndarray:
 
 def _prefix_digests(flows: pl.DataFrame, before: int, carried: np.uint64) -> np.ndarray:
     """Spelled out, since polars' own hashes change between its releases."""
-    sites = {site: zlib.crc32(site.encode()) for site in flows["site"].drop_nulls().unique()}
-    columns = [flows[name] for name in _IDENTITY]
-    columns.append(flows["site"].replace_strict(sites, default=0, return_dtype=pl.UInt64))
     mixed = np.arange(before + 1, before + 1 + flows.height, dtype=np.uint64) * _ODD
-    for column in columns:
-        mixed ^= column.fill_null(0).to_numpy().astype(np.uint64, copy=False)
+    for column in (*(flows[name].fill_null(0).to_numpy() for name in _IDENTITY), site_codes(flows["site"])):
+        mixed ^= np.asarray(column).astype(np.uint64, copy=False)
         mixed *= _ODD
         mixed ^= mixed >> np.uint64(32)
     return np.cumsum(mixed) + carried

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import polars as pl
 
-from detector.engine.events import to_ndjson
+from detector.engine.events import NEVER_NULL, to_ndjson
 from detector.files.outputs import PendingOutput
 from stream_features.errors import UserError
 
@@ -37,15 +37,18 @@ class JsonLines:
 
 class Parquet:
     def __init__(self, draft: PendingOutput, schema: pl.Schema) -> None:
+        import pyarrow as pa
         from pyarrow.parquet import ParquetWriter
 
         self._draft = draft
         self._waiting = pl.DataFrame(schema=schema)
+        fields = self._waiting.to_arrow(compat_level=_UNCOPIED).schema
+        self._schema = pa.schema(field.with_nullable(field.name not in NEVER_NULL) for field in fields)
         # Dictionaries and statistics on every column would double the cost of writing.
         with draft.writing():
             self._writer = ParquetWriter(
                 draft.file,
-                self._waiting.to_arrow(compat_level=_UNCOPIED).schema,
+                self._schema,
                 compression={name: "none" if name in _RANDOM else "snappy" for name in schema},
                 write_batch_size=1 << 14,
                 use_dictionary=False,
@@ -71,7 +74,7 @@ class Parquet:
         rows, self._waiting = self._waiting, self._waiting.clear()
         if rows.height:
             with self._draft.writing():
-                self._writer.write_table(rows.to_arrow(compat_level=_UNCOPIED))
+                self._writer.write_table(rows.to_arrow(compat_level=_UNCOPIED).cast(self._schema))
 
 
 def open_table(draft: PendingOutput, schema: pl.Schema) -> JsonLines | Parquet:

@@ -7,6 +7,8 @@ its addresses with their names: a search for many terms reads those first.
 
 import io
 import uuid
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 import msgspec
@@ -20,6 +22,7 @@ from stream_features.errors import UserError
 IN_STATE = "history"  # in a state folder: the folder of the files, and the mark that holds their index
 PATTERN = "part-*.parquet"
 _GROUP_ROWS = 16384
+_PIECE_ROWS = 4 * _GROUP_ROWS
 _FASTEST_AGEING = 24  # the clock counts a gap as an hour at most, so a gap takes a day at most
 _HALVES = ("hi", "lo")
 _WORDY = ["site", "peer_name", "service", "home"]
@@ -102,14 +105,15 @@ class Index(_Versioned):
 
 def pack(rows: pl.DataFrame, day: int) -> tuple[Part, bytes, bytes]:
     """A part, with the content of its totals and of its keys."""
-    stored = both_ways(rows)
-    name = pl.when(~pl.col("outbound")).then("peer_name")
-    keys = stored.select("address_hi", "address_lo", name)
-    changes = pl.any_horizontal(pl.all().ne_missing(pl.all().shift()))
-    contents = (
-        _parquet(stored, _GROUP_ROWS, _WORDY),
-        _parquet(keys.filter(changes).unique(maintain_order=True), stored.height, []),
-    )
+    keys: list[pl.DataFrame] = []
+
+    def noted(stored: pl.DataFrame) -> pl.DataFrame:
+        own = stored.select("address_hi", "address_lo", pl.when(~pl.col("outbound")).then("peer_name"))
+        keys.append(own.filter(pl.any_horizontal(pl.all().ne_missing(pl.all().shift()))))
+        return stored
+
+    totals = _parquet(map(noted, both_ways(rows)), _GROUP_ROWS, _WORDY)
+    contents = totals, _parquet(iter([pl.concat(keys).unique(maintain_order=True)]), 2 * rows.height, [])
     first, last = rows.select(pl.min("first"), last=LAST.max()).row(0)
     return Part(uuid.uuid4().hex, day, rows.height, sum(map(len, contents)), first, last), *contents
 
@@ -121,7 +125,7 @@ def scan(*paths: Path) -> pl.LazyFrame:
 def unpack(part: Part, folder: Path) -> pl.DataFrame | None:
     """None if it is damaged."""
     stored = _read(part.totals(folder))
-    return None if stored is None else stored.filter(~pl.col("outbound")).with_columns(ENDS)[SCHEMA.names()]
+    return None if stored is None else stored.filter(~pl.col("outbound")).with_columns(**ENDS)[SCHEMA.names()]
 
 
 def first_damaged(parts: list[Part], folder: Path) -> Path | None:
@@ -138,43 +142,44 @@ def _read(path: Path) -> pl.DataFrame | None:
         return None
 
 
-# The host and the peer of a stored row.
-ENDS = [
-    pl.when("outbound").then(f"{one}_{half}").otherwise(f"{other}_{half}").alias(f"{end}_{half}")
-    for end, one, other in (("host", "address", "other"), ("peer", "other", "address"))
-    for half in _HALVES
-]
+def _turned(pair: tuple[str, str], into: tuple[str, str]) -> dict[str, pl.Expr]:
+    """One pair of ends from another, which stands the other way round unless a row is outbound."""
+    return {
+        f"{end}_{half}": pl.when("outbound").then(f"{one}_{half}").otherwise(f"{other}_{half}")
+        for end, (one, other) in zip(into, (pair, pair[::-1]), strict=True)
+        for half in _HALVES
+    }
 
 
-def both_ways(rows: pl.DataFrame) -> pl.DataFrame:
-    """A name that was only asked for is not listed under its host."""
+ENDS = _turned(("address", "other"), ("host", "peer"))  # of a stored row
+_ADDRESSES = _turned(("host", "peer"), ("address", "other"))
+
+
+def both_ways(rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    """In pieces, to spare memory. A name that was only asked for is not listed under its host."""
     outbound = np.flatnonzero((rows["peer_hi"] != ASKED).to_numpy()).astype(np.uint32)
-    sources = pl.Series(np.concatenate([outbound, np.arange(rows.height, dtype=np.uint32)]))
-    ends = pl.DataFrame(
-        {
-            f"{end}_{half}": rows[f"{one}_{half}"][outbound].extend(rows[f"{other}_{half}"])
-            for end, one, other in (("address", "host", "peer"), ("other", "peer", "host"))
-            for half in _HALVES
-        }
-    )
+    sources = np.concatenate([outbound, np.arange(rows.height, dtype=np.uint32)])
     # The low half alone tells nearly all addresses apart, and sorts three times as fast.
-    order = ends["address_lo"].arg_sort()
-    rest = rows.drop(f"{end}_{half}" for end in ("host", "peer") for half in _HALVES)
-    return ends[order].with_columns(*rest[sources[order]], outbound=order < len(outbound))
+    order, rows = rows["host_lo"][outbound].extend(rows["peer_lo"]).arg_sort().to_numpy(), rows.rechunk()
+    for first in range(0, max(len(order), 1), _PIECE_ROWS):
+        some = order[first : first + _PIECE_ROWS]
+        piece = rows[sources[some]].with_columns(outbound=some < len(outbound))
+        yield piece.select(**_ADDRESSES).hstack(piece.drop(*ENDS))
 
 
-def _parquet(rows: pl.DataFrame, group_rows: int, repeating: list[str]) -> bytes:
-    file = io.BytesIO()
+def _parquet(pieces: Iterator[pl.DataFrame], group_rows: int, repeating: list[str]) -> bytes:
+    file, rows = io.BytesIO(), next(pieces)
     numbers = [name for name, kind in rows.schema.items() if kind in (pl.Int64, pl.UInt64)]
-    pq.write_table(
-        rows.to_arrow(),
+    with pq.ParquetWriter(
         file,
-        row_group_size=group_rows,
+        rows.clear().to_arrow().schema,
         # Packing bits is twice as fast as compressing them, to write and to read, and as small.
         column_encoding={name: "DELTA_BINARY_PACKED" for name in numbers},
         compression={name: "none" if name in numbers else "lz4" for name in rows.columns},
         use_dictionary=repeating,
         write_statistics=["address_lo"],
         store_schema=False,
-    )
+    ) as writer:
+        for piece in chain([rows], pieces):
+            writer.write_table(piece.to_arrow(), group_rows)
     return file.getvalue()

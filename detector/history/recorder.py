@@ -29,7 +29,7 @@ class Recorder:
     `add` and `prepare` raise UserError on a full disk and lose nothing, so `prepare` may be tried again.
     """
 
-    def __init__(self, state: Path, mark: Mark, settings: HistorySettings, memory_mb: int = 2048) -> None:
+    def __init__(self, state: Path, mark: Mark, settings: HistorySettings, memory_mb: int) -> None:
         most = rows_within(memory_mb)
         self._store = Store(state / IN_STATE, settings, Index.decode(mark(IN_STATE)), most)
         self._path, self._checked, self._unsaved = state / IN_STATE, mark(CHECKED), False

@@ -67,7 +67,7 @@ class History:
             found = found.with_columns(matched=pl.lit(terms.texts[0]), by_name=False)
         else:
             found = self._find_by_keys(terms, parts)
-        return found.with_columns(ENDS).select(FOUND.names())
+        return found.with_columns(**ENDS).select(FOUND.names())
 
     def _find_by_keys(self, terms: Terms, parts: list[Part]) -> pl.LazyFrame:
         def near(number: int) -> pl.DataFrame:
@@ -94,8 +94,8 @@ def found_in(totals: pl.DataFrame, terms: Terms) -> pl.DataFrame:
     ends = (totals.select(address_hi=f"{end}_hi", address_lo=f"{end}_lo") for end in ("host", "peer"))
     addresses, named = terms.among_addresses(pl.concat(ends)), terms.among_names(totals["peer_name"].unique())
     near = totals.filter(_is_among(["host_lo", "peer_lo"], addresses, named))
-    found = _marked(both_ways(near).lazy(), addresses.lazy(), named)
-    return found.with_columns(ENDS).select(FOUND.names()).collect()
+    found = _marked(pl.concat(both_ways(near)).lazy(), addresses.lazy(), named)
+    return found.with_columns(**ENDS).select(FOUND.names()).collect()
 
 
 def _is_among(lows: list[str], addresses: pl.DataFrame, named: pl.DataFrame) -> pl.Expr:

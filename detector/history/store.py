@@ -42,8 +42,9 @@ class Store:
         index, before = self.index, self.index.aged // DAY
         for lot in lots:
             index.advance(lot)
-            days = lot.rows.with_columns(day=pl.col("first") // DAY)
-            for (day,), own in sorted(days.partition_by("day", as_dict=True, include_key=False).items()):
+            days = lot.rows["first"] // DAY
+            for day in days.unique().sort():
+                own = lot.rows.filter(days == day)
                 self._unwritten += [(day, some) for some in own.iter_slices(self._most)]
         with self._explained():
             index.drop_missing(self._folder)

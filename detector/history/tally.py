@@ -1,5 +1,7 @@
 """Adds flows up by link and hour, in memory."""
 
+from typing import Any
+
 import numpy as np
 import polars as pl
 
@@ -8,6 +10,7 @@ from detector.signals.batch import Batch
 from stream_features.flows import A_FLOW, A_LOOKUP
 from stream_features.kernels import inline, kernel, mix, record
 from stream_features.packing import FLOW
+from stream_features.prefetch import prefetch
 from stream_features.services import INSIDE
 
 _TOTAL = record(
@@ -121,17 +124,14 @@ def _count(
     """
     before, mask = count, len(slots) - 1
     while row < len(flows) and count < len(totals):
+        if row + 16 < len(flows):
+            prefetch(slots, _slot(_key(flows[row + 16]), mask))
+            prefetch(totals, slots[_slot(_key(flows[row + 8]), mask)] - 1)
         flow = flows[row]
         asked = flow.about == A_LOOKUP
         if flow.about == A_FLOW or (asked and flow.name):
-            end = flow.start + (0 if asked else max(flow.duration, 0))  # a lookup's is its TTL
-            # What a session adds as it goes on belongs to the hour in which it did so.
-            time = end if flow.continued else flow.start
-            service = 0 if asked else flow.service & ~INSIDE
-            host = mix(mix(flow.host_hi, flow.host_lo), flow.site)  # by its address, whatever leases say
-            link = mix(mix(host, np.uint64(0) if asked else flow.peer), flow.name)
-            key = mix(link, np.uint64(time // HOUR * INSIDE + service))
-            slot = np.int64(key >> np.uint64(1)) & mask
+            key, (service, time, end) = _key(flow), _service_and_times(flow)
+            slot = _slot(key, mask)
             while slots[slot] and totals[slots[slot] - 1].key != key:
                 slot = (slot + 1) & mask
             if not slots[slot]:
@@ -154,6 +154,27 @@ def _count(
                 total.received = _plus(total.received, flow.continued, sizes[1, row], fresh)
         row += 1
     return row, count
+
+
+@inline
+def _service_and_times(flow: Any) -> tuple[int, int, int]:
+    asked = flow.about == A_LOOKUP
+    end = flow.start + (0 if asked else max(flow.duration, 0))  # a lookup's is its TTL
+    # What a session adds as it goes on belongs to the hour in which it did so.
+    return 0 if asked else flow.service & ~INSIDE, end if flow.continued else flow.start, end
+
+
+@inline
+def _key(flow: Any) -> np.uint64:
+    service, time, _ = _service_and_times(flow)
+    host = mix(mix(flow.host_hi, flow.host_lo), flow.site)  # by its address, whatever leases say
+    link = mix(mix(host, np.uint64(0) if flow.about == A_LOOKUP else flow.peer), flow.name)
+    return mix(link, np.uint64(time // HOUR * INSIDE + service))
+
+
+@inline
+def _slot(key: np.uint64, mask: int) -> Any:
+    return np.int64(key >> np.uint64(1)) & mask
 
 
 @inline

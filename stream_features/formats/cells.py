@@ -37,7 +37,7 @@ class Cells:
 
     @cached_property
     def _present(self) -> set[str]:
-        used = np.count_nonzero(self.spans[:, 1], axis=1).tolist()
+        used = self.spans[:, 1].max(axis=1, initial=0).tolist()
         return {field for field, slot in self.slots.items() if used[slot]}
 
     def __contains__(self, field: str) -> bool:
@@ -67,17 +67,19 @@ class Cells:
             np.copyto(self.spans[self.slots[field]], self.spans[self.slots[source]], where=rows)
             self._present.add(field)
 
+    def decimals(self, field: str, scale: int) -> np.ndarray:
+        return parse_numbers(self[field], scale, self.count_mark if scale == COUNT else self.decimal_mark)
+
     def numbers(
         self, field: str, scale: int = COUNT, named: Callable[[str], int] | None = None
     ) -> np.ndarray:
         """Each value, or ABSENT or INVALID. `named` reads lower-case text that is no decimal number."""
         if field not in self:
             return np.full(self.size, ABSENT)
-        cells = self[field]
-        values = parse_numbers(cells, scale, self.count_mark if scale == COUNT else self.decimal_mark)
+        values = self.decimals(field, scale)
         if values.min() == INVALID:
             rows = np.flatnonzero(values == INVALID)
-            codes, words = self._distinct(cells.take(rows))
+            codes, words = self._distinct(self[field].take(rows))
             lowered = map(_lower, words)
             meanings = [(named(word) if named else INVALID) if word else ABSENT for word in lowered]
             values[rows] = np.array(meanings)[codes]

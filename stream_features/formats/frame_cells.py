@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import cast
 
 import numpy as np
 import polars as pl
 
+from stream_features.flows import SECOND, filled
 from stream_features.formats.cells import OTHER, Cells
 from stream_features.formats.decoded import Tally
-from stream_features.formats.frames import lines_of
+from stream_features.formats.frames import HEAD_ROWS, PER_SECOND, lines_of
 from stream_features.formats.interpret import interpret
-from stream_features.formats.limits import MAX_FLOW_BYTES
+from stream_features.formats.limits import LATEST, MAX_FLOW_BYTES
 from stream_features.formats.numbers import ABSENT
 from stream_features.formats.options import ReadOptions
 from stream_features.formats.recognise import recognise
@@ -20,26 +21,25 @@ from stream_features.formats.streams import HEAD_BYTES, Unreadable
 from stream_features.formats.tables import TableShape
 from stream_features.formats.text import Batch
 
-# Whole numbers in this range are good values, so no message will have to quote their text.
 _MOST = {"port": 65535, "src_port": 65535, "missed": MAX_FLOW_BYTES} | {
     f"{unit}_{way}": MAX_FLOW_BYTES
     for unit in ("bytes", "packets", "payload")
     for way in ("sent", "received", "total")
 }
-_SAMPLE_ROWS = 300
+_SINCE_2001 = 10**9 * SECOND  # from then on a time's number of digits tells its unit
 _STAND_IN = b"0"  # the text of every cell that is there, but is never read as text
 
 
 @dataclass
 class _FrameCells(Cells):
-    counts: dict[str, np.ndarray] = field(default_factory=dict)
+    typed: dict[str, np.ndarray] = field(default_factory=dict)  # the numbers that the text would give
 
     def take(self, rows: np.ndarray) -> Cells:
-        counts = {name: values[rows] for name, values in self.counts.items()}
-        return replace(self, spans=self.spans.take(rows, axis=2), counts=counts)
+        typed = {name: values[rows] for name, values in self.typed.items()}
+        return replace(self, spans=self.spans.take(rows, axis=2), typed=typed)
 
-    def numbers(self, field: str, *how: Any, **more: Any) -> np.ndarray:
-        return self.counts[field].copy() if field in self.counts else super().numbers(field, *how, **more)
+    def decimals(self, field: str, scale: int) -> np.ndarray:
+        return self.typed[field].copy() if field in self.typed else super().decimals(field, scale)
 
     def _unescape(self, raw: bytes) -> str:
         return raw.decode()
@@ -47,7 +47,7 @@ class _FrameCells(Cells):
 
 def frame_layout(frame: pl.DataFrame, options: ReadOptions) -> TableShape:
     """Of a frame that `spelled` has made, as if its first rows were a file."""
-    shape = recognise(lines_of(frame.head(_SAMPLE_ROWS))[:HEAD_BYTES], options)
+    shape = recognise(lines_of(frame.head(HEAD_ROWS))[:HEAD_BYTES], options)
     if not shape.layout or len(shape.layout.header) > frame.width:
         raise Unreadable("has no columns of a known format")
     return shape.layout
@@ -69,31 +69,53 @@ def _read(
         assert layout.naming
         _read(frame[some], layout.naming, records[some], options, tally)
 
-    interpret(
-        _cells(frame, layout), records, layout.format, options, tally, read_names if layout.naming else None
-    )
+    before, cells = len(tally.rejections), _cells(frame, layout, options)
+    interpret(cells, records, layout.format, options, tally, read_names if layout.naming else None)
+    layout.pardon_decorations(tally, before, records, lambda rows: lines_of(frame[rows], False).split(b"\n"))
 
 
-def _cells(frame: pl.DataFrame, layout: TableShape) -> Cells:
-    slots, counts = layout.format.slots, {}
+def _cells(frame: pl.DataFrame, layout: TableShape, options: ReadOptions) -> Cells:
+    slots, typed = layout.format.slots, {}
     spans, pieces = np.zeros((len(slots), 2, frame.height), np.int32), [_STAND_IN]
     spans[slots[OTHER], 1] = sum(map(len, layout.columns.values())) < frame.width
     for name, numbers in layout.columns.items():
         columns, span = [frame.to_series(number) for number in numbers], spans[slots[name]]
-        if len(columns) == 1 and name in _MOST and _is_count(columns[0], _MOST[name]):
-            counts[name] = columns[0].cast(pl.Int64).fill_null(ABSENT).to_numpy()
-            span[1] = counts[name] >= 0
+        if len(columns) == 1 and (values := _typed(name, columns[0], layout, options)) is not None:
+            typed[name], span[1] = values, values >= 0
             continue
         for column in reversed(columns):  # the best has the last word
             text = column.str.strip_chars() if column.dtype == pl.String else column.cast(pl.String)
             _, offsets, content = text.to_arrow().buffers()
-            ends = np.frombuffer(offsets, np.int64, frame.height + 1) + sum(map(len, pieces))
+            ends = (np.frombuffer(offsets, np.int64, frame.height + 1) + sum(map(len, pieces))).astype(
+                np.int32
+            )
             given = (text != "-").fill_null(False).to_numpy() & (ends[1:] > ends[:-1])
-            np.copyto(span, np.stack([ends[:-1], ends[1:]]), "unsafe", where=given)
+            for bounds, own in zip(span, (ends[:-1], ends[1:]), strict=True):
+                np.copyto(bounds, own, where=given)
             pieces.append(content)
     marks = layout.decimal_mark, layout.count_mark
-    return _FrameCells(b"".join([*pieces, PADDING]), spans, slots, False, *marks, counts)
+    return _FrameCells(b"".join([*pieces, PADDING]), spans, slots, False, *marks, typed)
 
 
-def _is_count(column: pl.Series, most: int) -> bool:
-    return column.dtype.is_integer() and column.cast(pl.Float64).is_between(0, most).all()
+def _typed(name: str, column: pl.Series, layout: TableShape, options: ReadOptions) -> np.ndarray | None:
+    """None unless all its values are plainly good, so that no message will have to quote their text."""
+    if not (column.dtype.is_integer() or column.dtype == pl.Float64) or not column.count():
+        return None
+    least, most = cast(float, column.min()), cast(float, column.max())
+    if least < 0:
+        return None
+    if name in _MOST:
+        return filled(column, ABSENT) if column.dtype.is_integer() and most <= _MOST[name] else None
+    if name == "start" and not options.time_format:
+        units = [unit for unit in (SECOND, 1) if _SINCE_2001 <= least * unit <= most * unit <= LATEST]
+    elif name == "duration":
+        unit = SECOND // PER_SECOND[options.duration_unit or layout.format.duration_unit]
+        units = [unit] if unit and most * unit < _SINCE_2001 else []
+    else:
+        return None
+    if not units:
+        return None
+    exact = column.cast(pl.Float64).to_numpy() * units[0]
+    values = np.rint(exact)
+    # Near a half microsecond, a float and its shortest spelling may round apart.
+    return None if (abs(exact - values) > 0.25).any() else np.fmax(values, ABSENT).astype(np.int64)

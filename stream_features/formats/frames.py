@@ -10,7 +10,8 @@ from stream_features.formats.catalog import candidates
 from stream_features.formats.options import ReadOptions
 from stream_features.formats.tables import match_header
 
-_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+HEAD_ROWS = 512  # that show what a table is
+PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 def as_text(frames: Iterable[pl.DataFrame], options: ReadOptions) -> Iterator[bytes]:
@@ -39,7 +40,7 @@ def spelled(frame: pl.DataFrame, options: ReadOptions) -> pl.DataFrame:
         for some in each.columns.values()
         for number in some
     }
-    per_second = _PER_SECOND[options.duration_unit or layout.format.duration_unit]
+    per_second = PER_SECOND[options.duration_unit or layout.format.duration_unit]
     columns = []
     for number, (name, dtype) in enumerate(frame.schema.items()):
         column = pl.nth(number)

@@ -202,7 +202,7 @@ class _Reading:
             except pl.exceptions.PolarsError as error:
                 raise UserError(f"input.time_format: {str(error).splitlines()[0]}") from None
         else:
-            values = parse_numbers(cells, EPOCH, self.cells.decimal_mark)
+            values = self.cells.decimals(field, EPOCH)
             flags = (values >= 0).view(np.uint8)
             if values.min() == INVALID:
                 order = options.date_order or self.format.date_order

@@ -14,9 +14,9 @@ import polars as pl
 from stream_features.errors import UserError
 from stream_features.flows import INTERIM
 from stream_features.formats.catalog.zeek import RUNNING_TOTALS
-from stream_features.formats.decoded import Decoded, Tally, explain, join
+from stream_features.formats.decoded import Decoded, Tally, explain
 from stream_features.formats.frame_cells import frame_batches, frame_layout
-from stream_features.formats.frames import spelled
+from stream_features.formats.frames import HEAD_ROWS, spelled
 from stream_features.formats.inputs import NAME_LOGS, Input, Survey, settled
 from stream_features.formats.name_order import among_flows
 from stream_features.formats.options import ReadOptions
@@ -25,8 +25,7 @@ from stream_features.formats.spool import Spool
 from stream_features.formats.streams import HEAD_BYTES, Stream, Unreadable
 from stream_features.formats.text import Batch, TextReader
 
-_FRAME_ROWS = 1 << 15
-_SURVEYED_ROWS = 512
+_FRAME_ROWS = 1 << 16
 _FLOWS_TO_HOLD_A_PIPE = 200
 _LOGS = (*NAME_LOGS, "")
 
@@ -60,21 +59,21 @@ def read_flows(inputs: Iterable[Input], options: ReadOptions, sift: Sift | None 
         yield Decoded(notes=[f"input.columns names {', '.join(unseen)}, which no record has"])
 
 
-def read_frame(frame: Any, options: ReadOptions, first_row: int = 0) -> Decoded:
+def read_frame(frame: Any, options: ReadOptions, first_row: int = 0) -> Iterator[Decoded]:
     """A polars or pandas frame, with the columns of any format. Ids are row numbers from `first_row`."""
     if not isinstance(frame, pl.DataFrame):
         frame = _from_pandas(frame)
     if frame.is_empty():
-        return Decoded()
+        yield Decoded()
+        return
     frame = spelled(frame, options)
     try:
         layout = frame_layout(frame, options)
-        options, _ = _settle(partial(frame_batches, frame, layout, _SURVEYED_ROWS), options, "the frame")
+        options, _ = _settle(partial(frame_batches, frame, layout, HEAD_ROWS), options, "the frame")
     except Unreadable as problem:
         raise UserError(f"the frame {problem}") from None
-    return join(
-        [_decoded(*batch, "", first_row) for batch in frame_batches(frame, layout, _FRAME_ROWS, options)]
-    )
+    for batch in frame_batches(frame, layout, _FRAME_ROWS, options):
+        yield _decoded(*batch, "", first_row)
 
 
 def _settle(

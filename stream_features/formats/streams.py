@@ -17,14 +17,13 @@ import polars as pl
 import pyarrow as pa
 
 from stream_features.errors import UserError
-from stream_features.formats.frames import as_text
+from stream_features.formats.frames import HEAD_ROWS, as_text
 from stream_features.formats.options import ReadOptions
 
 HEAD_BYTES = 128 << 10
-BLOCK_BYTES = 8 << 20
+BLOCK_BYTES = 16 << 20
 ZIP = b"PK\x03\x04"
 _MOST_SHARES = 16
-_HEAD_ROWS = 512
 _PIECE_BYTES = 256 << 10
 _HOLD_SECONDS = 0.5  # the longest that a pipe's text waits for more
 
@@ -142,6 +141,6 @@ class Stream:
                 rows += batch.num_rows
                 self.position = size * rows // table.metadata.num_rows
                 frame = pl.DataFrame(batch)
-                yield from (frame[:_HEAD_ROWS], frame[_HEAD_ROWS:]) if rows == batch.num_rows else [frame]
+                yield from (frame[:HEAD_ROWS], frame[HEAD_ROWS:]) if rows == batch.num_rows else [frame]
         except (OSError, ValueError, pa.ArrowException, pl.exceptions.PolarsError) as error:
             self.fault = f"is a damaged or incomplete Parquet file ({str(error).splitlines()[0]})"

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -129,12 +129,16 @@ class TableShape:
                 field: "|".join(self.header[column] for column in columns)
                 for field, columns in self.columns.items()
             }
-        # Headers and summaries fail as rows, so only failures need be looked at.
-        failures, tally.rejections[before:] = tally.rejections[before:], []
-        for failure, row in zip(
-            failures, records.searchsorted([each.record for each in failures]), strict=True
-        ):
-            if self.is_decoration(rows.raw(row)):
+        self.pardon_decorations(tally, before, records, lambda some: map(rows.raw, some))
+
+    def pardon_decorations(
+        self, tally: Tally, first: int, records: np.ndarray, lines: Callable[[np.ndarray], Iterable[bytes]]
+    ) -> None:
+        """Headers and summaries fail as rows, so only the rejections from `first` on need be looked at."""
+        failures, tally.rejections[first:] = tally.rejections[first:], []
+        rows = records.searchsorted([each.record for each in failures])
+        for failure, line in zip(failures, lines(rows) if failures else (), strict=False):
+            if self.is_decoration(line):
                 tally.skip(1, "header")
             else:
                 tally.rejections.append(failure)

@@ -4,7 +4,7 @@ import json
 
 import polars as pl
 
-from stream_features.formats import MessageDecoder, ReadOptions, find_inputs, read_flows
+from stream_features.formats import MessageDecoder, ReadOptions, find_inputs, read_flows, read_frame
 from stream_features.formats.decoded import join
 from stream_features.pairing import as_flows
 
@@ -12,6 +12,10 @@ from stream_features.pairing import as_flows
 def read_paths(*paths, **options):
     options = ReadOptions(**options)
     return join(list(read_flows(find_inputs(paths, options), options)))
+
+
+def read_whole(frame, first_row=0, **options):
+    return join(list(read_frame(frame, ReadOptions(**options), first_row)))
 
 
 def joined(decoded):

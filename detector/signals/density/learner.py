@@ -45,6 +45,7 @@ from stream_features.table import (
     row_of,
     size,
     used_rows,
+    warm,
 )
 from stream_features.window import HOST_VIEW
 
@@ -160,9 +161,12 @@ def _place(
         cohort_of(cohorts, np.uint32(ALL_SERVICES), False),
         cohort_of(cohorts, np.uint32(ALL_SERVICES), True),
     )
+    warm(habits, len(rows))
     for index in range(len(rows)):
         row, ahead = rows[index], rows[min(index + 6, len(rows) - 1)]
         flow = flows[row]
+        prefetch(flows, ahead)
+        prefetch(features, ahead)
         prefetch(points, ahead)
         for view in range(2):
             service: Any = window_service(view, flow.service)

@@ -9,7 +9,7 @@ from detector.signals.sums.rows import EPOCHS_AN_HOUR, WARM_UP, YOUTH, add, new_
 from detector.signals.sums.votes import voters
 from stream_features.flows import REFUSED, UNANSWERED
 from stream_features.formats.protocols import UDP
-from stream_features.kernels import inline, inner, kernel, mix, record
+from stream_features.kernels import inline, kernel, mix, record
 from stream_features.services import port_of, proto_of
 from stream_features.table import Table, find, insert, keyed, room
 
@@ -135,7 +135,7 @@ def _way_of(flow: Any) -> int:
     return 0 if is_to_itself or (proto_of(flow.service) == UDP and way < DIRECTORY) else way
 
 
-@inner
+@inline
 def _note_link(store: Store, counts: np.ndarray, host: Any, flow: Any, way: int) -> Any:
     state, links = store.state[0], store.links
     # A flow that carried more than a handshake got through, even where the sensor missed the reply.

@@ -46,6 +46,12 @@ def note_use(links: np.ndarray, rows: np.ndarray, use: np.ndarray) -> None:
     links["network_born"][rows] = found["born"]
 
 
+def rest(links: np.ndarray, rows: np.ndarray, clock: int) -> None:
+    """Puts off their next scoring for longer than `take_due` has."""
+    due_at = clock + np.minimum((clock - links["born"][rows]) // 4, HOUR)
+    links["due_at"][rows] = np.maximum(links["due_at"][rows], due_at)
+
+
 @kernel
 def _count_users(table: Table, keys: np.ndarray, use: np.ndarray) -> int:
     found = 0

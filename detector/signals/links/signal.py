@@ -15,7 +15,7 @@ from detector.signals.finding import Finding, sample_of
 from detector.signals.links import forgetting
 from detector.signals.links.charts import held_chart, hourly_chart
 from detector.signals.links.hunt import ShardLinks
-from detector.signals.links.prevalence import USE, note_use, own_use, summed, take_due
+from detector.signals.links.prevalence import USE, note_use, own_use, rest, summed, take_due
 from detector.signals.links.recording import record_flows
 from detector.signals.links.samples import Samples
 from detector.signals.links.scoring import scored
@@ -32,6 +32,7 @@ _MOST_WEIGHT = 16.0  # calling home is never critical by itself
 # Doublings short of an incident, from which a link keeps a sample flow, counts as weak evidence if it is
 # new, and keeps open an incident that it has raised.
 _SAMPLED, _WEAK, _KEPT = -3.0, -1.5, -1.0
+_FAR = -6.0  # a score takes a long time to make up so many
 _LINGERS = 4 * DAY  # so that a long weekend does not make a link news again
 _WEAK_WEIGHT = 0.75  # of an incident, at most
 
@@ -130,6 +131,7 @@ class Links(Signal):
         """Strongest first."""
         terms, sensitivity = scored(links, rows), self.detection.sensitivity
         margins = terms["score"] + np.log2(sensitivity)
+        rest(links, rows[margins < _FAR], clock)
         if not len(near := np.flatnonzero(margins >= _SAMPLED)):
             return
         links["wants_sample"][rows[near]] = True

@@ -21,13 +21,13 @@ from stream_features.flows import (
     SECOND,
     UNANSWERED,
 )
-from stream_features.formats import ReadOptions, find_inputs, read_flows, read_frame, write_records
+from stream_features.formats import ReadOptions, find_inputs, read_flows, write_records
 from stream_features.formats.decoded import Decoded, join
 from stream_features.formats.name_order import LEAD, among_flows
 from stream_features.formats.scan_names import read_answers, read_macs, read_names, read_ttls
 from stream_features.formats.spans import PADDING, Spans
 from tests.support.names import batch, flow, lookup
-from tests.support.reading import decode, read_paths, read_text
+from tests.support.reading import decode, read_paths, read_text, read_whole
 
 TS, WHEN = 1_700_000_000, "2023-11-14T22:13:20.000000+0000"
 HOST, PEER, MAC = "10.0.0.1", "10.0.0.53", "00:0c:29:03:df:ad"
@@ -140,7 +140,7 @@ CONN = as_tsv(zeek(443, conn_state="SF"))
 
 
 def test_a_frame_of_lookups_is_read():
-    rows = read_frame(pl.DataFrame([ZEEK_DNS]), ReadOptions()).flows
+    rows = read_whole(pl.DataFrame([ZEEK_DNS])).flows
     assert rows["peer_name", "answers"].rows() == [("www.example.org", PACKED)]
 
 

@@ -15,10 +15,10 @@ import pytest
 
 from stream_features.errors import UserError
 from stream_features.flows import INTERIM
-from stream_features.formats import NoFlows, ReadOptions, find_inputs, read_flows, read_frame, streams
+from stream_features.formats import NoFlows, ReadOptions, find_inputs, read_flows, streams
 from stream_features.formats.limits import MAX_MESSAGE_BYTES
 from tests.stream_features.formats.invariants import FLOWS
-from tests.support.reading import joined, read_paths, read_text, utc
+from tests.support.reading import joined, read_paths, read_text, read_whole, utc
 from tests.support.sensors import SENSORS, zeek_json, zeek_tsv
 
 HEADER = "ts,host,peer,proto,port,src_port,bytes_sent,duration,site"
@@ -303,7 +303,7 @@ def test_a_pipes_flows_do_not_wait_for_its_end(tmp_path):
 
 
 def test_a_flow_batch_comes_back_as_it_was():
-    decoded = read_frame(FLOWS, ReadOptions(), first_row=5)
+    decoded = read_whole(FLOWS, first_row=5)
     assert decoded.flows.drop("id", "outcome").equals(FLOWS.drop("id", "outcome")) and decoded.flows[
         "id"
     ].to_list() == ["5", "6"]
@@ -323,7 +323,7 @@ def test_a_pandas_frames_types_are_not_misread():
             "note": "a\tb\nc",
         }
     ).set_index("ts")
-    decoded = read_frame(frame, ReadOptions())
+    decoded = read_whole(frame)
     assert decoded.flows["start", "port", "bytes_sent", "duration"].rows() == [
         (utc("2024-03-01 10:00"), 443, 1, 1_500_000),
         (utc("2024-03-01 10:00"), None, None, 1_500_000),
@@ -346,4 +346,4 @@ def test_nested_parquet_and_times_without_a_zone_are_not_misread(tmp_path):
 
 def test_a_frame_without_addresses_is_refused():
     with pytest.raises(UserError, match="the frame has no column known to be the source address"):
-        read_frame(pl.DataFrame({"ts": [1700000000], "size": [1]}), ReadOptions())
+        read_whole(pl.DataFrame({"ts": [1700000000], "size": [1]}))
