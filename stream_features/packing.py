@@ -4,17 +4,14 @@ import math
 import zlib
 from collections import namedtuple
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from stream_features.domains import name_facts
-from stream_features.flows import A_FLOW as A_FLOW
-from stream_features.flows import A_LOOKUP as A_LOOKUP
-from stream_features.flows import A_NAME as A_NAME
-from stream_features.flows import A_TARGET as A_TARGET
-from stream_features.flows import UNANSWERED, UNKNOWN, filled
+from stream_features.flows import A_FLOW, UNANSWERED, UNKNOWN, filled
 from stream_features.formats.outcome import outcome_of
 from stream_features.formats.protocols import TCP
 from stream_features.kernels import inline, kernel, mix, plain, record
@@ -151,6 +148,7 @@ def host_key(hi: np.uint64, lo: np.uint64, site: int) -> np.uint64:
     return mix(mix(hi, lo), site)
 
 
+@lru_cache(8192)
 def key_of_host(address: str, site: str | None, machine: str | None = None) -> int:
     """`machine` is an incident's."""
     hi, lo, _, _ = map(np.uint64, network_bits(address))

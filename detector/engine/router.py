@@ -29,7 +29,8 @@ from detector.signals.indicators.matching import Indicators, Matching
 from detector.signals.naming.lateness import Lateness
 from detector.signals.naming.machines import Machines
 from detector.signals.targets.lookout import Lookout, Sighted
-from stream_features.packing import A_TARGET, Packer
+from stream_features.flows import A_TARGET
+from stream_features.packing import Packer
 from stream_features.pairing import Paired, Pairing
 from stream_features.pairing.passing import pair_among_others
 from stream_features.pairing.tables import STATE

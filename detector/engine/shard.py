@@ -2,7 +2,7 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy, deepcopy
 from typing import IO, Any, NamedTuple
 
@@ -116,7 +116,7 @@ class Shard:
         network: Network,
     ) -> tuple[list[tuple[int, Change]], bytes | None]:
         """Commands, then flows, then perhaps the end of the epoch. A change comes with its row."""
-        self._ledger.welcome = lambda case: noting.welcome(case, network.stories, self._familiarity)
+        self._ledger.welcome = self._welcome(network)
         changes: list[tuple[int, Change]] = []
         if commands or len(rows) or end_clock is not None:  # wherever batches are cut, it is the same row
             first = -1 if commands else int(rows[0]) if len(rows) else len(batch.records)
@@ -143,6 +143,9 @@ class Shard:
         changes += self._ledger.end_epoch(clock, network.stage.provisional)
         header.epoch, header.clock, header.rebases = header.epoch + 1, clock, []
         return formats.message(summary), changes
+
+    def _welcome(self, network: Network) -> Callable[[Case], None]:
+        return lambda case: noting.welcome(case, network.stories, self._familiarity)
 
     def _hear_of_stories(self, network: Network) -> Iterable[Change]:
         if not network.stories.stored.changed or self._header.heard == network.epoch:
@@ -254,7 +257,7 @@ class Shard:
         if foreseen := self.signals.foreseen(heard, clock, network):
             book = copy(book)
             book.state = deepcopy(book.state)
-            book.welcome = lambda case: noting.welcome(case, network.stories, self._familiarity)
+            book.welcome = self._welcome(network)
             for finding in foreseen:
                 book.take(finding, clock, network.stage.provisional)
         live = book.grown(self.signals.grown(network))

@@ -120,7 +120,7 @@ class Ledger:
     def _add(self, case: Case, findings: Sequence[Finding], incident: Incident | None = None) -> list[Change]:
         fresh = [finding for finding in findings if self._has_news(finding, case)]
         news = [reason for finding in fresh for reason in telling(finding.reasons)]
-        untold = {f"{reason.kind} {reason.proto} {reason.port}" for reason in news}.difference(case.told)
+        untold = set(map(_headline, news)).difference(case.told)
         # Past a few behaviours, only a new kind is worth another record in the feed.
         if len(case.told) >= _MOST_TOLD:
             untold = {reason.kind for reason in news} - {told.split()[0] for told in case.told}
@@ -289,6 +289,13 @@ class Ledger:
             held = _weightiest(_with(held, kept))
             incident = compose.noted(incident, held, finding)
         return held, compose.explained(incident, held, case.earlier_flows, self.state.assets)
+
+
+def _headline(reason: Reason) -> str:
+    """What the feed has to hear of once. Every indicator is news, as a playbook may block it."""
+    return f"{reason.kind} {reason.proto} {reason.port}" + (
+        f" {reason.indicator.value}" if reason.indicator else ""
+    )
 
 
 def _lasting_reasons(finding: Finding, held: list[Finding]) -> list[Reason]:

@@ -155,7 +155,7 @@ class Watcher:
             count = new.frame.height
             self._note(
                 source,
-                f"{problem}; " + (f"its last {count:,} indicators stay" if count else "it has no list"),
+                f"{problem}; " + (f"its last list, of {count:,}, stays" if count else "it has no list"),
             )
         elif not problem and (is_new or is_first or source.problem):
             self._note(source, f"{(count := new.frame.height):,} indicator{'s' * (count != 1)}", *new.notes)

@@ -12,9 +12,8 @@ from detector.config.detection import DetectionSettings
 from detector.signals.answers import Answers
 from detector.signals.batch import Batch
 from detector.signals.finding import Finding, Host
-from stream_features.flows import SECOND
+from stream_features.flows import A_FLOW, SECOND
 from stream_features.networks import address_text
-from stream_features.packing import A_FLOW
 from stream_features.rows import Rows
 from stream_features.table import Table, clear
 

@@ -7,8 +7,8 @@ import polars as pl
 
 from detector.signals.naming.texts import BatchNames
 from stream_features.features import FEATURES
+from stream_features.flows import A_FLOW
 from stream_features.kernels import record
-from stream_features.packing import A_FLOW
 
 SCORE = record(
     rho="i4",  # -1 while learning

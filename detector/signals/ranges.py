@@ -1,7 +1,6 @@
 """Where a host's peers lie, as a few ranges of addresses, however many they are."""
 
-from ipaddress import IPv6Address, summarize_address_range
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,10 +9,22 @@ from stream_features.networks import network_text
 
 _MOST = 8
 _BLOCK = 256  # addresses
+_MOST_NETWORKS = 4  # for one range
 _STRAY = 0.05  # of the flows
 
 # In order, with one to spare. Each is its first address's halves, then its last's.
 RANGE_FIELDS = {"ranges": ("u8", (_MOST + 1, 4)), "range_flows": ("i8", _MOST + 1), "merged": "?"}
+
+
+class Network(NamedTuple):
+    address: int  # any in it
+    free_bits: int
+
+    def __str__(self) -> str:
+        return network_text(*self)
+
+    def holds(self, hi: int, lo: int) -> bool:
+        return (hi << 64 | lo) >> self.free_bits == self.address >> self.free_bits
 
 
 @inner
@@ -50,7 +61,7 @@ def _move(ranges: np.ndarray, flows: np.ndarray, source: int, target: int) -> No
         ranges[target, part] = ranges[source, part]
 
 
-def peer_ranges(row: np.void) -> list[str]:
+def peer_networks(row: np.void) -> list[Network]:
     """Addresses where they are few, and else whole blocks, less the odd peer that lies apart.
 
     An attack draws in some of the host's ordinary flows, which must not widen an answer to it.
@@ -70,10 +81,14 @@ def peer_ranges(row: np.void) -> list[str]:
     return [network for first, last, _ in spans for network in _networks(first, last)]
 
 
-def _networks(first: int, last: int) -> list[str]:
+def _networks(first: int, last: int) -> list[Network]:
     if first != last:
         first, last = first // _BLOCK * _BLOCK, last | (_BLOCK - 1)
-    parts = list(summarize_address_range(IPv6Address(first), IPv6Address(last)))
-    if len(parts) > 4:  # peers this scattered are as good as anywhere between
-        return [network_text(first, (first ^ last).bit_length())]
-    return [network_text(int(part.network_address), 128 - part.prefixlen) for part in parts]
+    parts, at = list[Network](), first
+    while at <= last:
+        if len(parts) == _MOST_NETWORKS:  # peers this scattered are as good as anywhere between
+            return [Network(first, (first ^ last).bit_length())]
+        # The largest network that begins here and fits. `ipaddress` would work out all of a hundred.
+        parts.append(Network(at, min(at & -at or 1 << 128, last + 1 - at).bit_length() - 1))
+        at += 1 << parts[-1].free_bits
+    return parts

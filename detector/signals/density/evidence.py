@@ -26,6 +26,8 @@ from stream_features.table import Table, allocate, find, insert, keyed, release,
 
 BEHAVIOURS = 10  # of one host
 _MOST_MAJOR = 5  # so that a new behaviour always has a place to grow in
+# Each piece of news is explained, so a host that does a thousand things must not tell of them by turns.
+_PROMPT_NEWS, _NEWS_EVERY = 16, 60 * SECOND
 
 EVIDENCE = keyed(
     **HOST_FIELDS,
@@ -192,14 +194,21 @@ def _drop_behaviour(evidence: Evidence, entry: Any, slot: int) -> None:
 
 @inline
 def _make_major(evidence: Evidence, entry: Any, behaviour: Any) -> None:
-    """Past a few, the one that was seen longest ago goes. The incident keeps its reason."""
-    majors, oldest, seen = 0, 0, np.inf
+    """Past a few, the stalest goes, unless no other has its focus. The incident keeps its reason."""
+    rows, majors, once, twice = evidence.behaviours.rows, 0, 0, 0  # the last two have a bit for each focus
     for slot in range(BEHAVIOURS):
-        other = evidence.behaviours.rows[entry.behaviours[slot]]
-        majors += other.major
-        if other.major and other.seen < seen:
-            oldest, seen = slot, other.seen
+        other = rows[entry.behaviours[slot]]
+        bit = plain(other.major) << plain(other.focus)
+        majors, once, twice = majors + other.major, once | bit, twice | once & bit
     if majors == _MOST_MAJOR:
+        is_due = entry.news < _PROMPT_NEWS + (behaviour.seen - entry.began) // _NEWS_EVERY
+        if not is_due and once >> plain(behaviour.focus) & 1:
+            return
+        oldest, seen = 0, np.inf
+        for slot in range(BEHAVIOURS):
+            other = rows[entry.behaviours[slot]]
+            if other.major and twice >> plain(other.focus) & 1 and other.seen < seen:
+                oldest, seen = slot, other.seen
         _drop_behaviour(evidence, entry, oldest)
     behaviour.major = True
     entry.news += 1

@@ -11,9 +11,9 @@ from detector.signals.density.behaviours import OF_BYTES, OF_PORTS
 from detector.signals.density.levels import BYTES, ENTROPY, FLOWS, PEERS, UNITS, to_plain
 from detector.signals.density.profile import Learner, Reference
 from detector.signals.density.wording import KINDS, Deed, leading_level, sentence
-from detector.signals.ranges import peer_ranges
+from detector.signals.ranges import Network, peer_networks
 from stream_features.features import NAMES, VIEWS
-from stream_features.networks import address_text, lies_within
+from stream_features.networks import address_text
 from stream_features.services import ALL_SERVICES, service_text, split_service
 
 _NEARLY_ALL = 0.9
@@ -51,10 +51,10 @@ def _reason(
     peers = _top(behaviour["peer_items"], behaviour["peer_counts"], address_text)
     in_all = sum(behaviour["peer_counts"][:, 0].tolist())
     peer = peers[0][0] if 2 * peers[0][1] > in_all else None
-    answered = [address_text(*halves) for halves in behaviour["answered"][: behaviour["answers"]].tolist()]
     # Whatever else the host does meanwhile is flagged in its own window too.
-    ranges = [peers[0][0]] if not view and peers[0][1] >= _NEARLY_ALL * in_all else peer_ranges(behaviour)
-    answered = [other for other in answered if any(lies_within(other, network) for network in ranges)]
+    is_aimed = not view and peers[0][1] >= _NEARLY_ALL * in_all
+    networks = [] if is_aimed else peer_networks(behaviour)
+    answered = _answered(behaviour, networks) if level == PEERS else []
     deed = Deed(
         level=level,
         service=service,
@@ -68,7 +68,7 @@ def _reason(
         sent=sent,
         peer=peer,
         only_peer=peers[0][1] == in_all,
-        answered=answered if level == PEERS and view and 2 * entry["failed"] > entry["flows"] else [],
+        answered=answered if view and 2 * entry["failed"] > entry["flows"] else [],
     )
     proto, port = split_service(service) if view else (None, None)
     names: Any = zip(NAMES, UNITS, strict=True)
@@ -96,13 +96,21 @@ def _reason(
             for axis, (feature, unit) in enumerate(names)
         ],
         peer=peer,
-        peer_ranges=ranges,
-        answered=answered if level == PEERS else [],
+        peer_ranges=[peers[0][0]] if is_aimed else list(map(str, networks)),
+        answered=answered,
         flows=flows,
         bytes_sent=sent,
         bytes_received=int(behaviour["received"]),
         amount=sent if level == BYTES else None,
     )
+
+
+def _answered(behaviour: np.void, networks: list[Network]) -> list[str]:
+    return [
+        address_text(hi, lo)
+        for hi, lo in behaviour["answered"][: behaviour["answers"]].tolist()
+        if any(network.holds(hi, lo) for network in networks)
+    ]
 
 
 def top_peers(entry: np.void) -> list[Count]:
@@ -124,13 +132,14 @@ def _top(items: np.ndarray, counts: np.ndarray, name: Callable[[int, int], str])
 
 def trail_ends(entry: np.void) -> list[TrailPoint]:
     """Its first flagged flow and its last."""
+    fields = (entry[f"trail_{name}"].tolist() for name in ("time", "rho", "distance", "view", "point"))
     return [
         TrailPoint(
-            ts=moment,
-            rho=int(entry["trail_rho"][end]),
-            distance=round(float(entry["trail_distance"][end]), 3),
-            view=VIEWS[entry["trail_view"][end]],
-            point=[round(coordinate, 3) for coordinate in entry["trail_point"][end].tolist()],
+            ts=to_datetime(time),
+            rho=rho,
+            distance=round(distance, 3),
+            view=VIEWS[view],
+            point=[round(coordinate, 3) for coordinate in point],
         )
-        for end, moment in enumerate(map(to_datetime, entry["trail_time"].tolist()))
+        for time, rho, distance, view, point in zip(*fields, strict=True)
     ]

@@ -91,9 +91,14 @@ def take_due(
         while low < high:
             middle = (low + high) // 2
             low, high = (middle + 1, high) if answers[middle].network < link.network else (low, middle)
-        fresh = low < len(answers) and answers[low].network == link.network
-        if fresh:
+        fresh = False
+        if low < len(answers) and answers[low].network == link.network:
             answer = answers[low]
+            fresh = (link.users, link.callers, link.network_born) != (
+                answer.users,
+                answer.callers,
+                answer.born,
+            )
             link.users, link.callers, link.network_born = answer.users, answer.callers, answer.born
             link.asked, link.answered_at = 0, clock
         stale = not link.users or clock - link.answered_at > min(max(age // 2, 10 * MINUTE), 6 * HOUR)

@@ -8,6 +8,7 @@ from detector.signals.naming.tables import HEARD, OF_A_HOST, PIECE, ROW_NEEDS, S
 from stream_features.flows import A_FLOW, A_LEASE, A_LOOKUP, A_NAME, RELAYED, SECOND
 from stream_features.kernels import inline, inner, kernel, mix, plain
 from stream_features.packing import CLAIMED, PROXIED, RESOLVED
+from stream_features.prefetch import prefetch
 from stream_features.table import Table, expect, find, insert, room
 
 REMEMBERED = 86400 * SECOND  # after a pair's last lookup or flow, as programs keep addresses past their TTL
@@ -38,7 +39,11 @@ def name_rows(
         flow = records[row]
         if index + 8 < len(rows):
             far, near = rows[index + 8], rows[index + 4]
-            expect(store.pairs, _pair_key(records[far], given, far), _pair_key(records[near], given, near))
+            keys = _pair_key(records[far], given, far), _pair_key(records[near], given, near)
+            prefetch(records, rows[min(index + 12, len(rows) - 1)])
+            expect(store.pairs, keys[0], keys[1])
+            expect(store.ties, mix(keys[0], records[far].src_port), mix(keys[1], records[near].src_port))
+            expect(store.texts, records[far].name, records[near].name)
         if flow.about == A_FLOW:
             state.serial += state.serial > 0
             host = store.hosts.rows[find(store.hosts, flow.host)]

@@ -8,7 +8,7 @@ import numpy as np
 from detector.records.incident import Chart, Count, Reason
 from detector.records.times import to_datetime
 from detector.signals.base import DAY, EPOCH
-from detector.signals.ranges import peer_ranges
+from detector.signals.ranges import peer_networks
 from detector.signals.sums.rows import EPOCHS_AN_HOUR, HOUR, usual_day
 from stream_features.flows import SECOND
 from stream_features.networks import address_text
@@ -59,7 +59,7 @@ class Reading:
     def reason(self, kind: str, text: str, chart: Chart, peer: str | None, amount: float) -> Reason:
         row, names = self.row, [peer.name for peer in self.peers]
         if len(names) == len(row.peer_epoch):  # there may have been more
-            names = peer_ranges(row)
+            names = list(map(str, peer_networks(row)))
         proto, port = (None, None) if self.service is None else split_service(self.service)
         return Reason(
             kind=kind,

@@ -6,9 +6,9 @@ import numpy as np
 
 from detector.signals.targets.loads import is_backwards, login_shape, login_weight
 from detector.signals.targets.reports import LET_IN, MINUTE, RULES, SPRAY, SUSPECTED, WAVE, network_of
-from stream_features.flows import ANSWERED, REFUSED
+from stream_features.flows import A_FLOW, A_TARGET, ANSWERED, REFUSED
 from stream_features.kernels import inline, kernel, record
-from stream_features.packing import A_FLOW, A_TARGET, IN_ATTACK, IN_WAVE
+from stream_features.packing import IN_ATTACK, IN_WAVE
 from stream_features.services import port_of
 
 MOST_CROWDS = 64

@@ -16,8 +16,8 @@ from detector.signals.sums import habits
 from detector.signals.targets.attacks import ATTACK, take_reports
 from detector.signals.targets.reports import REPORT
 from detector.signals.targets.wording import Account
+from stream_features.flows import A_TARGET
 from stream_features.networks import address_text
-from stream_features.packing import A_TARGET
 from stream_features.services import split_service
 from stream_features.table import new_table, row_bytes, size, used_rows
 

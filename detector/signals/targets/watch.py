@@ -23,8 +23,8 @@ from detector.signals.targets.reports import (
     WAVE,
     network_of,
 )
+from stream_features.flows import A_FLOW, A_TARGET
 from stream_features.kernels import inline, inner, kernel, mix, plain, record
-from stream_features.packing import A_FLOW, A_TARGET
 from stream_features.sensors import MOST_SENSORS
 from stream_features.services import service_code
 from stream_features.table import Table, find, insert, keyed, new_table, remove, room

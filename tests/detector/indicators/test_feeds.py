@@ -100,7 +100,7 @@ def test_a_taxii_server_that_fails_between_pages_or_is_gone_leaves_the_last_list
     feed = {"url": f"{taxii.url}?match[type]=indicator", "kind": "taxii", "user": USER, "password": PASSWORD}
     assert one_run(tmp_path, feeds={"cti": feed}) == (numbered(range(25)), ["cti: 25 indicators"], [None])
     taxii.failing_from = len(taxii.requests) + 2
-    stays = ["cti: HTTP status 503; its last 25 indicators stay"]
+    stays = ["cti: HTTP status 503; its last list, of 25, stays"]
     assert one_run(tmp_path, feeds={"cti": feed}) == (numbered(range(25)), stays, ["HTTP status 503"])
     assert not any(PASSWORD.encode() in path.read_bytes() for path in tmp_path.rglob("*.list"))
 

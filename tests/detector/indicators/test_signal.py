@@ -255,3 +255,12 @@ def test_the_narrowest_and_surest_valid_entry_wins_as_in_a_slow_search():
     expected = list(map(slowly, peers, minutes))
     assert marked[LISTING].str.split("\t").list.first().to_list() == expected
     assert len(set(expected)) > 30 and "" in expected
+
+
+def test_each_indicator_that_joins_an_open_incident_reaches_the_feed():
+    peers = [f"203.0.113.{last}" for last in (7, 8, 9)]
+    changes = (
+        watching(*peers).process(merged(*(flow([n, n + 3], peer=p) for n, p in enumerate(peers)))).changes
+    )
+    told = [{reason.peer for reason in change.incident.reasons} for change in changes if change.announce]
+    assert told == [set(peers[:count]) for count in (1, 2, 3)]

@@ -97,6 +97,19 @@ def test_no_major_reason_is_lost_among_many():
     assert {reason.port for reason in watch.only().reasons} >= set(range(1000, 1009))
 
 
+def test_a_host_that_does_many_things_by_turns_is_explained_seldom_and_still_for_an_upload():
+    count, watch = 60_000, Watch()
+    ports = 1000 + np.arange(count) // 20 % 50
+    watch.run(70, made("many", spread(61, 5, count), HOST, addresses("10.7", range(count)), ports, 60, 0))
+    assert 16 <= len(watch.changes) < 60
+    watch.run(
+        76,
+        made("more", spread(70, 5, count), HOST, addresses("10.7", range(count)), ports, 60, 0),
+        backup(72, count=1),
+    )
+    assert "upload" in kinds(watch.only())
+
+
 @pytest.mark.parametrize(("received", "raised"), [(0, True), (900, False)])
 def test_many_peers_on_one_high_port_are_a_swarm_only_if_they_answer(received, raised):
     watch = Watch()

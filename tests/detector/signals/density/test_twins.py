@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from ipaddress import IPv6Address, ip_network, summarize_address_range
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ from detector.signals.density.levels import fill_levels, from_plain
 from detector.signals.density.paper import UniformLearner
 from detector.signals.density.profile import SAMPLE, Learned
 from detector.signals.density.sampling import plausible
-from detector.signals.ranges import RANGE_FIELDS, note_peer, peer_ranges
+from detector.signals.ranges import RANGE_FIELDS, note_peer, peer_networks
 from stream_features.kernels import mix, record, uniform
 from stream_features.networks import address_text, lies_within
 from stream_features.services import ALL_SERVICES, join_service
@@ -184,6 +185,22 @@ def test_ranges_of_peers(peers):
             at = min(range(8), key=lambda slot: float(spans[slot + 1][0] - spans[slot][1]))
             spans[at : at + 2] = [(spans[at][0], spans[at + 1][1])]
     assert [tuple(span) for span in row["ranges"][: len(spans), 1::2].tolist()] == spans
-    networks = peer_ranges(row)
+    networks = list(map(str, peer_networks(row)))
     outside = [peer for peer in peers if not any(lies_within(address_text(0, peer), n) for n in networks)]
     assert len(outside) <= 0.05 * len(peers)
+    assert outside == [peer for peer in peers if not any(each.holds(0, peer) for each in peer_networks(row))]
+
+
+@given(st.integers(0, 2**16), st.integers(1, 2**12))
+def test_a_range_of_blocks_is_given_as_the_fewest_networks_or_else_as_one(block, blocks):
+    first, last = IPv6Address(256 * block), IPv6Address(256 * (block + blocks) - 1)
+    row = np.zeros(1, record(**RANGE_FIELDS))[0]
+    row["ranges"][0], row["range_flows"][0] = (0, int(first), 0, int(last)), 1
+    exact, found = (
+        list(summarize_address_range(first, last)),
+        [ip_network(str(n)) for n in peer_networks(row)],
+    )
+    if len(exact) <= 4:
+        assert found == exact
+    else:
+        assert len(found) == 1 and first in found[0] and last in found[0]

@@ -15,9 +15,9 @@ from detector.records.commands import Rebase
 from detector.signals.targets import attacks, crowds
 from detector.signals.targets.reports import FLOOD, GOES_ON, GROWN, MINUTE, REPORT, SPRAY, SUSPECTED, WAVE
 from detector.study.evaluation.run import score
-from stream_features.flows import ANSWERED, SECOND, UNANSWERED
+from stream_features.flows import A_TARGET, ANSWERED, SECOND, UNANSWERED
 from stream_features.networks import IPV4_MAPPED
-from stream_features.packing import A_TARGET, FLOW, IN_ATTACK, IN_WAVE
+from stream_features.packing import FLOW, IN_ATTACK, IN_WAVE
 from stream_features.services import service_code
 from stream_features.table import new_table
 from tests.support import engine as support
