@@ -7,7 +7,7 @@ from importlib import import_module
 
 from benchmarks.measure import Row, report
 
-TOPICS = ("density", "detect", "kafka", "race")
+TOPICS = ("density", "detect", "kafka", "race", "records")
 
 
 def rows(scale: float = 1.0) -> list[Row]:

@@ -1,15 +1,13 @@
-"""How many flows carry their names, judged by a plain reading of the same Zeek logs, and what names cost."""
+"""How many flows carry their names, judged by a plain reading of the same Zeek logs."""
 
 import argparse
 import gzip
 import json
 import resource
-import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from ipaddress import ip_address
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import polars as pl
@@ -35,14 +33,10 @@ def _records(folder: Path, log: str) -> Iterator[dict[str, Any]]:
                     yield record | {"answers": record.get("answers", "").split(",")}
 
 
-def _run(paths: list[Path]) -> tuple[pl.DataFrame, int, float]:
-    """The events, how many name records were read, and the CPU seconds."""
-    engine, options, began = Engine(DetectionSettings()), ReadOptions(), time.process_time()
-    engine.be_brief()
-    results = [engine.process(batch.flows) for batch in read_flows(find_inputs(paths, options), options)]
-    results.append(engine.flush())
-    seconds = time.process_time() - began
-    return pl.concat(r.events for r in results), sum(r.skipped.get("name", 0) for r in results), seconds
+def _events(folder: Path) -> pl.DataFrame:
+    engine, options = Engine(DetectionSettings()), ReadOptions()
+    results = [engine.process(batch.flows) for batch in read_flows(find_inputs([folder], options), options)]
+    return pl.concat(result.events for result in (*results, engine.flush()))
 
 
 def coverage(folder: Path) -> Counter[str]:
@@ -56,7 +50,7 @@ def coverage(folder: Path) -> Counter[str]:
                 if log != "dns":
                     by_uid.setdefault(record["uid"], name)
     counts = Counter[str]()
-    for host, peer, uid, name in _run([folder])[0]["host", "peer", "uid", "peer_name"].iter_rows():
+    for host, peer, uid, name in _events(folder)["host", "peer", "uid", "peer_name"].iter_rows():
         counts["named as the logs never name that peer for that host"] += name not in {
             None,
             *by_host[host, peer],
@@ -69,11 +63,12 @@ def coverage(folder: Path) -> Counter[str]:
     return counts
 
 
-def write_busy_logs(folder: Path, count: int) -> None:
+def write_busy_logs(folder: Path, count: int, sites: int) -> None:
     """A thousand flows a second, each with a lookup and a TLS record, as Zeek's JSON."""
     row = pl.int_range(count)
-    site = (row.hash(1) % 5000).cast(pl.Int64)
-    name, peer = pl.format("www.site{}.com", site), pl.format("198.18.{}.{}", site // 250, site % 250)
+    site = row * 7919 % sites
+    name = pl.format("www.site{}.com", site)
+    peer = pl.format("32.{}.{}.{}", site // 65536, site // 256 % 256, site % 256)
     ends = {
         "id.orig_h": pl.format("10.0.{}.{}", row % 8, row.hash(2) % 250),
         "id.orig_p": 1024 + row % 60_000,
@@ -116,31 +111,15 @@ def flood(count: int, memory_mb: int) -> str:
     return f"{count:,} names, memory_mb = {memory_mb}: {grown} MB more than after the first {_BATCH:,}"
 
 
-def cost(folder: Path, runs: int) -> str:
-    conn = list(folder.glob("conn.*"))
-    tries = [(_run(conn), _run([folder])) for _ in range(runs)]
-    (events, _, _), (_, names, _) = tries[0]
-    alone, beside = (min(each[which][2] for each in tries) for which in (0, 1))
-    return f"CPU: {1e6 * alone / events.height:.1f} µs a flow, {1e6 * (beside - alone) / names:.1f} µs a name"
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", type=Path, nargs="*", help="each with gzipped conn, dns and ssl logs")
-    parser.add_argument("--runs", type=int, default=0, help="of each, for the cost")
-    parser.add_argument("--busy", type=int, default=0, help="flows of a generated busy network, for the cost")
     parser.add_argument("--flood", type=int, default=0, help="distinct names, for the memory")
     parser.add_argument("--memory-mb", type=int, default=DetectionSettings().memory_mb)
     arguments = parser.parse_args()
     if arguments.flood:
         print(flood(arguments.flood, arguments.memory_mb))
-    if arguments.busy:
-        with TemporaryDirectory() as temporary:
-            write_busy_logs(Path(temporary), arguments.busy)
-            print(cost(Path(temporary), max(arguments.runs, 2)))
     for each in arguments.folders:
         print(each.name)
         for what, count in coverage(each).items():
             print(f"{count:>10,}  {what}")
-        if arguments.runs:
-            print(cost(each, arguments.runs))

@@ -7,7 +7,7 @@ from stream_features.kernels import inline, inner
 
 @inline
 def _before(a: Any, time: int, ticket: int) -> bool:
-    return a.time < time or (a.time == time and a.ticket < ticket)
+    return (a.time < time) | (a.time == time) & (a.ticket < ticket)
 
 
 @inner
@@ -26,8 +26,8 @@ def pop(queue: Any, state: Any) -> None:
     last, place = queue[state.queued], 0
     while 2 * place + 1 < state.queued:
         child = 2 * place + 1
-        if child + 1 < state.queued and _before(queue[child + 1], queue[child].time, queue[child].ticket):
-            child += 1
+        # Without a branch, which would be guessed wrong half the time. Past the end lies `last` itself.
+        child += _before(queue[child + 1], queue[child].time, queue[child].ticket)
         if not _before(queue[child], last.time, last.ticket):
             break
         queue[place], place = queue[child], child

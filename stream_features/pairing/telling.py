@@ -11,6 +11,7 @@ from stream_features.formats.protocols import ACK, FIN, PSH, RST, SYN, TCP
 from stream_features.kernels import inline, inner, uniform
 from stream_features.pairing.queue import pop, push
 from stream_features.pairing.tables import BYTES, PACKETS, WAIT, Store
+from stream_features.prefetch import prefetch
 from stream_features.table import find, release
 
 IDLE = 300 * SECOND  # an open TCP session that is silent for longer has ended, as in Zeek
@@ -42,6 +43,7 @@ def visit(store: Store, time: int, full: bool, flush: bool, out: Any) -> bool:
     state = store.state[0]
     due, row = store.queue[0].time, store.queue[0].flow
     pop(store.queue, state)
+    _expect_next(store)
     flow = store.flows.rows[row]
     waits = flow.ticket > 0
     # However long a flood lasts, the flows that go on keep up to three quarters of the room.
@@ -56,6 +58,16 @@ def visit(store: Store, time: int, full: bool, flush: bool, out: Any) -> bool:
         state.weight -= flow.weight
         release(store.flows, row)
     return tells
+
+
+@inline
+def _expect_next(store: Store) -> None:
+    """A flow has waited a minute, so its rows have left the cache. The next few lie at the heap's top."""
+    for place in range(min(store.state[0].queued, 7)):
+        row = store.queue[place].flow
+        prefetch(store.flows.rows, row)
+        prefetch(store.sides, 2 * row)
+        prefetch(store.sides, 2 * row + 1)
 
 
 @inline
