@@ -11,9 +11,9 @@ import numpy as np
 import polars as pl
 
 from stream_features.domains import name_facts
-from stream_features.flows import A_FLOW, UNANSWERED, UNKNOWN, filled
+from stream_features.flows import A_FLOW, SECOND, UNANSWERED, UNKNOWN, filled
 from stream_features.formats.outcome import outcome_of
-from stream_features.formats.protocols import TCP
+from stream_features.formats.protocols import TCP, UDP
 from stream_features.kernels import inline, kernel, mix, plain, record
 from stream_features.networks import PRIVATE, network_bits
 from stream_features.services import INSIDE, service_code
@@ -48,7 +48,7 @@ FLOW = record(
     received_headers="i4",
     packets="i4",  # sent so far; -1 where the sensor does not say
     log_bytes="f4",  # log(1 + bytes sent); negative where the sensor does not say
-    log_carried="f4",  # likewise, less the acknowledgements of a download
+    log_carried="f4",  # likewise, less the acknowledgements of a download; of a call, for a minute
     service="u4",
     site="u4",  # a code for its name; 0 for none
     src_port="u2",  # 0 where there is none
@@ -64,6 +64,7 @@ FLOW = record(
 )
 
 _BARE_PACKETS = 120  # bytes: two packets with no payload
+_MINUTE = 60 * SECOND
 _MOST_COUNT = 2**31 - 1
 _ACK_BYTES = 66  # the headers of a TCP packet, with timestamps and Ethernet's
 _BYTES_AN_ACK = 1448  # a full segment
@@ -194,6 +195,8 @@ def _fill(packed: np.ndarray, given: Any, home: np.ndarray) -> None:
         flow.sent_headers = min(sent - flow.sent, _MOST_COUNT)
         flow.received_headers = min(received - flow.received, _MOST_COUNT)
         flow.log_carried = flow.log_bytes if flow.sent == sent else np.log(np.float32(1 + flow.sent))
+        if proto == UDP and flow.duration > _MINUTE and 0 < sent <= 2 * received:
+            flow.log_carried = math.log(1.0 + sent * (_MINUTE / flow.duration))
         flow.outcome = max(given.outcome[row], UNKNOWN)
         if given.outcome[row] < 0:
             flow.outcome = outcome_of(proto, plain(-1), plain(-1), received, given.packets_received[row])

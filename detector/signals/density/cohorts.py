@@ -28,6 +28,10 @@ _BROWSING = from_plain(flows=600, bits=6, regularity=2, peers=120, sent=5e6)
 _INTRANET = from_plain(flows=600, bits=3, regularity=2, peers=12, sent=5e6)
 _LOOKUPS = from_plain(flows=350, bits=2, regularity=2, peers=8, sent=1e5)
 _REMOTE_ACCESS = from_plain(flows=30, bits=1.5, regularity=2, peers=3, sent=5e6)
+_CHATTER = from_plain(flows=1800, bits=3, regularity=MOST_REGULAR, peers=8, sent=5e6)
+_PINGS = from_plain(flows=700, bits=3, regularity=MOST_REGULAR, peers=8, sent=5e6)  # one a second
+_DISCOVERY = tuple(("udp", port) for port in (137, 1900, 3702, 5353, 5355))  # of names and devices nearby
+_SHARED_UPDATES = ("tcp", 7680)  # Windows fetches them from other PCs
 _WEB = ((None, None), ("udp", 443), *(("tcp", port) for port in (80, 443, 3128, 8080)))
 _REMOTE = tuple(("tcp", port) for port in (22, 23, 135, 139, 445, 3389, 5900, 5985, 5986))
 _BUILT_IN = {
@@ -41,6 +45,9 @@ _BUILT_IN = {
             (_WEB, _INTRANET if inside else _BROWSING),
             ([("udp", 53)], _LOOKUPS),
             (_REMOTE, _REMOTE_ACCESS),
+            (_DISCOVERY, _CHATTER),
+            ([("icmp", None), ("ipv6-icmp", None)], _PINGS),
+            ([_SHARED_UPDATES], _BROWSING),
         )
         for proto, port in services
     },

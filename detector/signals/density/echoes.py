@@ -1,4 +1,4 @@
-"""Muted or expected flows fill their windows, so that a host's other flows there look as busy.
+"""Muted, expected or retried flows fill their windows, so that a host's other flows there look as busy.
 
 Each of the first excuses one of the others, so a few cannot hide many. A service's window is where an
 attack on another peer would show, so there only a small part of its flows is excused.

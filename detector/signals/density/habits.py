@@ -21,13 +21,14 @@ HABIT = keyed(
     host_hi="u8",
     host_lo="u8",
     seen="i8",  # by the clock
-    **ECHO_FIELDS,  # of expected flows, by the clock
+    **ECHO_FIELDS,  # of expected flows or retries, by the clock
     habit=("f4", 5),
     anchor=("f4", 5),  # follows the habit slowly, and holds it back
     waiting=("f4", (WAIT + 1, 5)),  # the peaks of this epoch and of those before it
     epochs="u2",  # that it has learned from
     home="?",
     founding="?",  # it was there while the network was first learned
+    retried="?",  # its echo is of retries
 )
 
 _FADE = math.log(2) / (28 * DAY)  # halves in four weeks

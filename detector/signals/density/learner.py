@@ -8,6 +8,7 @@ import numpy as np
 from detector.records.commands import Verdict
 from detector.signals.base import Stage, Stored
 from detector.signals.density.cohorts import CENSUS, COHORT, cohort_of
+from detector.signals.density.echoes import start_echo, take_echo
 from detector.signals.density.grid import snap
 from detector.signals.density.habits import (
     HABIT,
@@ -23,12 +24,14 @@ from detector.signals.density.rulings import Rulings, excuse, rulings_of
 from detector.signals.density.sampling import OFFER, offer, release_offers
 from detector.signals.density.shapes import (
     POOL,
+    RETRIES,
     SWARM,
     TRANSFERS,
     habit_of_entropy,
     is_in_pool,
     is_in_swarm,
     is_in_transfers,
+    is_retry,
 )
 from stream_features.features import window_key, window_service
 from stream_features.flows import SECOND
@@ -191,7 +194,7 @@ def _place(
                 points[row, view, axis] = snap(levels[axis] - ceilings[axis])
             if habit_row and learns:
                 habit.seen = flow.clock
-                # What a verdict excuses must not become a habit, or undoing it would change nothing.
+                # Retries make no habit. Nor does what a verdict excuses, or undoing it would change nothing.
                 if flow.clock < habit.echo_until:
                     continue
                 for axis in range(5):
@@ -223,6 +226,22 @@ def _raise_ceilings(
     )
     swarm, transfers = is_in_swarm(windows, flow, view), is_in_transfers(window, view)
     pool = is_in_pool(window, flow, view)
+    retries = not excused and _is_among_retries(habit, flow, window, view, lengths[view])
     for axis in range(5):
-        shape = max(SWARM[axis] * swarm, TRANSFERS[axis] * transfers, POOL[axis] * pool)
+        shape = max(
+            SWARM[axis] * swarm, TRANSFERS[axis] * transfers, POOL[axis] * pool, RETRIES[axis] * retries
+        )
         ceilings[axis] = max(ceilings[axis], shape, rulings.levels[0, axis] * excused)
+
+
+@inline
+def _is_among_retries(habit: Any, flow: Any, window: Any, view: int, length: int) -> bool:
+    """When the server is back, they still fill the window of the flows that get through."""
+    if not is_retry(window, flow, view):
+        if habit.retried and flow.clock >= habit.echo_until:
+            habit.retried = False
+        return habit.retried and take_echo(habit, flow.clock, length, window, view)
+    if habit.key:
+        start_echo(habit, flow.clock, length, window)
+        habit.retried = True
+    return True

@@ -1,9 +1,10 @@
-"""Harmless traffic that reaches many peers or ports the moment it starts, and the ceilings that it gets.
+"""Harmless traffic that looks like an attack the moment it starts, and the ceilings that it gets.
 
 A sweep has many peers on one port, a port scan many ports of one peer, and most flows of either fail.
 - A swarm, as in calls and file sharing, has a port for each peer.
 - Transfers, as in passive FTP, have a port each, and all are answered.
 - A pool, as of time servers, has a few dozen outside peers on one UDP port, and all answer.
+- Retries, as while a server is down, all fail and go to one port of a few home peers or resolvers.
 """
 
 import math
@@ -11,6 +12,8 @@ from typing import Any
 
 from detector.signals.density.habits import SEVERAL
 from detector.signals.density.levels import BITS, ENTROPY, MOST_REGULAR, PEERS, from_plain
+from detector.signals.links.routine import is_public_resolver
+from stream_features.flows import REFUSED
 from stream_features.formats.protocols import UDP
 from stream_features.kernels import inline
 from stream_features.services import port_of, proto_of
@@ -19,10 +22,13 @@ from stream_features.window import HOST_VIEW, SERVICE_VIEW
 SWARM = tuple(from_plain(flows=600, bits=9, regularity=0, peers=500, sent=0).tolist())
 TRANSFERS = tuple(from_plain(flows=1200, bits=11, regularity=0, peers=1, sent=0).tolist())
 POOL = tuple(from_plain(flows=600, bits=6, regularity=MOST_REGULAR, peers=64, sent=0).tolist())
+RETRIES = tuple(from_plain(flows=1800, bits=0, regularity=MOST_REGULAR, peers=1, sent=0).tolist())
 
 _NEARLY_ALL = 80  # of a window's `answered`
 _DNS = 53
 _LEAST_BITS = 3.0
+_THREE_PEERS = 1.6  # bits
+_HANDSHAKE = 600  # bytes: a first packet with all its repeats
 _MOST_PORTS_A_PEER = 3.0
 _FIRST_UNPRIVILEGED = 1024
 _FIRST_DYNAMIC = 49152  # from here on IANA assigns no service, so there is none to sweep for
@@ -54,6 +60,15 @@ def is_in_transfers(window: Any, view: int) -> bool:
 def is_in_pool(window: Any, flow: Any, view: int) -> bool:
     outside_udp = not flow.peer_home and proto_of(flow.service) == UDP and port_of(flow.service) != _DNS
     return view == SERVICE_VIEW and flow.home and outside_udp and window.answered > _NEARLY_ALL
+
+
+@inline
+def is_retry(window: Any, flow: Any, view: int) -> bool:
+    """Where the sensor counts no replies, a small flow only seems to fail."""
+    failed = flow.outcome >= REFUSED and flow.received >= 0 and flow.sent <= _HANDSHAKE
+    if not (view == SERVICE_VIEW and failed and flow.home and window.entropy <= _THREE_PEERS):
+        return False
+    return flow.peer_home or is_public_resolver(flow.peer_hi, flow.peer_lo)
 
 
 @inline

@@ -1,7 +1,9 @@
 import numpy as np
+import polars as pl
 import pytest
 
-from tests.support.engine import HOST, Watch, addresses, made, spread
+from stream_features.flows import SECOND
+from tests.support.engine import HOST, Watch, addresses, at, made, spread
 
 PORTS = np.random.default_rng(0).integers(1024, 49152, 900)
 
@@ -26,6 +28,55 @@ def test_only_a_port_for_each_outside_peer_passes_for_a_swarm(peers, ports, rais
 def test_browsing_is_no_excuse_for_a_sweep_of_the_intranet(network, raised):
     watch = Watch()
     watch.run(72, made("web", spread(61, 10, 110), HOST, addresses(network, range(110)), 80))
+    assert bool(watch.incidents()) == raised
+
+
+def calls(minute, minutes, count, port, received):
+    return made(
+        f"calls{minute}", spread(minute, minutes, count), HOST, "10.0.9.9", port, 156 + received, received
+    )
+
+
+@pytest.mark.parametrize(("port", "count"), [(445, 200), (1433, 1800), (53, 4000)])
+def test_retrying_a_server_that_is_down_raises_nothing_then_or_when_it_is_back(port, count):
+    watch = Watch()
+    watch.run(110, calls(61, 30, count, port, 0), calls(91, 19, 40, port, 5000))
+    assert not watch.incidents()
+
+
+@pytest.mark.parametrize(
+    "attack",
+    [calls(91, 5, 400, 22, 2000), calls(130, 5, 400, 22, 2000), calls(91, 2, 20_000, 22, 0)],
+    ids=["guessing at once", "guessing later", "a flood"],
+)
+def test_retries_are_no_excuse_for_an_attack(attack):
+    watch = Watch()
+    watch.run(140, calls(61, 30, 1800, 22, 0), attack)
+    assert watch.only().reasons[0].kind == "burst" and watch.only().opened_at >= at(91)
+
+
+def of_protocol(number, flows, seconds=None):
+    return flows.with_columns(proto=pl.lit(number, pl.UInt8), duration=pl.lit(seconds, pl.Int64) * SECOND)
+
+
+@pytest.mark.parametrize(
+    ("flows", "raised"),
+    [
+        (of_protocol(17, made("mdns", spread(61, 20, 1000), HOST, "224.0.0.251", 5353)), False),
+        (of_protocol(17, made("ssdp", spread(61, 5, 200), HOST, addresses("10.7", range(200)), 1900)), True),
+        (of_protocol(1, made("ping", 61 + np.arange(1200) / 60, HOST, "198.19.0.1", None, 84, 84)), False),
+        (of_protocol(1, made("pings", spread(61, 5, 200), HOST, addresses("10.7", range(200)), None)), True),
+        (made("updates", spread(61, 5, 60), HOST, addresses("10.7", range(60)), 7680), False),
+        (of_protocol(17, made("outage", spread(61, 20, 2000), HOST, "8.8.8.8", 53)), False),
+        (of_protocol(17, made("unheard", spread(61, 20, 2000), HOST, "198.19.0.1", 53)), True),
+        (of_protocol(17, made("call", [61], HOST, "198.19.0.1", 8801, 2 * 10**9, 2 * 10**9), 3600), False),
+        (of_protocol(17, made("upload", [61], HOST, "198.19.0.1", 8801, 2 * 10**9, 10**8), 3600), True),
+    ],
+    ids=lambda value: value["id"][0][:-2] if isinstance(value, pl.DataFrame) else "",
+)
+def test_what_any_desk_does_now_and_then_is_told_from_its_hostile_twin(flows, raised):
+    watch = Watch()
+    watch.run(85, flows)
     assert bool(watch.incidents()) == raised
 
 
