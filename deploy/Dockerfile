@@ -1,4 +1,4 @@
-# From the repository's root: docker build -f deploy/Dockerfile -t rhowatch:0.1.0 .
+# From the repository's root: docker build -f deploy/Dockerfile -t rhowatch:0.2.0 .
 FROM python:3.11.14-slim-bookworm
 
 RUN useradd --uid 10001 --user-group --home-dir /data rhowatch \

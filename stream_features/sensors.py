@@ -78,7 +78,7 @@ STAMP = record(clock="i8", now="i8", shift="i8", sensor="i8")
 class SensorState(NamedTuple):
     name: str | None
     records: int
-    latest: int  # the start of its last record, as logged
+    latest: int  # the latest start of its current records, as logged
     silent: float  # seconds of others' traffic since then
     rate: float  # records a second, over the last five to ten minutes
     offset: float  # seconds that its clock is ahead of the collector's, or else of the stream's
@@ -201,7 +201,9 @@ def _stamp(
             if sensor.shift and abs(sensor.now - sensor.voted) >= _MINUTE:
                 _vote(state, sensors, number)
         _count(sensor, state.clock)
-        sensor.latest, sensor.sampling = starts[row], sampling[row]
+        # A long session is logged long after its start, and a wrong time ahead must not stay.
+        is_current = starts[row] + durations[row] >= sensor.latest - TOLERANCE
+        sensor.latest, sensor.sampling = max(starts[row], sensor.latest * is_current), sampling[row]
         stamp.clock, stamp.now, stamp.shift = state.clock, state.now, start - starts[row] + sensor.shift
 
 

@@ -46,7 +46,7 @@ spec:
           labelSelector: {matchLabels: *labels}
       containers:
         - name: worker
-          image: rhowatch:0.1.0
+          image: rhowatch:0.2.0
           args: [worker, --config, /etc/rhowatch/rhowatch.toml]
           envFrom:
             # Such as RHOWATCH_KAFKA__SASL__PASSWORD and RHOWATCH_FEED__WEBHOOK.

@@ -1,6 +1,7 @@
 """The `rhowatch` command. Command modules import nothing heavy until they run, so that help is quick."""
 
 import sys
+from typing import Annotated
 
 import typer
 
@@ -27,6 +28,23 @@ app = typer.Typer(
 )
 for module in (detect, inspect, worker, console, triage, hunt, lookup, notify, reference, evaluate, table):
     app.add_typer(module.app)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"rhowatch {version('rhowatch')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

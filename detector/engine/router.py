@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 import numpy as np
 import polars as pl
+from msgspec.structs import replace
 
 from detector.config.detection import DetectionSettings
 from detector.engine import formats, storage, waiting
@@ -29,7 +30,7 @@ from detector.signals.indicators.matching import Indicators, Matching
 from detector.signals.naming.lateness import Lateness
 from detector.signals.naming.machines import Machines
 from detector.signals.targets.lookout import Lookout, Sighted
-from stream_features.flows import A_TARGET
+from stream_features.flows import A_TARGET, SECOND
 from stream_features.packing import Packer
 from stream_features.pairing import Paired, Pairing
 from stream_features.pairing.passing import pair_among_others
@@ -133,13 +134,17 @@ class Router:
         return self._packer.doubts() + self._matching.doubts() + self._lateness.doubts()
 
     def sensors(self) -> list[SensorStatus]:
-        return _statuses(self._sensors)
+        lags = {self._sensors.names[number]: lag / SECOND for number, lag in self._pairing.lags().items()}
+        return [
+            replace(status, offset=lags[status.name]) if status.name in lags and not status.shift else status
+            for status in _statuses(self._sensors)
+        ]
 
     def command(self, command: Command | Recall) -> Routed:
         check(command, self._detection)
         if isinstance(command, Recall):
             now = to_datetime(self._sensors.clock["now"][0])
-            command = msgspec.structs.replace(self._matching.without_resolvers(command), at=now)
+            command = replace(self._matching.without_resolvers(command), at=now)
         nothing = slice(0, 0)
         steps = [Step(self._position.epoch, nothing, commands=(command,))]
         if isinstance(command, Rebase):

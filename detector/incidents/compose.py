@@ -63,7 +63,7 @@ def explained(
     return replace(
         old,
         severity=_severity(old.score, old),
-        summary=_summary(old, reasons[0]),
+        summary=_summary(old, reasons[0]) + _listed(reasons),
         techniques=techniques_for(telling(reasons), old.home),
         flows=earlier_flows + _flows(findings),
         top_peers=_top([finding.peers for finding in findings]),
@@ -106,6 +106,16 @@ def _summary(incident: Incident, reason: Reason) -> str:
     name = f"{asset.name} ({incident.host})" if asset and asset.name else incident.host
     victim = f". {victim_text(incident.victim)}" if incident.victim else ""
     return f"{name}{f' at {incident.site}' if incident.site else ''} {reason.text}{victim}"
+
+
+def _listed(reasons: Sequence[Reason]) -> str:
+    """An indicator is too telling to be left out of the one line that lists show."""
+    listings = [reason.indicator for reason in reasons if reason.indicator]
+    return (
+        f"; {listings[0].value} is listed by {listings[0].source}"
+        if listings and not reasons[0].indicator
+        else ""
+    )
 
 
 def _severity(score: float, incident: Incident) -> Severity:

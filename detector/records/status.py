@@ -67,7 +67,7 @@ def total(parts: Iterable[Counters]) -> Counters:
 class SensorStatus(Struct, kw_only=True):
     name: str | None
     records: int
-    last_flow: datetime  # the start of its last record, by its own clock
+    last_flow: datetime  # its latest start, by its own clock
     silent: float  # seconds of other sensors' traffic since that record came
     rate: float  # records a second, over the last five to ten minutes
     offset: float  # seconds that its clock is ahead of the collector's, or else of the stream's

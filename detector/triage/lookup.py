@@ -46,6 +46,7 @@ def terms_and_files(words: Iterable[str | os.PathLike[str]]) -> tuple[Terms, lis
     for word in words:
         if isinstance(word, str) and (_network(word) or not (os.path.exists(word) or _is_file_name(word))):
             texts += typed_terms([word])
+            notes += _doubts(word)
         else:
             listed, left_out = _read(Path(word))
             texts += listed
@@ -53,6 +54,15 @@ def terms_and_files(words: Iterable[str | os.PathLike[str]]) -> tuple[Terms, lis
     if not texts:  # an empty answer would pass for an all-clear
         raise UserError("; ".join(["there is no address, network or domain to look up", *notes]))
     return Terms(texts), notes
+
+
+def _doubts(word: str) -> list[str]:
+    if _network(word) or "." not in word:
+        return []
+    from detector.indicators.values import NO_TOP, classify
+
+    is_odd = classify(pl.Series([word]))["cause"][0] == NO_TOP
+    return [f"{word} is no file, and is {NO_TOP}; it was looked up as a local name"] if is_odd else []
 
 
 def _read(path: Path) -> tuple[list[str], list[str]]:

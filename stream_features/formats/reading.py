@@ -169,7 +169,9 @@ class _Run:
 
     def _shown_by_place(self, source: Input) -> list[pl.Expr]:
         """What a file's folder and name say of its records, and its code if there are other files."""
-        shown = [pl.col("sensor").fill_null(source.sensor)] if source.sensor else []
+        shown = []
+        if source.sensor:  # the vantage has pairing remember flows before the next sensor's first comes
+            shown += [pl.col("sensor").fill_null(source.sensor), pl.col("vantage").fill_null(0)]
         if self.several_files:
             code = zlib.crc32(str(source.place).encode(errors="replace")) or 1
             shown.append(pl.lit(code, pl.UInt32).alias("file_code"))

@@ -9,6 +9,7 @@ from stream_features.flows import ANSWERED, INTERIM, LAST_PART, PART, SECOND, WH
 from stream_features.formats.orient import MANY_CLIENTS, PERHAPS
 from stream_features.formats.protocols import ACK, FIN, RST, SYN
 from stream_features.kernels import inline, inner, kernel
+from stream_features.pairing.lags import is_lagging_copy
 from stream_features.pairing.queue import push
 from stream_features.pairing.tables import BYTES, FLOW_BYTES, FLUSH, ONE_WAY, PACKETS, TICK, WAIT, Store
 from stream_features.pairing.telling import IDLE, is_coarse, remember, spread, tell, visit
@@ -66,7 +67,10 @@ def _take(store: Store, record: Any, time: int, out: Any) -> bool:
     row = _nearest(store, known.flow, record)
     fate = _fate(store, row, record) if row else _NEW
     if fate == _NEW:
-        row, fate = 0, _late_fate(known, record)
+        fate = _late_fate(known, record)
+        if fate == _NEW and record.has_ports and _lags(store, known, row, record):
+            fate = _COPY
+        row = 0
     state.copies += fate == _COPY
     state.joined += fate == _JOINS
     if fate == _COPY or (fate == _JOINS and not row):
@@ -87,7 +91,7 @@ def _take(store: Store, record: Any, time: int, out: Any) -> bool:
 @inline
 def _watch(state: Any, record: Any) -> None:
     state.watch = max(state.watch - 1, 0)
-    if record.kind == INTERIM or (record.observer != state.observer and record.serial):
+    if record.kind == INTERIM or record.among_others or (record.observer != state.observer and record.serial):
         state.watch = WATCH_SENSORS
     elif record.file != state.file or record.observer != state.observer:
         state.watch = max(state.watch, WATCH_FILES)
@@ -208,6 +212,15 @@ def _late_fate(known: Any, record: Any) -> int:
     straggles = IDLE if record.flags and not record.flags & SYN else _ROUNDING
     is_reply = record.kind == ONE_WAY and record.side != known.client and record.role >= 0
     return _JOINS if is_reply and known.start - _ROUNDING <= start <= known.end + straggles else _NEW
+
+
+@inline
+def _lags(store: Store, known: Any, row: int, record: Any) -> bool:
+    flow, manner, start = store.flows.rows[row], store.manners[record.sensor], record.start + record.shift
+    if known.gone and known.observer != record.observer:
+        return is_lagging_copy(manner, start, known.start, max(known.end, flow.end + flow.shift))
+    is_elsewhere = row > 0 and flow.observer != record.observer
+    return is_elsewhere and is_lagging_copy(manner, start, flow.start + flow.shift, flow.end + flow.shift)
 
 
 @inline

@@ -47,6 +47,7 @@ def pack(batch: pl.DataFrame, stamps: np.ndarray, first_serial: int) -> np.ndarr
     records["key"], records["side"] = keys, sender > receiver
     if batch["file_code"].count():
         files = records["file"] = filled(batch["file_code"], 0)
+        records["among_others"] = (files > 0) & batch["vantage"].is_not_null().to_numpy()
         # Two sensors count a flow's bytes differently, but its parts may differ in nothing else.
         sizes = np.where(kinds == WHOLE, 0, records["counts"][:, 0])
         records["print"] = _hashed(keys, sender, records["start"] // 1000, sizes) * (files > 0)

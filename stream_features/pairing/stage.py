@@ -8,6 +8,7 @@ import polars as pl
 from stream_features.flows import SCHEMA, filled
 from stream_features.pairing.held import NAMING, NO_NAMES, OTHER_END, Held, names_of
 from stream_features.pairing.joining import join
+from stream_features.pairing.lags import SURE
 from stream_features.pairing.records import COUNTS, observers, pack
 from stream_features.pairing.tables import FLOW_BYTES, FLUSH, RECORD, ROW, TICK, WAIT, new_store
 from stream_features.sensors import STAMP
@@ -57,6 +58,14 @@ class Pairing:
     @property
     def is_used(self) -> bool:
         return size(self.store.known) > 0
+
+    def lags(self) -> dict[int, int]:
+        """By their numbers, the sensors whose copies of another's flows have shown their clocks to differ."""
+        manners = self.store.manners
+        return {
+            int(number): int(manners["lag"][number])
+            for number in np.flatnonzero(manners["lag_votes"] >= SURE)
+        }
 
     def take_skipped(self) -> dict[str, int]:
         """The records that have become part of another's flow, or were copies, since the last call."""
@@ -138,6 +147,8 @@ class Pairing:
         """Whether the kernel would pass every record on untouched. If so, it is as though it had."""
         state = self.store.state
         if state["watch"] or state["queued"] or batch["extent"].count() or batch["one_way"].any():
+            return False
+        if batch["vantage"].count() and batch["file_code"].count():
             return False
         if batch["sensor"].count() or batch["vantage"].count() or state["observer"]:
             named = batch["sensor"].is_not_null().to_numpy()

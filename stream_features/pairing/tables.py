@@ -44,6 +44,7 @@ RECORD = record(
     role="i1",  # how far its sender looks like a server; see `formats.orient`
     sampled="?",
     has_ports="?",
+    among_others="?",  # other files may hold its flow at any time, as another sensor's clock has it
 )
 
 # One direction of a waiting flow.
@@ -90,6 +91,8 @@ MANNER = record(
     interval="i8",  # of an aggregation whose bounds stand for the times of the records in it
     coarse="i4",  # the evidence for that
     one_sided="i4",  # the evidence that it often sees only one direction
+    lag="i8",  # by which its times are later than another sensor's for the same flows
+    lag_votes="i4",
 )
 DUE = record(time="i8", ticket="i8", flow="i8")
 STATE = record(

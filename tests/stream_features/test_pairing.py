@@ -75,6 +75,32 @@ def test_records_give_back_the_flows_that_they_were_made_of(seed, copied, cuts):
     assert rows["clock"].is_sorted() and rows.equals(paired(records)[0])
 
 
+@pytest.mark.parametrize("minutes", [7, 60, -60])
+@pytest.mark.parametrize("written", [lambda flows: flows, one_way], ids=["two-way", "one-way"])
+def test_two_sensors_files_count_a_flow_once_although_a_clock_is_wrong(written, minutes):
+    flows = some_flows(1, 2000).with_columns(src_port=(20000 + pl.int_range(2000)).cast(pl.UInt16))
+    files = [
+        written(flows).with_columns(
+            c("start") + number * minutes * 60 * SECOND,
+            sensor=pl.lit(name),
+            vantage=pl.lit(0, pl.UInt32),
+            file_code=pl.lit(number + 1, pl.UInt32),
+        )
+        for number, name in enumerate(("core", "dmz"))
+    ]
+    pairing = Pairing(1 << 24)
+    rows, _ = paired(pl.concat(files).sort("start", maintain_order=True), [500], pairing=pairing)
+    assert flows.height <= rows.filter(~c("interim")).height <= flows.height + 12
+    assert pairing.lags() == {1: pytest.approx(abs(minutes) * 60 * SECOND, abs=SECOND)}
+
+
+def test_ports_that_come_again_at_another_sensor_at_any_old_time_are_no_copies():
+    later = np.random.default_rng(0).uniform(400, 4000, 200)
+    rows = [two_way(n, ports=(2000 + n, 443), sensor="ab"[n % 2]) for n in range(200)]
+    rows += [two_way(n + later[n], ports=(2000 + n, 443), sensor="ba"[n % 2]) for n in range(200)]
+    assert len(rows_of(sorted(rows, key=lambda row: row["start"]), "start")) == 400
+
+
 ANY_RECORD = st.builds(
     record,
     at=st.integers(0, 4000).map(lambda tenths: tenths / 10),

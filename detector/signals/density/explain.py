@@ -8,6 +8,7 @@ import numpy as np
 from detector.records.incident import MINOR, Count, Measure, Reason, TrailPoint, is_echo
 from detector.records.times import to_datetime
 from detector.signals.density.behaviours import OF_BYTES, OF_PORTS
+from detector.signals.density.grouping import HALF_LIFE
 from detector.signals.density.levels import BYTES, ENTROPY, FLOWS, PEERS, UNITS, to_plain
 from detector.signals.density.profile import Learner, Reference
 from detector.signals.density.wording import KINDS, Deed, leading_level, sentence
@@ -22,7 +23,11 @@ _NEARLY_ALL = 0.9
 def reasons_of(
     entry: np.void, behaviours: np.ndarray, learner: Learner, reference: Reference
 ) -> list[Reason]:
-    own = [behaviours[row] for row in entry["behaviours"].tolist() if row]
+    own = [
+        behaviours[row]
+        for row in entry["behaviours"].tolist()
+        if row and not _is_bygone(behaviours[row], entry)
+    ]
     total = sum(behaviour["weight"] for behaviour in own)
     reasons = [
         _reason(entry, behaviour, float(behaviour["weight"] / total), learner, reference)
@@ -30,6 +35,14 @@ def reasons_of(
         if behaviour["major"] or behaviour["weight"] >= total * MINOR / 10
     ]
     return sorted(reasons, key=lambda reason: (is_echo(reason, reasons), -reason.share))
+
+
+def _is_bygone(behaviour: np.void, entry: np.void) -> bool:
+    """It was over well before the finding began, and played next to no part in it."""
+    half_lives = (entry["began"] - behaviour["seen"]) / HALF_LIFE
+    if behaviour["major"] or half_lives < 1:
+        return False
+    return behaviour["evidence"] * 0.5**half_lives < 2 * MINOR * entry["peak"]
 
 
 def _reason(

@@ -20,7 +20,7 @@ KILLED = """
 import os, sys
 from detector.cli import main
 from detector.files.state import StateFolder
-from detector.history import store
+from detector.history import recorder, store
 store.PART_ROWS = 2**int(sys.argv.pop(1))
 setattr({owner}, "{step}", lambda *_, **__: os.kill(os.getpid(), 9))
 main()

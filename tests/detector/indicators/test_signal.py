@@ -13,7 +13,20 @@ from detector.records.incident import Listing
 from detector.signals.indicators.matching import LISTING, Matching
 from stream_features.flows import A_LOOKUP, A_NAME, A_QUESTION, ANSWERED, REFUSED, RELAYED, UNKNOWN
 from stream_features.packing import Packer
-from tests.support.engine import HOST, OTHER, addresses, at, calm, loaded, made, merged, saved, settings
+from tests.support.engine import (
+    HOST,
+    OTHER,
+    Watch,
+    addresses,
+    at,
+    calm,
+    loaded,
+    made,
+    merged,
+    saved,
+    settings,
+    sweep,
+)
 from tests.support.indicators import listing
 
 BAD, RESOLVER = "203.0.113.7", "10.0.0.53"
@@ -264,3 +277,11 @@ def test_each_indicator_that_joins_an_open_incident_reaches_the_feed():
     )
     told = [{reason.peer for reason in change.incident.reasons} for change in changes if change.announce]
     assert told == [set(peers[:count]) for count in (1, 2, 3)]
+
+
+def test_an_indicator_is_in_the_summary_although_another_reason_leads():
+    watch = Watch()
+    watch.engine.watch(listing(BAD))
+    watch.run(70, sweep(61, count=20_000), flow(65))
+    assert watch.only().reasons[0].kind == "sweep"
+    assert watch.only().summary.endswith(f"; {BAD} is listed by partner")

@@ -91,6 +91,16 @@ def test_a_new_behaviour_in_an_open_incident_is_a_reason_and_is_announced(later,
     assert [kind in kinds(change.incident) for change in watch.changes[told:] if change.announce] == [True]
 
 
+def test_a_faint_burst_of_half_an_hour_before_is_no_reason_for_an_upload():
+    watch = Watch()
+    browsing = made(
+        "tabs", spread(61, 0.5, 260), HOST, addresses("198.19", np.arange(260) % 85), 443, 900, 9000
+    )
+    assert watch.run(90, browsing)["anomaly"].any() and not watch.incidents()
+    watch.run(100, made("copy", spread(91, 2, 5), HOST, STORE, 443, 2 * 10**8, 5000))
+    assert {reason.kind for reason in watch.only().reasons} == {"upload"}
+
+
 def test_no_major_reason_is_lost_among_many():
     watch = Watch()
     watch.run(100, *(sweep(61 + 4 * number, port=1000 + number, count=300) for number in range(9)))
