@@ -18,7 +18,8 @@ USER 10001:10001
 WORKDIR /data
 
 # The cache stays writable: on another model of CPU, the kernels are compiled again.
-RUN python -c "import detector.engine as e, stream_features.formats as f; e.warm_up(); f.warm_up()"
+RUN python -c "import detector.engine as e, detector.history.tally as t, stream_features.formats as f; \
+    e.warm_up(); t.warm_up(); f.warm_up()"
 
 ENTRYPOINT ["rhowatch"]
 CMD ["worker"]

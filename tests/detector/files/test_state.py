@@ -75,8 +75,16 @@ def split_runs(cli, header, lines, flags, deaths):
 
     whole = pl.read_parquet("all.parquet")
     assert pl.read_parquet([f"{part}.parquet" for part in range(10)]).equals(whole)
-    incidents = {each["id"]: each for each in read_lines("all.json")}
-    assert {each["id"]: each for part in range(10) for each in read_lines(f"{part}.json")} == incidents
+    # The commands that were left waiting bring open incidents up to date, which adds to their trails.
+    incidents, in_parts = (
+        {
+            each["id"]: each | {"trail": each["trail"][:1]}
+            for name in names
+            for each in read_lines(f"{name}.json")
+        }
+        for names in (["all"], range(10))
+    )
+    assert in_parts == incidents
     assert {each.id for each in StateFolder("state").incidents()} == set(incidents)
     assert flows_learned() == whole.height
     assert len(list(Path("state").glob("*.snapshot"))) == 1
