@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import msgspec
 import polars as pl
 
 from detector.indicators.values import KIND, UNREADABLE, UNSEEN, classify
@@ -31,6 +32,9 @@ SCHEMA = pl.Schema(
 PROBLEMS = pl.Schema({"place": pl.String, "cause": pl.String, "text": pl.String})
 # What a reader hands to `listed`, all as text. `place` is a line's number or an object's id.
 ENTRY = ("text", "place", "cause", "author", "labels", "confidence", "valid_from", "valid_until", "object")
+
+# What decoding may raise, even of a `Raw` part of a document that has passed: its text was not looked at.
+BAD_JSON = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 REVOKED = "revoked, deleted or marked as benign"
 NOT_FOR_DETECTION = "not marked for detection (to_ids)"
@@ -77,6 +81,7 @@ def listed(entries: pl.DataFrame, source: str) -> Listed:
     if "kind" not in entries:
         found = classify(entries["text"])
         entries = entries.with_columns(found.with_columns(cause=pl.coalesce(entries["cause"], "cause")))
+    source = source.encode(errors="replace").decode()  # a file's name need not be UTF-8
     author = _tidy(pl.col("author"), 40)
     entries = entries.with_columns(
         source=pl.concat_str(_tidy(pl.lit(source), 60), "(" + author + ")", separator=" ", ignore_nulls=True),

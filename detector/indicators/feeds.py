@@ -13,7 +13,7 @@ from yarl import URL
 
 from detector.config.indicators import IndicatorFeed
 from detector.indicators import misp, stix
-from detector.indicators.entries import Listed, listed, require_few
+from detector.indicators.entries import BAD_JSON, Listed, listed, require_few
 from detector.indicators.kept import Kept, PartlyFetched
 from detector.indicators.reading import read_content, unpacked
 from detector.indicators.web import Client
@@ -129,7 +129,7 @@ def _envelope(content: bytes) -> _Envelope:
         fields = msgspec.json.decode(content, type=dict[str, Raw])
         if not fields or fields.keys() & {"objects", "more"}:  # an empty one has no fields at all
             return msgspec.json.decode(content, type=_Envelope)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+    except BAD_JSON:
         pass
     raise UserError("its answer is no TAXII 2.1 envelope: the URL should end in /collections/ID/")
 

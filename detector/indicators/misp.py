@@ -7,7 +7,7 @@ import msgspec
 import polars as pl
 from msgspec import Raw, Struct, field
 
-from detector.indicators.entries import NOT_FOR_DETECTION, REVOKED
+from detector.indicators.entries import BAD_JSON, NOT_FOR_DETECTION, REVOKED
 from detector.indicators.values import UNSEEN
 from stream_features.errors import UserError
 
@@ -73,7 +73,7 @@ def read_manifest(content: bytes) -> dict[str, str]:
     """Each event's id, and when it last changed."""
     try:
         events = msgspec.json.decode(content, type=dict[str, _Stamped] | tuple[()])  # PHP's empty map is []
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+    except BAD_JSON as error:
         raise UserError(f"its {MANIFEST} is not that of a MISP feed: {error}") from None
     if not all(re.fullmatch(r"[0-9A-Za-z-]{1,64}", id_) for id_ in events):  # each becomes part of a path
         raise UserError(f"its {MANIFEST} names an event by something other than a UUID")
@@ -84,7 +84,7 @@ def entries_of_file(content: bytes, id_: str) -> pl.DataFrame:
     """Of one event of a feed."""
     try:
         event = msgspec.json.decode(content, type=EventFile, strict=False).event
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+    except BAD_JSON as error:
         raise UserError(f"the event {id_} is broken: {error}") from None
     event.uuid = id_
     return entries_of([event])
@@ -101,7 +101,7 @@ def _rows(event: Event) -> Iterator[_Row]:
         for raw in group.attributes:
             try:
                 attribute = _ATTRIBUTE.decode(raw)
-            except msgspec.ValidationError as error:
+            except BAD_JSON as error:
                 yield None, place, f"a malformed attribute: {error}", None, None, None, event.uuid
                 continue
             cause = None if attribute.to_ids else NOT_FOR_DETECTION

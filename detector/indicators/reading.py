@@ -12,7 +12,7 @@ import pyarrow as pa
 from msgspec import Raw, Struct, field
 
 from detector.indicators import misp, stix
-from detector.indicators.entries import Listed, listed
+from detector.indicators.entries import BAD_JSON, Listed, listed
 from detector.indicators.lists import read_text
 from stream_features.errors import UserError
 
@@ -97,7 +97,7 @@ def _read_json(content: bytes, source: str) -> Listed:
             return listed(misp.entries_of(file.event for file in document.response), source)
         if event := document.event or document.response:
             return listed(misp.entries_of([event]), source)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+    except BAD_JSON as error:
         raise UserError(f"its JSON is broken: {error}") from None
     raise UserError(
         "it is JSON, but neither a STIX bundle nor a MISP event. For a MISP feed, give its folder"

@@ -10,7 +10,7 @@ import msgspec
 import polars as pl
 from msgspec import Raw, Struct
 
-from detector.indicators.entries import REVOKED, Listed, listed
+from detector.indicators.entries import BAD_JSON, REVOKED, Listed, listed
 from detector.indicators.values import UNSEEN
 
 _COMPLEX = "a pattern that asks for more than an address, a domain or a URL"
@@ -68,7 +68,7 @@ def _frame(encoded: Sequence[Raw], before: int) -> pl.DataFrame:
     for number, raw in enumerate(encoded, before + 1):
         try:
             item = _DECODER.decode(raw)
-        except msgspec.ValidationError as error:
+        except BAD_JSON as error:
             rows.append(_bare(f"object {number}", f"a malformed object: {error}"))
             continue
         if item.type == "indicator":

@@ -265,6 +265,21 @@ def test_misp_events_list_what_is_marked_for_detection(tmp_path):
         assert found.problems["cause"].to_list() == [NOT_FOR_DETECTION, REVOKED, values.UNSEEN]
 
 
+def test_a_byte_that_is_no_utf8_costs_only_its_attribute_or_object(tmp_path):
+    campaign = json.dumps(event(1, attribute("domain", "café.example"), attribute("ip-dst", "192.0.2.1")))
+    objects = bundle(indicator(1, "192.0.2.2", name="café"), indicator(2, "192.0.2.1"))
+    campaign, objects = (text.encode().replace(rb"\u00e9", b"\xe9") for text in (campaign, objects))
+    (tmp_path / "manifest.json").write_text('{"a": {}}')
+    (tmp_path / "a.json").write_bytes(campaign)
+    for found in (read_indicators(tmp_path), read_content(campaign, "a"), read_content(objects, "a")):
+        assert found.frame["value"].to_list() == ["192.0.2.1"]
+        assert [note[:23] for note in found.notes()] == ["left out 1: a malformed"]
+
+
+def test_a_files_name_need_not_be_utf8():
+    assert read_content(b"192.0.2.1", "caf\udce9.txt").frame["source"].to_list() == ["caf?.txt"]
+
+
 def test_labels_cannot_steer_a_terminal_or_grow_without_end():
     (labels,) = read(f"ip,tags\n192.0.2.1,\x1b[2Ja\u202eb{'x' * 9000}").frame["labels"]
     assert labels.startswith("[2Ja b") and len(labels) <= 200
