@@ -52,6 +52,11 @@ def excerpt(text: bytes | str, length: int = 60) -> str:
     return repr(shown.decode(errors="replace") if isinstance(shown, bytes) else shown) + "…" * (shown != text)
 
 
+def printable(text: str) -> str:
+    """For a message that names a file: whoever made the archive or folder chose that name."""
+    return "".join(mark if mark.isprintable() else ascii(mark)[1:-1] for mark in text)
+
+
 @dataclass
 class Decoded:
     flows: pl.DataFrame = field(default_factory=_NO_FLOWS.clone)

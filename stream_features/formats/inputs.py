@@ -15,6 +15,7 @@ from stream_features.errors import UserError
 from stream_features.flows import logged_at
 from stream_features.formats import times
 from stream_features.formats.catalog import CICFLOWMETER, RHOWATCH, SURICATA, ZEEK, candidates
+from stream_features.formats.decoded import printable
 from stream_features.formats.folders import sensors_of
 from stream_features.formats.options import ReadOptions
 from stream_features.formats.streams import IsArchive, IsCapture, Stream, Unreadable
@@ -142,6 +143,7 @@ class Survey:
         return unmarked and CICFLOWMETER.name in self.formats
 
     def refuse_ambiguity(self, name: object) -> None:
+        name = printable(str(name))
         # A stray line is rejected by itself.
         if self.ambiguous * 10 > self.flows:
             raise UserError(f"{name}: {self.example}")
@@ -245,7 +247,7 @@ def _files(paths: Iterable[Path]) -> Iterator[tuple[Path, bool]]:
     seen: set[Path] = set()
     for path in paths:
         if str(path) != "-" and not path.exists():
-            raise UserError(f"{path}: no such file or folder")
+            raise UserError(printable(f"{path}: no such file or folder"))
         for file in _walk(path, seen) if path.is_dir() else [path]:
             if file.resolve() not in seen:
                 seen.add(file.resolve())
@@ -258,7 +260,7 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
     try:
         names = sorted(os.listdir(folder))
     except OSError as error:
-        raise UserError(f"{folder}: {error.strerror}") from None
+        raise UserError(printable(f"{folder}: {error.strerror}")) from None
     for path in (folder / name for name in names if not name.startswith(".")):
         if path.is_file():
             yield path

@@ -14,7 +14,7 @@ import polars as pl
 from stream_features.errors import UserError
 from stream_features.flows import INTERIM
 from stream_features.formats.catalog.zeek import RUNNING_TOTALS
-from stream_features.formats.decoded import Decoded, Tally, explain
+from stream_features.formats.decoded import Decoded, Tally, explain, printable
 from stream_features.formats.frame_cells import frame_batches, frame_layout
 from stream_features.formats.frames import HEAD_ROWS, spelled
 from stream_features.formats.inputs import NAME_LOGS, Input, Survey, settled
@@ -51,10 +51,10 @@ def read_flows(inputs: Iterable[Input], options: ReadOptions, sift: Sift | None 
         else:
             yield from chain(batches, *logs)
     if foreign := [each for each in inputs if each.problem and each.problem.foreign]:
-        names = ", ".join(list(dict.fromkeys(each.name for each in foreign))[:3])
+        names = printable(", ".join(list(dict.fromkeys(each.name for each in foreign))[:3]))
         yield Decoded(notes=[f"files passed over, as they hold no flows: {len(foreign):,}, such as {names}"])
     if not run.flows:
-        raise NoFlows(f"no flows could be read: {run.cause(inputs)}")
+        raise NoFlows(f"no flows could be read: {printable(run.cause(inputs))}")
     if unseen := [repr(column) for field, column in options.columns.items() if field not in run.fields]:
         yield Decoded(notes=[f"input.columns names {', '.join(unseen)}, which no record has"])
 
@@ -211,7 +211,7 @@ class _Run:
         return f"{name}:" if self._prefixes[name] <= 1 else f"{name}~{self._prefixes[name]}:"
 
     def _account(self, decoded: Decoded) -> Decoded:
-        decoded.notes = [note for note in decoded.notes if note not in self._notes]
+        decoded.notes = [note for note in map(printable, decoded.notes) if note not in self._notes]
         self._notes.update(decoded.notes)
         self.fields.update(*decoded.mappings.values())
         self.flows += decoded.flows["about"].null_count()

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 
 from detector.files.seen import Seen
+from stream_features.errors import UserError
 from stream_features.formats import NoFlows, ReadOptions, archives, find_inputs
 from tests.stream_features.formats.test_order import seconds_of, table
 from tests.support.reading import read_paths, read_text
@@ -74,6 +75,23 @@ def test_a_tar_that_is_cut_short_gives_its_good_flows_and_says_so(tmp_path, cut)
     decoded = read_text(tmp_path, tarred({"a": table(range(10)), "b": table(range(10, 20))})[:cut])
     assert seconds_of(decoded)[:10] == list(range(10))
     assert any("cut short" in note for note in decoded.notes)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"good": table([1]), "a\x1b[2J\n": b"Logs of Monday\n"},
+        {"good": table([1]), "a\x1b[2J\n": gzip.compress(table([2]))[:-4]},
+        {"a\x1b[2J\n": b"ts,host,peer\nsoon,::1,::2\n"},
+        {"a\x1b[2J\n": b"ts,host,peer\n01/02/2026 10:00:00,::1,::2\n"},
+    ],
+)
+def test_a_members_name_cannot_steer_a_terminal(tmp_path, files):
+    try:
+        (message,) = read_text(tmp_path, zipped(files)).notes
+    except UserError as error:
+        message = str(error)
+    assert r"a\x1b[2J\n" in message and message.isprintable()
 
 
 def test_a_member_that_needs_a_password_costs_no_other(tmp_path):
