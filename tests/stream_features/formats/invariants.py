@@ -58,7 +58,7 @@ def _check(decoded):
     assert flows["id"].n_unique() == flows.height == len(decoded.index)
     assert flows["start"].is_between(EARLIEST, LATEST).all()
     assert set(decoded.skipped) <= set(SKIPS) and set(decoded.rejected["reason"]) <= set(REASONS)
-    assert all(detail.isprintable() for detail in decoded.rejected["detail"])
+    assert all(text.isprintable() for text in [*decoded.rejected["detail"], *decoded.notes])
 
 
 def check_messages(data, choice):
@@ -72,6 +72,7 @@ def check_messages(data, choice):
     assert together.rejected.drop("index").equals(pl.concat([each.rejected.drop("index") for each in apart]))
     accounted = {*together.index.tolist(), *together.rejected["index"]}
     assert len(accounted) + sum(together.skipped.values()) >= len(messages)
+    return apart[0].flows
 
 
 def check_file(data, choice, folder):

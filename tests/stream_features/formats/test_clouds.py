@@ -111,16 +111,15 @@ def test_gcps_flows_are_one_way_and_its_firewall_logs_are_none():
     assert decoded.skipped == {"not_a_flow": 1}
 
 
-def test_a_gcp_flow_that_both_ends_report_counts_once():
-    def record(way, reporter, size):
-        ends = ("src_ip", "src_port", "dest_ip", "dest_port")
-        connection = dict(zip(ends[way:] + ends[:way], WEB[1:5], strict=True), protocol=6)
-        times = {"start_time": START + size, "end_time": START + 10**6}
-        return {"jsonPayload": {"connection": connection, "reporter": reporter, "bytes_sent": size} | times}
+def gcp(way, reporter, size):
+    ends = ("src_ip", "src_port", "dest_ip", "dest_port")
+    connection = dict(zip(ends[way:] + ends[:way], WEB[1:5], strict=True), protocol=6)
+    times = {"start_time": START + size, "end_time": START + 10**6}
+    return {"jsonPayload": {"connection": connection, "reporter": reporter, "bytes_sent": size} | times}
 
-    decoded = decode(
-        record(0, "SRC", 90), record(2, "DEST", 800), record(0, "DEST", 91), record(2, "SRC", 801)
-    )
+
+def test_a_gcp_flow_that_both_ends_report_counts_once():
+    decoded = decode(gcp(0, "SRC", 90), gcp(2, "DEST", 800), gcp(0, "DEST", 91), gcp(2, "SRC", 801))
     assert joined(decoded).flows["host", "bytes_sent", "bytes_received"].rows() == [("10.0.4.7", 90, 800)]
 
 
