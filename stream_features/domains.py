@@ -27,7 +27,6 @@ SHARED = 16  # it is rented, and its domain is the landlord's
 FACTS = record(
     name="u8",  # a hash, which can never change; 0 for no name
     domain="u8",  # the same hash of its registered domain; 0 where it has none
-    size="i4",  # of that domain, in bytes
     standing="u1",
 )
 
@@ -51,17 +50,6 @@ _JUDGES = (
 def name_facts(names: pl.Series) -> np.ndarray:
     """The FACTS of lower-case names without a final dot. Nulls give zeros."""
     return _facts(names, _lists()) if names.count() else np.zeros(len(names), FACTS)
-
-
-def registered_domains(names: pl.Series) -> pl.Series:
-    """Null for an address, a single label or a public suffix.
-
-    >>> registered_domains(pl.Series(["www.bbc.co.uk", "a.b.github.io", "co.uk", "192.0.2.1"])).to_list()
-    ['bbc.co.uk', 'b.github.io', None, None]
-    """
-    sizes: Any = pl.Series(name_facts(names)["size"].copy())
-    tails = names.cast(pl.Binary).bin.tail(sizes).cast(pl.String)
-    return tails.set(sizes == 0, None)
 
 
 def spelled(names: pl.Series) -> tuple[np.ndarray, np.ndarray]:
@@ -131,9 +119,9 @@ def _look_up(text: np.ndarray, offsets: np.ndarray, lists: Table, facts: np.ndar
                 standing |= RENTED
             if marks & _EXCEPTION or not (is_top or marks & _SUFFIX or above & _WILDCARD):
                 if is_wanted or marks & _EXCEPTION:
-                    fact.domain, fact.size, owner, is_wanted = fact.name, end - at, marks, False
+                    fact.domain, owner, is_wanted = fact.name, marks, False
             else:  # a public suffix, so the next label is the owner's. No top-level domain is a number.
-                fact.domain, fact.size, owner = 0, 0, 0
+                fact.domain, owner = 0, 0
                 is_wanted = not (is_top and ord("0") <= text[at] <= ord("9"))
             above = marks
         if owner & _BUSY_DOMAIN and not owner & _DYNAMIC:

@@ -12,7 +12,7 @@ from detector.indicators import misp
 from detector.indicators.entries import SCHEMA
 from detector.indicators.reading import read_content
 from detector.triage.lookup import typed_terms
-from stream_features.domains import name_facts, parent_with, registered_domains
+from stream_features.domains import name_facts, parent_with
 from stream_features.errors import UserError
 from stream_features.formats import write_records
 from stream_features.networks import network_bits
@@ -98,8 +98,8 @@ def check_engine(data, folder):
 
 def check_names(data, folder):
     found = check_engine(data, folder)["peer_name"].drop_nulls()
-    for name, domain, facts in zip(found, registered_domains(found), name_facts(found), strict=True):
-        assert name.isprintable() and domain == parent_with(name, facts["domain"])
+    for name, domain in zip(found, name_facts(found)["domain"], strict=True):
+        assert name.isprintable() and bool(domain) == bool(parent_with(name, domain))
 
 
 def check_indicators(data, _):

@@ -4,9 +4,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from publicsuffixlist import PSLFILE, PublicSuffixList
 
-from stream_features.domains import LOCAL, POPULAR, RENTED, REPUTATION, SHARED, name_facts, registered_domains
+from stream_features.domains import LOCAL, POPULAR, RENTED, REPUTATION, SHARED, name_facts, parent_with
 
 TWIN = PublicSuffixList()
+
+
+def registered_domains(names):
+    pairs = zip(names, name_facts(names)["domain"].tolist(), strict=True)
+    return pl.Series([parent_with(name, domain) if name else None for name, domain in pairs], dtype=pl.String)
 
 
 def test_every_rule_of_the_list_gives_what_the_library_gives():

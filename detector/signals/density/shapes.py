@@ -28,6 +28,7 @@ _NEARLY_ALL = 80  # of a window's `answered`
 _DNS = 53
 _LEAST_BITS = 3.0
 _THREE_PEERS = 1.6  # bits
+_SHORTEST_RETRY = 1 / 3  # seconds, on average
 _HANDSHAKE = 600  # bytes: a first packet with all its repeats
 _MOST_PORTS_A_PEER = 3.0
 _FIRST_UNPRIVILEGED = 1024
@@ -66,7 +67,8 @@ def is_in_pool(window: Any, flow: Any, view: int) -> bool:
 def is_retry(window: Any, flow: Any, view: int) -> bool:
     """Where the sensor counts no replies, a small flow only seems to fail."""
     failed = flow.outcome >= REFUSED and flow.received >= 0 and flow.sent <= _HANDSHAKE
-    if not (view == SERVICE_VIEW and failed and flow.home and window.entropy <= _THREE_PEERS):
+    is_patient = window.entropy <= _THREE_PEERS and window.mean_gap >= _SHORTEST_RETRY
+    if not (view == SERVICE_VIEW and failed and flow.home and is_patient):
         return False
     return flow.peer_home or is_public_resolver(flow.peer_hi, flow.peer_lo)
 

@@ -31,6 +31,12 @@ def test_browsing_is_no_excuse_for_a_sweep_of_the_intranet(network, raised):
     assert bool(watch.incidents()) == raised
 
 
+def test_a_burst_of_failures_is_too_fast_for_retries():
+    watch = Watch()
+    watch.run(70, calls(61, 1, 500, 3389, 0))
+    assert watch.only().reasons[0].kind == "burst"
+
+
 def calls(minute, minutes, count, port, received):
     return made(
         f"calls{minute}", spread(minute, minutes, count), HOST, "10.0.9.9", port, 156 + received, received
