@@ -131,7 +131,7 @@ def _check_list(data):
 
 
 def _check_typed(data):
-    _check_found(typed_terms([data[:200].decode(errors="replace")]))
+    _check_found(typed_terms([data[:200].decode(errors="surrogateescape")]))
 
 
 def _check_found(texts):

@@ -18,7 +18,7 @@ _FILE = re.compile(r"\.(txt|csv|tsv|json|lst|list|ioc|stix|gz)$")
 
 def typed_terms(words: Iterable[str]) -> list[str]:
     """In the history's spelling. As in a list of indicators, a word may be defanged, or a URL."""
-    return [_network(word) or _other(word) for word in words]
+    return [_network(word) or _other(word.encode(errors="replace").decode()) for word in words]
 
 
 def _network(word: str) -> str | None:
@@ -46,7 +46,7 @@ def terms_and_files(words: Iterable[str | os.PathLike[str]]) -> tuple[Terms, lis
     for word in words:
         if isinstance(word, str) and (_network(word) or not (os.path.exists(word) or _is_file_name(word))):
             texts += typed_terms([word])
-            notes += _doubts(word)
+            notes += _doubts(texts[-1])
         else:
             listed, left_out = _read(Path(word))
             texts += listed

@@ -35,7 +35,10 @@ class Openings:
                     continue  # so vague and slight a reason would fit an attack by chance
                 what = reason.kind, reason.peer, reason.port
                 earlier = self._reasons.get((opening, what))
-                given = earlier[len(who)] if earlier else until
+                # A session that is logged at its start puts `last_seen` hours ahead of a flagged flow.
+                flagged = incident.trail[-1].ts if reason.levels and incident.trail else None
+                latest = max(opened, microseconds(flagged)) if flagged else until
+                given = earlier[len(who)] if earlier else latest
                 self._reasons[opening, what] = (*who, given, until, *what)
             self._alarms[opening] = (*who, opened, until)
 

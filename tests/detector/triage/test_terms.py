@@ -15,3 +15,8 @@ def test_a_word_that_may_be_a_mistyped_file_gets_a_note():
     assert terms_and_files(["example.com", "wpad", "10.0.0.1"])[1] == []
     terms, (note,) = terms_and_files(["partner.cvs"])
     assert terms.domains == ["partner.cvs"] and "is no file" in note
+
+
+def test_a_word_with_a_byte_that_is_no_text_is_refused():
+    with pytest.raises(UserError, match="cannot look up"):
+        terms_and_files(["a[\udcff"])
