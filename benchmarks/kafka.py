@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
+import polars as pl
 
 from benchmarks.measure import Row, report, stolen_time
 from benchmarks.service import Bench, Speed, bench, messages, own_broker
-from benchmarks.traffic import Usual, usual
+from benchmarks.traffic import HOUR, Usual, sliced, strangers, usual
 from scripts.kafka_broker import Broker
 from tests.support.broker import Service
 
@@ -54,6 +55,7 @@ def rows(scale: float = 1.0) -> list[Row]:
             table += _bytes(broker, one)
             table += _half_load(one, more, usual_speed.per_second / 2, seconds=max(60 * scale, 2))
             table += _light_loads(one, more, seconds=max(10 * scale, 2))
+        table += _many_hosts(broker, traffic, round(1_000_000 * scale), seconds=max(60 * scale, 2))
         with learned(broker, traffic, partitions=48) as (wide, more):
             ours, theirs = wide.backlog(more(count)).per_cpu_second, usual_speed.per_cpu_second
             table.append(
@@ -62,6 +64,26 @@ def rows(scale: float = 1.0) -> list[Row]:
         with learned(broker, traffic, workers=2, shards=1) as (apart, more):
             table.append(Row("Kafka, the router alone", apart.router_alone(more(count)), "flows/CPU-s"))
         return [*table, *_two_workers(broker, traffic, count)]
+
+
+def _many_hosts(broker: Broker, traffic: Usual, hosts: int, seconds: float) -> Iterator[Row]:
+    """They take turns, each every 20 minutes, so that all stay in memory."""
+    with learned(broker, traffic) as (one, _):
+
+        def more(count: int) -> list[bytes]:
+            turns = one.sent - traffic.learning.height + np.arange(count)
+            flows = pl.concat(traffic.laps(count, after=one.sent)).with_columns(
+                start=traffic.learning["start"][-1] + turns * (HOUR // 3 // hosts),
+                host=strangers(turns % hosts),
+            )
+            values = messages(sliced([flows]))
+            gc.freeze()
+            return values
+
+        speed = one.backlog(more(hosts))
+        yield Row("Kafka, hosts in memory", one.scored(one.sent).hosts, "hosts", at_least=hosts)
+        yield Row("  full load", speed.per_second, "flows/s")
+        yield from _half_load(one, more, speed.per_second / 2, seconds)
 
 
 def _two_workers(broker: Broker, traffic: Usual, count: int) -> Iterator[Row]:
