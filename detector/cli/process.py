@@ -1,4 +1,4 @@
-"""What a command that reads files sets up for its process."""
+"""What a command that scores flows sets up for its process."""
 
 import atexit
 import ctypes
@@ -21,10 +21,7 @@ def prepare() -> None:
     # Arrow's default pool holds on to freed memory, and in glibc's heap its buffers leave ever more gaps.
     has_jemalloc = sys.platform == "linux" and platform.machine() == "x86_64"
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "jemalloc" if has_jemalloc else "system")
-    # glibc would hand each batch's buffers back to the system, which then has to clear them for the next.
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(_MMAP_THRESHOLD, 32 << 20)
-        ctypes.CDLL(None).mallopt(_TRIM_THRESHOLD, 128 << 20)
+    keep_freed_memory()
     os.environ.setdefault("POLARS_MAX_THREADS", "1")  # the stages of a run have threads of their own
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # unused here, and its threads spin as they start
 
@@ -34,6 +31,13 @@ def prepare() -> None:
     if hasattr(signal, "siginterrupt"):
         signal.siginterrupt(signal.SIGINT, True)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that drafts are removed
+
+
+def keep_freed_memory() -> None:
+    """glibc would hand each batch's buffers back to the system, which then has to clear them for the next."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_MMAP_THRESHOLD, 32 << 20)
+        ctypes.CDLL(None).mallopt(_TRIM_THRESHOLD, 128 << 20)
 
 
 def compile_ahead() -> None:

@@ -10,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 from detector.cli.options import Brokers, Config, Format, Home, Timezone
+from detector.cli.process import keep_freed_memory
 from stream_features.errors import UserError
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ def worker(
     """Run one worker of the Kafka service. Start more to share the load."""
     # The worker's own threads fill the cores. On batches this small, a pool within each only costs.
     os.environ.setdefault("POLARS_MAX_THREADS", "1")
+    keep_freed_memory()
     from detector import owners
     from detector.config import load_settings
     from detector.feed import notifier

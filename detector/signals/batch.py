@@ -7,7 +7,7 @@ import polars as pl
 
 from detector.signals.naming.texts import BatchNames
 from stream_features.features import FEATURES
-from stream_features.flows import A_FLOW
+from stream_features.flows import A_FLOW, filled
 from stream_features.kernels import record
 
 SCORE = record(
@@ -41,9 +41,7 @@ class Batch:
     @cached_property
     def sizes(self) -> np.ndarray:
         """int64[2, n]: the bytes that each flow sent and received, as logged, or 0."""
-        return np.stack(
-            [self.flows[name].fill_null(0).to_numpy() for name in ("bytes_sent", "bytes_received")]
-        )
+        return np.stack([filled(self.flows[name], 0) for name in ("bytes_sent", "bytes_received")])
 
     def about(self, kinds: tuple[int, ...], rows: np.ndarray) -> np.ndarray:
         """Those of the rows that are about one of these things."""

@@ -214,8 +214,8 @@ class RouterStage:
         self, rejected: pl.DataFrame, values: np.ndarray, places: np.ndarray, this: Round
     ) -> None:
         # A message can hold many flows, and its bytes go with the first of them that is rejected.
-        carried = set()
-        for position, reason, detail, index in rejected.select("id", "reason", "detail", "index").iter_rows():
+        carried, columns = set(), map(rejected.get_column, ("id", "reason", "detail", "index"))
+        for position, reason, detail, index in zip(*columns, strict=True):
             place = places[index]
             self._reject(None if place in carried else values[place], position, reason, detail or "", this)
             carried.add(place)

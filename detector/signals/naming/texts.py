@@ -9,6 +9,8 @@ import pyarrow as pa
 
 from stream_features.domains import spelled
 
+_NO_NAME = pl.Series("peer_name", [None], pl.String)
+
 
 class Given(NamedTuple):
     """What a batch's rows say, for kernels. Row i has the parts from `ends[i]` to `ends[i + 1]`."""
@@ -63,7 +65,7 @@ class BatchNames:
     def of_flows(self) -> pl.Series:
         """Null for a flow without a name, for one that no shard has come to, and for any other row."""
         if not (found := self._found[:]):
-            return pl.Series("peer_name", dtype=pl.String).extend_constant(None, self._flows.height)
+            return _NO_NAME.new_from_index(0, self._flows.height)
         ends = np.zeros(1 + sum(len(part.rows) for part in found), np.int64)
         sizes = np.concatenate([part.ends[1:] - part.ends[:-1] for part in found])
         sizes.cumsum(out=ends[1:])
