@@ -19,7 +19,8 @@ WORKDIR /data
 
 # The cache stays writable: on another model of CPU, the kernels are compiled again.
 RUN python -c "import detector.engine as e, detector.history.tally as t, stream_features.formats as f; \
-    e.warm_up(); t.warm_up(); f.warm_up()"
+    e.warm_up(); t.warm_up(); f.warm_up()" \
+ && rhowatch demo && rm rhowatch-report.html
 
 ENTRYPOINT ["rhowatch"]
 CMD ["worker"]
