@@ -14,6 +14,7 @@ import aiohttp
 import msgspec
 
 from detector.config.feed import FeedSettings
+from detector.disk import make_file
 from detector.feed import alert
 from detector.feed.courier import Courier, receivers
 from detector.metrics import Metrics
@@ -47,8 +48,10 @@ class Notices:
         self._couriers: list[Courier] = []
         self._thread = threading.Thread(target=lambda: asyncio.run(self._deliver()), daemon=True)
         try:
+            if isinstance(self._path, Path):
+                make_file(self._path)
             self._db = sqlite3.connect(self._path, check_same_thread=False)
-        except sqlite3.Error as error:
+        except (OSError, sqlite3.Error) as error:
             raise self._refusal(error) from None
         with self._database() as db:
             if (version := db.execute("PRAGMA user_version").fetchone()[0]) > VERSION:

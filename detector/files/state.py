@@ -21,7 +21,7 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from detector.config.detection import DetectionSettings
-from detector.disk import sync_folder
+from detector.disk import make_file, make_folder, mode_in, sync_folder
 from detector.files import journal
 from detector.records.commands import Command, Rebase
 from detector.records.incident import Change, Incident
@@ -129,7 +129,7 @@ class StateFolder:
 
     def beat(self) -> None:
         with suppress(OSError):  # the commits report a full disk
-            self._pulse.touch()
+            make_file(self._pulse).touch()
 
     def end_pulse(self) -> None:
         with self._explained():
@@ -184,7 +184,7 @@ class StateFolder:
         snapshot, status = self._snapshot(generation), session.engine.status()
         with self._explained():
             try:
-                with snapshot.open("wb") as file:
+                with make_file(snapshot).open("wb") as file:
                     session.engine.save(file)
                     file.flush()
                     os.fsync(file.fileno())
@@ -279,8 +279,10 @@ class StateFolder:
 
     def _lock(self, name: str, held: ExitStack, wait: bool = False) -> bool:
         with self._explained():
+            make_folder(self.path)
+            lock = FileLock(self.path / f"{name}.lock", mode=mode_in(self.path), blocking=wait)
             try:
-                held.enter_context(FileLock(self.path / f"{name}.lock", blocking=wait))
+                held.enter_context(lock)
             except Timeout:
                 return False
         return True
@@ -337,7 +339,8 @@ class StateFolder:
         if learned:
             raise self._refusal("state.db is missing or empty")
         if create:
-            self.path.mkdir(parents=True, exist_ok=True)
+            make_folder(self.path)
+            make_file(self._database)  # SQLite gives its journal the same mode
         db = sqlite3.connect(self._database if create else ":memory:", timeout=60)
         db.executescript(_TABLES)
         return db

@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from detector.config.history import HistorySettings
-from detector.disk import sync_folder, write_durably
+from detector.disk import make_folder, sync_folder, write_durably
 from detector.history import files
 from detector.history.files import Index, Part
 from detector.history.totals import DAY, Totals, added_up
@@ -35,7 +35,7 @@ class Store:
         self._folder, self._settings = folder, settings
         self._unwritten: list[tuple[int, pl.DataFrame]] = []  # with their day
         with self._explained():
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            make_folder(folder, shared_like_parent=True)
         self.sweep()
 
     def add(self, lots: Iterable[Totals]) -> None:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, Self
 
 from detector.config.indicators import IndicatorSettings
-from detector.disk import write_durably
+from detector.disk import make_folder, write_durably
 from detector.records.indicators import SourceStatus
 from stream_features.errors import UserError
 
@@ -71,7 +71,7 @@ class Supply:
 
 def _save(folder: Path, lists: dict[str, bytes], in_use: list[str]) -> None:
     try:
-        folder.mkdir(exist_ok=True)
+        make_folder(folder, shared_like_parent=True)
         for key, content in lists.items():
             write_durably(draft := folder / f"{key}.new", content)
             draft.replace(draft.with_suffix(_SUFFIX))

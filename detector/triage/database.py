@@ -4,6 +4,7 @@ import sqlite3
 from collections.abc import Callable
 from pathlib import Path
 
+from detector.disk import make_folder
 from stream_features.errors import UserError
 
 APPLICATION_ID = int.from_bytes(b"rhow")
@@ -60,7 +61,7 @@ VERSION = len(STEPS)
 
 def connect(path: Path | None) -> sqlite3.Connection:
     if path and not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(path.parent)
         path.touch(mode=0o600)
     return sqlite3.connect(path or ":memory:")
 

@@ -10,7 +10,7 @@ from aiokafka import TopicPartition
 from filelock import AsyncFileLock
 
 from detector.config import Settings
-from detector.disk import sync_folder, write_durably
+from detector.disk import make_folder, mode_in, sync_folder, write_durably
 from detector.history.files import Index
 from detector.history.store import PART_ROWS, Store
 from detector.history.totals import added_up, decode, decode_all
@@ -45,8 +45,8 @@ class HistoryCopy:
 
     async def _catch_up(self, reader: Reader) -> Cursor:
         try:
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            lock = await AsyncFileLock(self.folder / "lock").acquire()
+            make_folder(self.folder)
+            lock = await AsyncFileLock(self.folder / "lock", mode=mode_in(self.folder)).acquire()
         except OSError as error:
             raise self._refusal(error) from None
         async with lock:
