@@ -18,7 +18,8 @@ from detector.signals.finding import Finding
 MEMORY = 0.14  # relative to the signals'
 _BYTES_A_CASE = 24_000  # a live one, a closed one, and a host's findings that wait
 _MOST_FINDINGS = 12  # of one case, or that wait for one host
-_MOST_TOLD = 6
+# Of the behaviours and the indicators that the feed hears of in one opening. A new kind knows no limit.
+_MOST_TOLD, _MOST_INDICATORS_TOLD = 6, 64
 _REOPENS_WITHIN = 35 * DAY
 
 
@@ -120,16 +121,15 @@ class Ledger:
     def _add(self, case: Case, findings: Sequence[Finding], incident: Incident | None = None) -> list[Change]:
         fresh = [finding for finding in findings if self._has_news(finding, case)]
         news = [reason for finding in fresh for reason in telling(finding.reasons)]
-        untold = set(map(_headline, news)).difference(case.told)
-        # Past a few behaviours, only a new kind is worth another record in the feed.
-        if len(case.told) >= _MOST_TOLD:
-            untold = {reason.kind for reason in news} - {told.split()[0] for told in case.told}
-        case.told = [*case.told, *sorted(untold)]
+        told_before = len(case.told)
+        for headline in sorted(set(map(_headline, news))):
+            if _is_worth_telling(headline, case.told):
+                case.told = [*case.told, headline]
         case.findings, incident = self._composed(case, findings, incident or case.incident)
         # It may have come to tell of more than a verdict answered. Only `obey` closes it as expected.
         if (verdict := self._answers.verdict_on(incident)) != "expected" or incident.status != "open":
             incident = replace(incident, verdict=verdict)
-        announce = bool(untold) and incident.status == "open"
+        announce = len(case.told) > told_before and incident.status == "open"
         return [cases.revise(case, incident, announce)] if announce or incident != case.incident else []
 
     def _has_news(self, finding: Finding, case: Case) -> bool:
@@ -292,10 +292,21 @@ class Ledger:
 
 
 def _headline(reason: Reason) -> str:
-    """What the feed has to hear of once. Every indicator is news, as a playbook may block it."""
+    """What the feed hears of once. It begins with the kind."""
     return f"{reason.kind} {reason.proto} {reason.port}" + (
         f" {reason.indicator.value}" if reason.indicator else ""
     )
+
+
+def _is_worth_telling(headline: str, told: list[str]) -> bool:
+    """A new kind always is. Indicators have a far higher limit of their own, as a playbook may block each."""
+    kind, kinds = headline.split()[0], [each.split()[0] for each in told]
+    if kind not in kinds:
+        return True
+    indicators = kinds.count("indicator")
+    if kind == "indicator":
+        return headline not in told and indicators < _MOST_INDICATORS_TOLD
+    return headline not in told and len(told) - indicators < _MOST_TOLD
 
 
 def _lasting_reasons(finding: Finding, held: list[Finding]) -> list[Reason]:
@@ -303,7 +314,8 @@ def _lasting_reasons(finding: Finding, held: list[Finding]) -> list[Reason]:
     now = {behaviour(reason) for reason in finding.reasons}
     before = [reason for old in held if old.identity == finding.identity for reason in old.reasons]
     gone = [replace(reason, share=0) for reason in before if reason.major and behaviour(reason) not in now]
-    return [*finding.reasons, *gone][:_MOST_FINDINGS]
+    reasons = [*finding.reasons, *gone]
+    return [reasons[place] for place in _kept_places([reason.kind for reason in reasons], _MOST_FINDINGS)]
 
 
 def _with(findings: list[Finding], new: Finding) -> list[Finding]:
@@ -316,7 +328,16 @@ def _without(findings: list[Finding], gone: Finding) -> list[Finding]:
 
 
 def _weightiest(findings: list[Finding]) -> list[Finding]:
-    """The newest always stays."""
+    """The newest always stays, and so does the weightiest of each kind."""
     if len(findings) <= _MOST_FINDINGS:
         return findings
-    return [*sorted(findings[:-1], key=lambda finding: -finding.weight)[: _MOST_FINDINGS - 1], findings[-1]]
+    older = sorted(findings[:-1], key=lambda finding: -finding.weight)
+    places = _kept_places([finding.reasons[0].kind for finding in older], _MOST_FINDINGS - 1)
+    return [*(older[place] for place in places), findings[-1]]
+
+
+def _kept_places(kinds: list[str], room: int) -> list[int]:
+    """The first of each kind, and as many of the first others as there is room for, in their order."""
+    firsts = {kinds.index(kind) for kind in kinds}
+    others = [place for place in range(len(kinds)) if place not in firsts]
+    return sorted([*firsts, *others[: max(room - len(firsts), 0)]])
