@@ -189,10 +189,13 @@ class Shard:
         return []
 
     def _recall(self, command: Recall, network: Network) -> list[Change]:
-        keyed = ((each, key_of_host(each.host, each.site)) for each in command.contacts)
+        keyed = ((each, key_of_host(each.host, each.site, each.machine)) for each in command.contacts)
         findings = (past_finding(each, key, self._header.clock) for each, key in keyed if self._owns(key))
         now = to_micros(command.at) if command.at else 0
-        return self._take((replace(each, found_at=now) for each in findings), self._header.clock, network)
+        leased = (
+            replace(each, host=self.signals.names.as_leased(each.host), found_at=now) for each in findings
+        )
+        return self._take(leased, self._header.clock, network)
 
     def _judge(self, verdict: Verdict, network: Network) -> list[Change]:
         if incident := self._ledger.incident(verdict.incident):

@@ -53,15 +53,18 @@ def profile(found: Found, order: Order = "flows", limit: int | None = 20) -> Pro
     )
 
 
-def links_of(totals: pl.LazyFrame) -> pl.LazyFrame:
-    """A host's lookups of one domain are one link, which is left out if the host went on to connect."""
+def links_of(totals: pl.LazyFrame, *apart: str) -> pl.LazyFrame:
+    """A host's lookups of one domain are one link, which is left out if the host went on to connect.
+
+    `apart` names further columns that tell hosts apart.
+    """
     latest_name = pl.col("peer_name").max_by(pl.when(pl.col("peer_name").is_not_null()).then("first"))
     links = (
         totals.with_columns(peer_lo=pl.when(_IS_ASKED).then(0).otherwise("peer_lo").cast(pl.UInt64))
-        .group_by(*LINK, "outbound", "matched", "by_name")
+        .group_by(*LINK, *apart, "outbound", "matched", "by_name")
         .agg(*SUMS, latest_name)
     )
-    return links.filter(~_IS_ASKED | _IS_ASKED.all().over(*_HOST, "site", "matched"))
+    return links.filter(~_IS_ASKED | _IS_ASKED.all().over(*_HOST, *apart, "site", "matched"))
 
 
 def _new_since(searched: Searched) -> datetime | None:

@@ -16,7 +16,17 @@ import numpy as np
 import polars as pl
 import pyarrow.parquet as pq
 
-from detector.history.totals import ASKED, DAY, HOUR, LAST, SCHEMA, VERSION, Totals, require_known
+from detector.history.totals import (
+    ASKED,
+    COMPLETE,
+    DAY,
+    HOUR,
+    LAST,
+    VERSION,
+    Totals,
+    completed,
+    require_known,
+)
 from stream_features.errors import UserError
 
 IN_STATE = "history"  # in a state folder: the folder of the files, and the mark that holds their index
@@ -25,7 +35,7 @@ _GROUP_ROWS = 16384
 _PIECE_ROWS = 4 * _GROUP_ROWS
 _FASTEST_AGEING = 24  # the clock counts a gap as an hour at most, so a gap takes a day at most
 _HALVES = ("hi", "lo")
-_WORDY = ["site", "peer_name", "service", "home"]
+_WORDY = ["site", "peer_name", "service", "home", "machine"]
 
 
 class Part(msgspec.Struct, frozen=True):
@@ -112,20 +122,23 @@ def pack(rows: pl.DataFrame, day: int) -> tuple[Part, bytes, bytes]:
         keys.append(own.filter(pl.any_horizontal(pl.all().ne_missing(pl.all().shift()))))
         return stored
 
-    totals = _parquet(map(noted, both_ways(rows)), _GROUP_ROWS, _WORDY)
+    totals = _parquet(map(noted, both_ways(completed(rows))), _GROUP_ROWS, _WORDY)
     contents = totals, _parquet(iter([pl.concat(keys).unique(maintain_order=True)]), 2 * rows.height, [])
     first, last = rows.select(pl.min("first"), last=LAST.max()).row(0)
     return Part(uuid.uuid4().hex, day, rows.height, sum(map(len, contents)), first, last), *contents
 
 
 def scan(*paths: Path) -> pl.LazyFrame:
-    return pl.scan_parquet(list(paths), glob=False, hive_partitioning=False)
+    return pl.scan_parquet(
+        list(paths), glob=False, hive_partitioning=False, schema=_STORED, missing_columns="insert"
+    )
 
 
 def unpack(part: Part, folder: Path) -> pl.DataFrame | None:
     """None if it is damaged."""
-    stored = _read(part.totals(folder))
-    return None if stored is None else stored.filter(~pl.col("outbound")).with_columns(**ENDS)[SCHEMA.names()]
+    if (stored := _read(part.totals(folder))) is None:
+        return None
+    return completed(stored).filter(~pl.col("outbound")).with_columns(**ENDS)[COMPLETE.names()]
 
 
 def first_damaged(parts: list[Part], folder: Path) -> Path | None:
@@ -153,6 +166,11 @@ def _turned(pair: tuple[str, str], into: tuple[str, str]) -> dict[str, pl.Expr]:
 
 ENDS = _turned(("address", "other"), ("host", "peer"))  # of a stored row
 _ADDRESSES = _turned(("host", "peer"), ("address", "other"))
+_STORED = pl.Schema(
+    dict.fromkeys(_ADDRESSES, pl.UInt64())
+    | {name: kind for name, kind in COMPLETE.items() if name not in ENDS}
+    | {"outbound": pl.Boolean()}
+)
 
 
 def both_ways(rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
@@ -169,7 +187,7 @@ def both_ways(rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
 
 def _parquet(pieces: Iterator[pl.DataFrame], group_rows: int, repeating: list[str]) -> bytes:
     file, rows = io.BytesIO(), next(pieces)
-    numbers = [name for name, kind in rows.schema.items() if kind in (pl.Int64, pl.UInt64)]
+    numbers = [name for name, kind in rows.drop(repeating).schema.items() if kind in (pl.Int64, pl.UInt64)]
     with pq.ParquetWriter(
         file,
         rows.clear().to_arrow().schema,

@@ -22,6 +22,7 @@ from stream_features.services import service_code, service_text
 CHECKED = "checked"  # names the stored list of the indicators that have been checked
 
 _MOST_OF_A_HOST, _MOST = 8, 2000  # contacts in one check: each host's latest first
+_HOST = ("host_hi", "host_lo", "site", "machine")
 _PORT = pl.col("service") % service_code(0, -1) - 1
 _BYTES = pl.sum_horizontal("sent", "received")
 
@@ -54,13 +55,14 @@ class Check:
         """`totals` are those that `terms` found."""
         listings = self._new.select("source", "labels", "confidence", "valid_until", matched="value").lazy()
         in_time = pl.col("first") < pl.col("valid_until").fill_null(2**62)
-        links = links_of(totals.join(listings, on="matched").filter(in_time, _is_contact()))
+        totals = totals.with_columns(pl.col("machine").fill_null(0))
+        links = links_of(totals.join(listings, on="matched").filter(in_time, _is_contact()), "machine")
         contacts = (
-            links.sort(LAST, "matched", "service", "peer_lo", descending=True)
-            .with_columns(place=pl.int_range(pl.len()).over("host_hi", "host_lo", "site"))
+            links.sort(LAST, "matched", "service", "peer_lo", "machine", descending=True)
+            .with_columns(place=pl.int_range(pl.len()).over(*_HOST))
             .filter(pl.col("place") < _MOST_OF_A_HOST)
             .join(listings, on="matched", maintain_order="left")
-            .sort("place", "outbound", "host_hi", "host_lo", "site")
+            .sort("place", "outbound", *_HOST)
             .head(_MOST)
             .collect()
         )
@@ -109,6 +111,7 @@ def _contact(link: dict[str, Any]) -> PastContact:
     return PastContact(
         host=row.host,
         site=row.site,
+        machine=f"{link['machine']:016x}" if link["machine"] else None,
         home=not called_in,
         first_seen=link["first"],
         last_seen=link["first"] + link["span"],

@@ -10,7 +10,7 @@ import polars as pl
 from detector.cores import cores
 from detector.history.files import ENDS, Index, Part, both_ways, first_damaged, scan
 from detector.history.terms import Terms
-from detector.history.totals import SCHEMA
+from detector.history.totals import COMPLETE
 from detector.records.history import Searched
 from detector.records.times import to_datetime
 from stream_features.errors import UserError
@@ -20,7 +20,7 @@ Answer = TypeVar("Answer")
 _ATTEMPTS = 5
 _MOST_COMPARED = 48  # more would touch most row groups anyway
 _ADDRESS = ["address_hi", "address_lo"]
-FOUND = pl.Schema({**SCHEMA, "outbound": pl.Boolean(), "matched": pl.String(), "by_name": pl.Boolean()})
+FOUND = pl.Schema({**COMPLETE, "outbound": pl.Boolean(), "matched": pl.String(), "by_name": pl.Boolean()})
 
 
 class Found(NamedTuple):

@@ -10,7 +10,7 @@ from detector.config.history import HistorySettings
 from detector.disk import make_folder, sync_folder, write_durably
 from detector.history import files
 from detector.history.files import Index, Part
-from detector.history.totals import DAY, Totals, added_up
+from detector.history.totals import DAY, Totals, added_up, completed
 from stream_features.errors import UserError
 
 PART_ROWS = 2**19  # the most in one part
@@ -44,7 +44,7 @@ class Store:
             index.advance(lot)
             days = lot.rows["first"] // DAY
             for day in days.unique().sort():
-                own = lot.rows.filter(days == day)
+                own = completed(lot.rows).filter(days == day)
                 self._unwritten += [(day, some) for some in own.iter_slices(self._most)]
         with self._explained():
             index.drop_missing(self._folder)

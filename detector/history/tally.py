@@ -5,16 +5,17 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from detector.history.totals import ASKED, HOST_IS_HOME, HOUR, PEER_IS_HOME, SCHEMA, Totals
+from detector.history.totals import ASKED, COMPLETE, HOST_IS_HOME, HOUR, PEER_IS_HOME, Totals
 from detector.signals.batch import Batch
 from stream_features.flows import A_FLOW, A_LOOKUP
 from stream_features.kernels import inline, kernel, mix, record
-from stream_features.packing import FLOW
+from stream_features.packing import FLOW, host_key
 from stream_features.prefetch import prefetch
 from stream_features.services import INSIDE
 
 _TOTAL = record(
     key="u8",
+    machine="u8",
     host_hi="u8",
     host_lo="u8",
     peer_hi="u8",
@@ -83,14 +84,14 @@ class Tally:
 
     def _close(self) -> None:
         totals = self._totals[: self._count]
-        columns = {name: totals[name].copy() for name in SCHEMA if name in (_TOTAL.names or ())}
+        columns = {name: totals[name].copy() for name in COMPLETE if name in (_TOTAL.names or ())}
         rows = pl.DataFrame(columns).with_columns(
             *(pl.concat(self._pad(name, self._count), rechunk=True) for name in _TEXTS),
             *(pl.when(pl.col(way) >= 0).then(way) for way in ("sent", "received")),
             span=totals["last"] - totals["first"],
         )
         self.full.append(
-            Totals(rows.select(SCHEMA.names()).cast(SCHEMA), self._since, self._until, self._clock)
+            Totals(rows.select(COMPLETE.names()).cast(COMPLETE), self._since, self._until, self._clock)
         )
         self._slots[:], self._count, self._texts = 0, 0, {name: [] for name in _TEXTS}
 
@@ -137,6 +138,8 @@ def _count(
             if not slots[slot]:
                 total = totals[count]
                 total.key, total.host_hi, total.host_lo = key, flow.host_hi, flow.host_lo
+                is_own = flow.host == host_key(flow.host_hi, flow.host_lo, np.int64(flow.site))
+                total.machine = np.uint64(0) if is_own else flow.host
                 total.peer_hi = np.uint64(ASKED) if asked else flow.peer_hi
                 total.peer_lo = (flow.domain or flow.name) if asked else flow.peer_lo
                 total.service, total.first, total.last = service, time, end
@@ -167,7 +170,7 @@ def _service_and_times(flow: Any) -> tuple[int, int, int]:
 @inline
 def _key(flow: Any) -> np.uint64:
     service, time, _ = _service_and_times(flow)
-    host = mix(mix(flow.host_hi, flow.host_lo), flow.site)  # by its address, whatever leases say
+    host = mix(mix(flow.host_hi, flow.host_lo), flow.host)  # each holder of an address apart
     link = mix(mix(host, np.uint64(0) if flow.about == A_LOOKUP else flow.peer), flow.name)
     return mix(link, np.uint64(time // HOUR * INSIDE + service))
 

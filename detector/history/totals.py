@@ -33,6 +33,8 @@ _COLUMNS: dict[str, Any] = {
     "received": pl.Int64,
 }
 SCHEMA = pl.Schema(_COLUMNS)
+# `machine` is the host's key where leases make that another than its address's, or else 0. It may be missing.
+COMPLETE = pl.Schema({**_COLUMNS, "machine": pl.UInt64})
 LINK = ("host_hi", "host_lo", "peer_hi", "peer_lo", "site", "service")
 LAST = pl.col("first") + pl.col("span")
 # How rows of one link become one.
@@ -52,9 +54,14 @@ class Totals(NamedTuple):
     clock: int  # which counts traffic, then
 
 
+def completed(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows if "machine" in rows else rows.with_columns(machine=pl.lit(0, pl.UInt64))
+
+
 def added_up(rows: pl.DataFrame) -> pl.DataFrame:
-    """With one row for each link, name and hour."""
-    return rows.group_by(*LINK, "peer_name", hour=pl.col("first") // HOUR).agg(SUMS).select(SCHEMA.names())
+    """With one row for each link, name, machine and hour."""
+    alike = completed(rows).group_by(*LINK, "peer_name", "machine", hour=pl.col("first") // HOUR)
+    return alike.agg(SUMS).select(COMPLETE.names())
 
 
 class _Message(msgspec.Struct):
@@ -76,9 +83,8 @@ def decode(payload: bytes) -> Totals:
     try:
         message = msgspec.msgpack.decode(payload, type=_Message)
         require_known(message.version)
-        return Totals(
-            pl.read_ipc_stream(io.BytesIO(message.rows)), message.since, message.until, message.clock
-        )
+        rows = completed(pl.read_ipc_stream(io.BytesIO(message.rows)))
+        return Totals(rows, message.since, message.until, message.clock)
     except (msgspec.DecodeError, pl.exceptions.PolarsError, OSError) as error:
         raise UserError(f"the history's topic holds a record that is not of totals: {error}") from None
 

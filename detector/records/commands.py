@@ -73,6 +73,7 @@ class Configure(BaseCommand, tag="configure"):
 class PastContact(Struct, kw_only=True):
     host: str
     site: str | None
+    machine: str | None = None  # as in an incident: the one that had the address then
     home: bool
     first_seen: int  # microseconds
     last_seen: int

@@ -64,7 +64,7 @@ class Naming:
         """With the names of its host and its peers, as they were known at the row that caused it."""
         serial, host = int(self._serial[0]), finding.host
         if host.role == "source" and host.key != NETWORK:
-            finding = replace(finding, host=self._as_leased(host))
+            finding = replace(finding, host=self.as_leased(host))
         if not serial:
             return finding
         own: dict[str, tuple[int, int]] = {}
@@ -93,7 +93,7 @@ class Naming:
 
         return replace(finding, reasons=list(map(labelled, finding.reasons)))
 
-    def _as_leased(self, host: Host) -> Host:
+    def as_leased(self, host: Host) -> Host:
         """With its name, and the address that it has now: a signal may have noted one that it has left."""
         hosts = self._store.hosts
         if size(hosts) and (lease := hosts.rows[_row_of(hosts, host.key, 0)])["key"]:

@@ -1,7 +1,9 @@
 """Names in the history, and new indicators checked against it."""
 
 import json
+from pathlib import Path
 
+import polars as pl
 import pytest
 
 from rhowatch import History
@@ -87,3 +89,40 @@ def test_a_new_indicator_raises_an_incident_for_what_the_history_holds_once(dete
     write_log(listed, [BAD, "evil-site.com", "91.212.135.0/24", "93.184.216.34"])
     later = detect("--indicators", listed)
     assert later.pop("10.0.0.4") and later == found
+
+
+def lease(minute, address, mac, name):
+    told = {"about": "lease", "mac": f"02:00:00:00:00:{mac:02x}", "peer_name": name, "duration": 28800}
+    return record(minute, address, address, **told)
+
+
+def test_a_past_contact_goes_to_the_machine_that_made_it(cli):  # noqa: F811
+    lines = [lease(0, HOST, 1, "first"), flow(1, HOST, BAD), lease(2, OTHER, 1, "first")]
+    lines += [
+        lease(3, HOST, 2, "second"),
+        flow(4, HOST, BAD),
+        flow(5, HOST, BAD),
+        lease(6, ASKER, 2, "second"),
+    ]
+    lines += [lease(7, HOST, 3, "clean"), flow(8, HOST, SHARED), flow(30, HOST, SHARED)]
+    run = "detect", write_log("flows.ndjson", lines), "--state", "state", "--incidents", "found.ndjson"
+    cli(*run)
+    cli(*run, "--indicators", write_log("list.txt", [BAD]))
+    found = {each["host"]: (each["asset"], each["flows"]) for each in read_lines("found.ndjson")}
+    assert {host: (asset and asset["name"], flows) for host, (asset, flows) in found.items()} == {
+        OTHER: ("first", 1),
+        ASKER: ("second", 2),
+    }
+    assert [(row.host, row.flows) for row in History("state").lookup(BAD).rows] == [(HOST, 3)]
+
+
+def test_totals_that_name_no_machine_are_searched_and_merged_with_those_that_do(detect, cli):  # noqa: F811
+    for path in Path("state/history").glob("part-*[!s].parquet"):
+        pl.read_parquet(path.read_bytes()).drop("machine").write_parquet(path)
+    # The first run's part is too small to be merged with the older one, and the second's is not.
+    for minute, peers in ((40, 1), (50, 20)):
+        lines = [flow(minute, HOST, BAD), *(flow(minute, OTHER, f"45.9.1.{n}") for n in range(1, peers))]
+        cli("detect", write_log(f"{minute}.ndjson", lines), "--state", "state")
+        assert History("state").lookup(BAD).rows[0].flows == minute // 10 - 1
+        assert History("state").lookup(BAD, SHARED).total == 3
+    assert detect("--indicators", write_log("list.txt", [BAD]))[HOST]["flows"] == 4
