@@ -39,7 +39,7 @@ class Run(NamedTuple):
 
 
 def demo():
-    """Less its flood, whose flows are judged at their target."""
+    """Less its flood, whose flows are judged at their target, and have a test of their own."""
     return (flows.filter(pl.col("label").ne_missing("syn_flood")) for flows in demo_traffic()), list(HOME)
 
 
@@ -57,7 +57,8 @@ def run(request):
     def observe(flows, batch, events):
         columns = {f"key_{name}": batch.records[name] for name in ("host", "service")}
         columns |= {
-            name: batch.records[name] for name in ("clock", "home", "peer_home", "outcome", "log_carried")
+            name: batch.records[name]
+            for name in ("clock", "now", "home", "peer_home", "outcome", "log_carried")
         }
         flagged = events["anomaly"].to_numpy()
         for view in (0, 1):
@@ -288,32 +289,162 @@ def test_reasons(run):
         assert incident.summary == f"{incident.host} {incident.reasons[0].text}"
 
 
+def reasons_in(run, view, *kinds):
+    return [(i, r) for i in run.incidents for r in i.reasons if r.view == view and r.kind in kinds]
+
+
+def test_no_kind_of_reason_goes_unchecked(run):
+    checked = {(view, kind) for view in ("host", "service") for kind in KINDS}
+    checked |= {("sum", kind) for kind in ("lateral", "upload", "download")}
+    checked |= {("link", "beacon"), ("host", "background_scan"), ("target", "flood")}
+    incidents = [*run.incidents, *whole_demo()[1]]
+    assert {(reason.view, reason.kind) for each in incidents for reason in each.reasons} <= checked
+
+
 def test_first_flows(run):
-    for incident in run.incidents:
-        for reason in (reason for reason in incident.reasons if reason.view == "sum" and reason.inside):
-            flows = run.flows.filter(host=incident.host)
-            if reason.kind == "download":
-                pulled = flows.filter(peer=reason.peer)["bytes_received"].sum()
-                assert reason.bytes_received == pytest.approx(pulled, rel=0.1)
-            elif reason.peer:
-                flows = flows.filter(peer=reason.peer)
-                assert reason.amount == 1 and not NUMBER.findall(reason.text)
-                assert sum(reason.chart.values) == 1 and reason.port in (None, *flows["port"])
-                assert flows["start"].min() >= to_micros(incident.first_seen) - 60e6
-            else:
-                entered = flows.filter(label="lateral")["peer"].n_unique()
-                assert reason.amount == sum(reason.chart.values) == entered
-                assert f"to {entered} hosts" in reason.text
+    for incident, reason in reasons_in(run, "sum", "lateral"):
+        flows = run.flows.filter(host=incident.host)
+        if reason.peer:
+            flows = flows.filter(peer=reason.peer)
+            assert reason.amount == 1 and not NUMBER.findall(reason.text)
+            assert sum(reason.chart.values) == 1 and reason.port in (None, *flows["port"])
+            assert flows["start"].min() >= to_micros(incident.first_seen) - 60e6
+        else:
+            firsts = flows.filter(label="lateral").group_by("peer").agg(pl.min("start"))["start"]
+            assert reason.amount == sum(reason.chart.values) == len(firsts)
+            numbers = len(firsts), minutes(firsts.max() - firsts.min()), len(firsts) - 3
+            assert NUMBER.findall(reason.text) == list(map(str, numbers))
 
 
-def test_uploads_in_sum(run):
-    for incident in run.incidents:
-        for reason in (reason for reason in incident.reasons if reason.view == "sum" and reason.peer):
-            if reason.kind == "upload":
-                network = pl.col("peer").str.starts_with(reason.peer.rpartition(".")[0] + ".")
-                one_way = pl.col("bytes_sent") > 2 * pl.col("bytes_received")
-                sent = run.flows.filter(network, one_way, host=incident.host)["bytes_sent"].sum()
-                assert reason.bytes_sent == pytest.approx(sent, rel=0.1)  # small flows are sampled
+def minutes(span):
+    return round(span / slow.MINUTE)
+
+
+def is_size(text, amount, slack):
+    """Whether rounding gives that text for something within `slack` of `amount`."""
+    low, said, high = (
+        float(number) * 1000 ** ("B", "kB", "MB", "GB", "TB").index(unit)
+        for number, unit in map(
+            str.split, (size_text(max(amount - slack, 0)), text, size_text(amount + slack))
+        )
+    )
+    return low <= said <= high
+
+
+def with_slack(sizes):
+    """Their sum, and how far sampling and 32-bit floats may take it: three standard deviations.
+
+    A flow is sampled if it is under 64 kB, or under 1 MB while the sum has not begun.
+    """
+    sizes = sizes.to_numpy().astype(float)
+    units = np.where(np.maximum.accumulate(sizes) < 1e6, 1e6, 64e3) if len(sizes) else sizes
+    return sizes.sum(), 3 * math.sqrt((sizes * (units - sizes).clip(0)).sum()) + 1e-5 * sizes.sum()
+
+
+def one_way(run, reason):
+    there, back = ("bytes_sent", "bytes_received")[:: 1 if reason.kind == "upload" else -1]
+    flows = run.flows.filter(pl.col(there) > 2 * pl.col(back), peer_home=reason.kind == "download")
+    return flows.with_columns(size=there)
+
+
+def in_network_of(peer):
+    return pl.col("peer").str.starts_with(peer.rpartition(".")[0] + ".")
+
+
+def test_sums_for_one_peer(run):
+    for incident, reason in reasons_in(run, "sum", "upload", "download"):
+        if not reason.peer:
+            continue
+        there = in_network_of(reason.peer) if reason.kind == "upload" else pl.col("peer") == reason.peer
+        everyone = one_way(run, reason).filter(there)
+        own = everyone.filter(host=incident.host)
+        # It tells of the flows up to the one at which it was last written.
+        flows = own[: int((own["size"].cum_sum() - reason.amount).abs().arg_min()) + 1]
+        total, slack = with_slack(flows["size"])
+        assert slack < 0.002 * total and total > 0.9 * own["size"].sum()
+        assert (
+            reason.amount == (reason.bytes_sent or reason.bytes_received) == pytest.approx(total, abs=slack)
+        )
+        assert sum(reason.chart.values) == pytest.approx(total, abs=slack)
+        counted = flows.filter(pl.col("size").cum_max() >= 1e6, pl.col("size") >= 64e3)
+        assert counted.height <= reason.flows <= flows.height
+
+        did, usually = reason.text.split("; ")
+        said = re.findall(r"([\d.]+ [kMGT]B) .*?in (\d+) min", did)
+        assert 2 * len(said) == len(NUMBER.findall(did)) > 0
+        for size, span in said:  # the span is rounded too
+            ages = pl.col("now").max() - pl.col("now")
+            sums = [
+                with_slack(flows.filter(ages <= (int(span) + more) * slow.MINUTE)["size"])[0]
+                for more in (-0.5, 0.5)
+            ]
+            assert is_size(size, np.mean(sums), np.ptp(sums) / 2 + slack), reason.text
+            assert int(span) <= minutes(flows["now"].max() - flows["now"].min())
+
+        # These runs are too short for any habit but that of the first 40 minutes, which fades a little.
+        early, slack = with_slack(own.filter(pl.col("epoch") < 8)["size"])
+        usual, *others = NUMBER.findall(usually) or [None]
+        assert is_size(usual, 1.5 * early, 1.5 * slack + 0.005 * early) if usual else early < 1e6
+        for most in others:  # twice a power of two that three of them have reached
+            days = everyone.filter(pl.col("host") != incident.host).group_by("host").agg(pl.sum("size"))
+            reached = 2 ** math.floor(math.log2(days["size"].top_k(3).min() / 1e6))
+            assert most in [size_text(2e6 * 2**power) for power in range(reached.bit_length())]
+
+
+def test_sums_for_all_odd_peers(run):
+    """Which peers were odd changes from flow to flow, so the flows only give bounds."""
+    for incident, reason in reasons_in(run, "sum", "upload"):
+        if not reason.peer:
+            flows = one_way(run, reason).filter(host=incident.host)
+            total, slack = with_slack(flows["size"])
+            assert reason.amount == reason.bytes_sent == pytest.approx(sum(reason.chart.values), rel=1e-5)
+            assert reason.amount <= total + slack and reason.flows <= flows.height
+            now, sizes = flows["now"].to_numpy(), flows["size"].to_numpy()
+            for size, span in re.findall(r"([\d.]+ [kMGT]B) [^;]*?in (\d+) min", reason.text):
+                reach = (int(span) + 0.5) * slow.MINUTE
+                most = max(sizes[(end - reach <= now) & (now <= end)].sum() for end in now)
+                assert is_size(size, most / 2, most / 2 + slack)
+
+
+@cache
+def whole_demo():
+    engine = Engine(DetectionSettings(home=list(HOME), shards=1))
+    engine.process(flows := pl.concat(demo_traffic()))
+    return flows, engine.incidents()
+
+
+def test_the_demos_flood():
+    flows, incidents = whole_demo()
+    ((incident, reason),) = [(i, reason) for i in incidents for reason in i.reasons if reason.kind == "flood"]
+    flows = flows.filter(label="syn_flood", peer=incident.host, port=reason.port)
+    starts = flows["start"]
+    told = starts.is_between(to_micros(incident.first_seen), to_micros(incident.last_seen))
+    a_report = reason.flows / reason.networks[0].flows  # the flows that each stands for
+    assert incident.flows == reason.flows == sum(reason.chart.values)
+    assert told.sum() - a_report <= reason.flows <= told.sum()
+    assert reason.bytes_received == reason.flows * flows["bytes_sent"].unique().item()
+    # A report's flows are spread evenly over the time since the last report.
+    seconds = np.bincount((starts.filter(told) - to_micros(reason.chart.start)) // 10**6)
+    assert reason.chart.values == pytest.approx(seconds.tolist(), abs=a_report / 2)
+    assert reason.amount == max(reason.chart.values)
+    count, span, rate = (
+        f"{float(f'{number:.2g}'):,.0f}"
+        for number in (len(starts), np.ptp(starts.to_numpy()) / 1e6, seconds.max())
+    )
+    bits = size_text(8 * reason.amount * flows["bytes_sent"][0]).removesuffix("B")
+    assert f"about {count} flows in {span} s, at up to {rate} packets a second ({bits}bit/s)" in reason.text
+    (network,) = reason.networks
+    assert all(lies_within(host, network.name) for host in flows["host"])
+    assert f"{network.name} (100%)" in reason.text
+
+
+def slow_pace(starts):
+    """The geometric mean of the gaps, where the latest 64 count most, and none more than fourfold."""
+    first, *others = (math.log2(gap) for gap in starts.cum_max().diff().drop_nulls() / 1e6 if gap >= 0.5)
+    level = first
+    for count, gap in enumerate(others, 2):
+        level += min(max(gap - level, -2), 2) / min(count, 64)
+    return 2**level
 
 
 def test_beacons(run):
@@ -329,14 +460,18 @@ def test_beacons(run):
         first_seen = to_micros(incident.first_seen)
         assert first_seen == starts.min() or (first_seen < starts.min() and len(incident.reasons) > 1)
         said = re.findall(r"(\d+) (s|min|h)\b", reason.text)
-        (every, _), (length, unit) = ((int(number) * UNITS[unit], UNITS[unit]) for number, unit in said)
-        assert every == pytest.approx(starts.diff().median() / 1e6, rel=0.2)  # it follows the latest gaps
+        (every, step), (length, unit) = ((int(number) * UNITS[unit], UNITS[unit]) for number, unit in said)
+        assert every == pytest.approx(slow_pace(starts), abs=step / 2)
+        gaps = starts.diff() / 1e6
+        assert gaps.quantile(0.25) - step / 2 <= every <= gaps.quantile(0.75) + step / 2
         assert length == pytest.approx((starts.max() - starts.min()) / 1e6, abs=unit / 2)
-        network = pl.col("peer").str.starts_with(reason.peer.rpartition(".")[0] + ".")
-        others = run.flows.filter("home", network, pl.col("host") != incident.host)["start"]
+        others = run.flows.filter("home", in_network_of(reason.peer), pl.col("host") != incident.host)
         # A count of users takes 20 minutes to come round, and is good for half the link's age.
         known_by = starts.min() + (starts.max() - starts.min()) // 2 - 20 * 60 * 10**6
-        assert not (others < known_by).any() if "no other host" in reason.text else len(others)
+        users = int(re.search(r"(no|\d+) other host", reason.text)[1].replace("no", "0"))
+        assert (
+            others.filter(pl.col("start") < known_by)["host"].n_unique() <= users <= others["host"].n_unique()
+        )
 
 
 def test_epsilon_stays_at_its_least_from_the_first_scored_flow(run):

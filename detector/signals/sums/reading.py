@@ -27,7 +27,8 @@ class Window(NamedTuple):
 class Reading:
     def __init__(self, row: Any, state: Any) -> None:
         self.row = row
-        hour_began = max(int(row.hour_began), int(row.last_seen) - HOUR)
+        # The hour's sum holds the present epoch besides a whole hour, so up to 65 minutes.
+        hour_began = max(int(row.hour_began), int(row.last_seen) - HOUR - int(row.clock) % EPOCH)
         day_began = max(int(row.day_began), int(row.last_seen) - DAY)
         hour_flows, day_flows = int(row.recent_flows.sum()), int(row.hourly_flows.sum())
         self.hour = Window("an hour", HOUR, float(row.hour), hour_flows, hour_began, float(row.usual_hour))

@@ -166,15 +166,13 @@ class Account:
         if self._free and name.startswith("a SYN") and 2 * len(set(self._sources)) < len(self._sources):
             name = f"a wave of scans, or {name}"
         return (
-            f"received {name}: {attack['flows']:,} flows in {span_text(span)}, "
+            f"received {name}: {_about(attack['flows'])} flows in {span_text(span)}, "
             f"at up to {_rounded(rate)} packets a second{bits}"
         )
 
     def _spray(self, span: int, rate: float) -> str:
-        return (
-            f"received {self._attack['flows']:,} login attempts{self._vectors[0].on} in {span_text(span)}, "
-            f"at up to {_rounded(60 * rate)} a minute"
-        )
+        attempts = f"{_about(self._attack['flows'])} login attempts{self._vectors[0].on}"
+        return f"received {attempts} in {span_text(span)}, at up to {_rounded(60 * rate)} a minute"
 
     def _whence(self, networks: list[Count]) -> str:
         sources, sampled = len(set(self._sources)), len(self._sources)
@@ -264,6 +262,11 @@ def _addresses(highs: np.ndarray, lows: np.ndarray) -> list[int]:
 
 def _counts(names: Iterable[str]) -> list[Count]:
     return [Count(name=name, flows=count) for name, count in Counter(names).most_common(_SHOWN)]
+
+
+def _about(count: int) -> str:
+    """What came before the first report and after the last is not counted."""
+    return f"about {_rounded(count)}"
 
 
 def _rounded(number: float) -> str:

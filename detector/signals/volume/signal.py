@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 import numpy as np
 from msgspec.structs import replace
-from rich.filesize import decimal
 
 from detector.records.incident import Reason
 from detector.signals.base import Context
 from detector.signals.batch import Batch
+from detector.signals.density.wording import size_text
 from detector.signals.finding import Finding
 from detector.signals.sums.reading import Reading, listed
 from detector.signals.sums.rows import EPOCHS_AN_HOUR, WARM_UP
@@ -53,23 +53,20 @@ class Volume(Summing):
         is_upload = row.subject in (UPLOAD, UPLOADS)
         verb, did, way = ("send", "sent", "to") if is_upload else ("pull", "pulled", "from")
         peers = f"{names[0]} and others" if row.subject == UPLOADS and len(names) > 1 else listed(names)
-        text = f"{did} {_size(judged.amount)} {way} {peers}{reading.on_services()} {reading.during(judged)}"
+        amount = f"about {size_text(judged.amount)}"  # small flows are sampled
+        text = f"{did} {amount} {way} {peers}{reading.on_services()} {reading.during(judged)}"
         if day.amount > 1.1 * judged.amount:
-            text += f", and {_size(day.amount)} {reading.during(day)}"
+            text += f", and {size_text(day.amount)} {reading.during(day)}"
         where = "to peers that few hosts use" if row.subject == UPLOADS else "there"
         if judged.usual:
-            text += f"; it usually {verb}s at most {_size(judged.usual)} {judged.name} {where}"
+            text += f"; it usually {verb}s at most {size_text(judged.usual)} {judged.name} {where}"
         else:
             text += f"; it usually {verb}s next to nothing {where}"
         if row.similar:
-            text += f", and other hosts up to {_size(2 * row.similar)} a day"
+            text += f", and other hosts up to {size_text(2 * row.similar)} a day"
         elif row.subject != UPLOADS:
             text += f", and few hosts {'upload to' if is_upload else 'download from'} it"
         chart = reading.chart(f"Bytes {did} each hour", "bytes", row.hourly, round(reading.hour.usual))
         peer, total = None if row.subject == UPLOADS else names[0], round(day.amount)
         reason = reading.reason("upload" if is_upload else "download", text, chart, peer, total)
         return replace(reason, bytes_sent=total) if is_upload else replace(reason, bytes_received=total)
-
-
-def _size(amount: float) -> str:
-    return decimal(round(amount))

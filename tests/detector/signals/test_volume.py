@@ -37,7 +37,7 @@ def test_seven_gigabytes_in_small_pieces_are_one_upload_with_its_total_and_chart
     ((_, reason),) = sums(watch)
     assert (reason.kind, reason.peer, reason.port, reason.flows) == ("upload", STORE, 443, 1750)
     assert reason.text.startswith(
-        f"sent 7.0 GB to {STORE} on tcp/443 in 4 h; it usually sends next to nothing"
+        f"sent about 7 GB to {STORE} on tcp/443 in 4 h; it usually sends next to nothing"
     )
     assert reason.chart.values[:6] == pytest.approx([0, 0, *[1.75 * GB] * 4], abs=10 * MB)
     assert (incident.opened_at - incident.first_seen).seconds < 600
