@@ -4,11 +4,12 @@ import logging
 import os
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from prometheus_client import start_http_server
+from prometheus_client import make_wsgi_app, start_http_server
 
 from detector import owners
 from detector.config import Settings
@@ -54,7 +55,7 @@ def follow_files(
         folder = StateFolder(state)
         with metrics.timed("restore"):
             session = held.enter_context(folder.open(settings.detection, max(cores() - 1, 1)))
-        held.enter_context(_serving(metrics, address, settings))
+        held.enter_context(_serving(metrics, address, settings, ready := threading.Event()))
         warm_up()  # so that the first incident does not wait for its kernels
         notices = None
         if settings.feed.has_receivers:
@@ -65,6 +66,7 @@ def follow_files(
         upkeep = Upkeep(
             folder, session, settings, held.enter_context(Supply(settings.indicators, state)), metrics
         )
+        ready.set()
         Follower(folder, session, watch, teller, upkeep, metrics, stopping).run()
     log.info("stopped")
 
@@ -89,12 +91,15 @@ def _check(
 
 
 @contextmanager
-def _serving(metrics: Metrics, address: str | None, settings: Settings) -> Iterator[None]:
+def _serving(
+    metrics: Metrics, address: str | None, settings: Settings, ready: threading.Event
+) -> Iterator[None]:
     server, wanted = None, address or f"{settings.kafka.http_host}:{settings.kafka.http_port}"
     host, _, port = wanted.rpartition(":")
     try:
         if address != "off":
             server, _ = start_http_server(int(port), host.strip("[]") or "127.0.0.1", metrics.registry)
+            server.set_app(_with_probes(make_wsgi_app(metrics.registry), ready))
             log.info("serving metrics", extra={"host": server.server_address[0], "port": server.server_port})
     except (ValueError, OverflowError):
         raise UserError(f"--metrics {address}: give HOST:PORT, a port, or off") from None
@@ -110,3 +115,22 @@ def _serving(metrics: Metrics, address: str | None, settings: Settings) -> Itera
         if server:
             server.shutdown()
             server.server_close()
+
+
+def _with_probes(metrics: WSGIApplication, ready: threading.Event) -> WSGIApplication:
+    """They answer as a worker's do. Every other path gives the metrics."""
+
+    def serve(request: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
+        match request["PATH_INFO"]:
+            case "/healthz":
+                status, text = "200 OK", b"alive\n"
+            case "/readyz" if ready.is_set():
+                status, text = "200 OK", b"ready\n"
+            case "/readyz":
+                status, text = "503 Service Unavailable", b"not ready\n"
+            case _:
+                return metrics(request, respond)
+        respond(status, [("Content-Type", "text/plain; charset=utf-8")])
+        return [text]
+
+    return serve

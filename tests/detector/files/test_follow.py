@@ -95,6 +95,10 @@ def test_rotation_a_full_disk_and_a_kill_change_nothing(cli, log, start, hook, t
     writer.write(records[:quarter], cut=20)
     process = start(*arguments)
     wait_until(lambda: lines_in("e.ndjson") == quarter - 1, "the first events")
+    assert [get(f"http://127.0.0.1:{port}/{probe}") for probe in ("healthz", "readyz")] == [
+        b"alive\n",
+        b"ready\n",
+    ]
 
     # No file can grow past a limit. First the state finds no room, and later the events, in mid-line.
     resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (1000, resource.RLIM_INFINITY))
