@@ -2,7 +2,6 @@
 
 import struct
 import weakref
-from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -23,6 +22,7 @@ from detector.records.status import EngineStatus
 from detector.records.story import Story
 from stream_features.errors import UserError
 from stream_features.formats import read_frame
+from stream_features.formats.decoded import all_notes, all_skipped
 
 _MAGIC = b"rhowatch detector, format 1\n"
 _LEADS = 100
@@ -76,25 +76,25 @@ class Detector:
         """Takes a polars or pandas DataFrame. The incidents are those that opened, closed or got worse."""
         if not hasattr(frame, "shape"):
             raise UserError(f"expected a polars or pandas DataFrame, not {type(frame).__name__}")
-        notes, parts = self._supply.update(self._scoring.engine), []
+        notes, parts = [self._supply.update(self._scoring.engine)], []
         for batch in read_frame(frame, self._options, first_row=self._rows):
             parts.append(self._scoring.score(batch))
-            notes += batch.notes
+            notes.append(batch.notes)
         self._rows += len(frame)
         return self._detection_of(parts, notes)
 
     def flush(self) -> Detection:
         """Ends the flows that wait for more records. Call it after the last frame of one-way input."""
         notes = self._supply.update(self._scoring.engine)
-        return self._detection_of([self._scoring.flush()], notes)
+        return self._detection_of([self._scoring.flush()], [notes])
 
-    def _detection_of(self, parts: list[Scored], notes: list[str]) -> Detection:
+    def _detection_of(self, parts: list[Scored], notes: list[list[str]]) -> Detection:
         return Detection(
             events=pl.concat(part.events for part in parts),
             incidents=[incident for part in parts for incident in part.incidents],
             rejected=pl.concat(part.rejected for part in parts),
-            skipped=dict(sum((Counter(part.skipped) for part in parts), Counter())),
-            notes=list(dict.fromkeys(notes)),
+            skipped=all_skipped(part.skipped for part in parts),
+            notes=all_notes(notes),
             learning=self._scoring.engine.learning,
         )
 

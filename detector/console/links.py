@@ -8,15 +8,11 @@ from markupsafe import Markup
 
 from detector.records.incident import Reason
 from stream_features.networks import parse_network
+from stream_features.text import printable
 
 _IPV4 = r"\d{1,3}(?:\.\d{1,3}){3}"
 _IPV6 = r"[0-9a-f]{0,4}(?::[0-9a-f]{0,4}){1,6}:(?:[0-9a-f]{1,4}|(?<=::))"
 _ADDRESS = rf"(?:{_IPV4}|{_IPV6})(?:/\d{{1,3}})?"
-
-
-def visible(text: str) -> str:
-    """With escapes for what would hide in a name, or turn the text around it."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def lookup_url(term: str) -> str:
@@ -26,8 +22,8 @@ def lookup_url(term: str) -> str:
 def link(term: str, wanted: bool = True) -> Markup:
     """The page of an address, a network or a name. A report has no such pages."""
     if not wanted:
-        return Markup("<bdi>{}</bdi>").format(visible(term))
-    return Markup('<a class="term" href="{}"><bdi>{}</bdi></a>').format(lookup_url(term), visible(term))
+        return Markup("<bdi>{}</bdi>").format(printable(term))
+    return Markup('<a class="term" href="{}"><bdi>{}</bdi></a>').format(lookup_url(term), printable(term))
 
 
 def linked(text: str, wanted: bool = True, names: Iterable[str | None] = ()) -> Markup:
@@ -36,7 +32,7 @@ def linked(text: str, wanted: bool = True, names: Iterable[str | None] = ()) -> 
     terms = "|".join([*map(re.escape, known), _ADDRESS])
     pieces = re.split(rf"(?<![\w.:-])({terms})(?![\w-]|[.:]\w)", text)
     return Markup("").join(
-        link(piece, wanted) if index % 2 and (piece in known or _is_network(piece)) else visible(piece)
+        link(piece, wanted) if index % 2 and (piece in known or _is_network(piece)) else printable(piece)
         for index, piece in enumerate(pieces)
     )
 

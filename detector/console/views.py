@@ -14,6 +14,7 @@ from detector.triage import index, units, wording
 from detector.triage.actions import fingerprint, story_fingerprint
 from detector.triage.pivots import is_roll_up, pivots
 from detector.triage.search import SEVERITIES
+from stream_features.text import printable
 
 STATIC = Path(__file__).with_name("static")
 
@@ -31,7 +32,8 @@ environment.filters.update(
         *(units.amount, units.moment, units.number, units.percent, units.size, units.span),
         *(charts.bar_lengths, charts.density_chart, charts.distance_chart, charts.map_chart, charts.map_view),
         *(charts.activity, charts.reason_chart),
-        *(links.link, links.linked, links.lookup_url, links.names_in, links.visible, wording.terms_in_words),
+        *(links.link, links.linked, links.lookup_url, links.names_in, printable),
+        *(wording.terms_in_words, wording.site_doubt),
         *(wording.action, wording.cause, wording.deed, wording.kind, wording.scope, wording.service),
         *(in_words, wording.named_peers, wording.next_steps, wording.peers_in_words),
         *(index.words, fingerprint, is_roll_up, pivots, telling, story_fingerprint, story_graph),

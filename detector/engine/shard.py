@@ -26,7 +26,7 @@ from detector.incidents.stories.notes import Notes
 from detector.incidents.stories.novelty import Familiarity, familiarity
 from detector.records.commands import Configure, Logged, Rebase, Recall, StoryVerdict, Suppress, Undo, Verdict
 from detector.records.incident import Change, Incident
-from detector.records.status import Counters
+from detector.records.status import Counters, listed_sites
 from detector.records.times import to_micros
 from detector.signals.answers import Answers
 from detector.signals.base import Signal
@@ -267,13 +267,14 @@ class Shard:
         return [case.incident for case in (*book.state.closed.values(), *live)], self._notes(live, take=False)
 
     def for_hunt(self) -> ShardLinks:
-        return self.signals[Links].for_hunt(self._header.sites, self._header.clock, self.signals.names.text)
+        return self.signals[Links].for_hunt(self._header.sites, self._header.clock, self.signals.names)
 
     def counters(self) -> Counters:
         counters = self.density.counters()
         counters.unraised += (unraised := self._ledger.unraised())
         counters.left_out += unraised + self._ledger.state.dropped
         counters.open_incidents = dict(Counter(self._ledger.open_severities()))
+        counters.sites = listed_sites(self._header.sites.values())
         return counters
 
     def learned(self) -> dict[str, Rows]:

@@ -18,6 +18,7 @@ from detector.records.incident import Incident
 from detector.records.status import BaselineStatus, EngineStatus, SensorStatus
 from detector.records.story import Story
 from stream_features.formats import explain
+from stream_features.text import printable
 
 SHOWN = 20  # incidents; the outputs hold them all
 _STORIES_SHOWN = 5
@@ -233,11 +234,12 @@ def _incident_row(rank: int, incident: Incident) -> list[Text]:
 def _hunt_row(rank: int, row: HuntRow) -> list[Text]:
     site = f"[{row.site}] " if row.site else ""
     score = _plain(f"{row.score:+.1f}", "yellow" if row.score >= 0 else "")
-    return [_plain(f"{rank}."), score, _plain(f"{site}{row.host} {row.why}")]
+    host = f"{row.host_name} ({row.host})" if row.host_name else row.host
+    return [_plain(f"{rank}."), score, _plain(f"{site}{host} {row.why}")]
 
 
 def _plain(text: str, style: str = "") -> Text:
-    return Text("".join(c if c.isprintable() else ascii(c)[1:-1] for c in text), style)
+    return Text(printable(text), style)
 
 
 def _words(reason: str) -> str:

@@ -9,6 +9,7 @@ class HuntRow(Struct, kw_only=True):
     """One link from a home host to an outside peer."""
 
     host: str
+    host_name: str | None = None  # from its DHCP lease
     site: str | None = None
     machine: str | None = None  # as in an incident
     peer: str

@@ -7,6 +7,8 @@ from datetime import datetime, timedelta
 from msgspec import Struct
 from msgspec.structs import asdict
 
+_MOST_SITES = 256  # a status is sent every few seconds
+
 
 class ReferenceStatus(Struct, kw_only=True):
     view: str
@@ -54,14 +56,22 @@ class Counters(Struct, kw_only=True):
     unraised: int = 0  # hosts that wait for an incident, because too many are open for the memory
     left_out: int = 0  # those, and all that stopped before they got one
     open_incidents: dict[str, int] = {}  # by severity
+    sites: list[str] | None = None  # that flows have had; null if they are too many to list, or not known
+
+
+def listed_sites(sites: Iterable[str]) -> list[str] | None:
+    return sorted(distinct) if len(distinct := set(sites)) <= _MOST_SITES else None
 
 
 def total(parts: Iterable[Counters]) -> Counters:
     numbers, open_incidents = Counter[str](), Counter[str]()
+    sites: list[str] | None = []
     for part in map(asdict, parts):
+        own = part.pop("sites")
+        sites = None if sites is None or own is None else listed_sites([*sites, *own])
         open_incidents.update(part.pop("open_incidents"))
         numbers.update(part)
-    return Counters(**numbers, open_incidents=dict(open_incidents))
+    return Counters(**numbers, open_incidents=dict(open_incidents), sites=sites)
 
 
 class SensorStatus(Struct, kw_only=True):

@@ -18,7 +18,7 @@ _FILE = re.compile(r"\.(txt|csv|tsv|json|lst|list|ioc|stix|gz)$")
 
 def typed_terms(words: Iterable[str]) -> list[str]:
     """In the history's spelling. As in a list of indicators, a word may be defanged, or a URL."""
-    return [_network(word) or _other(word.encode(errors="replace").decode()) for word in words]
+    return [_network(word) or _other(word)[0] for word in words]
 
 
 def _network(word: str) -> str | None:
@@ -29,24 +29,30 @@ def _network(word: str) -> str | None:
     return str(network.network_address if network.num_addresses == 1 else network)
 
 
-def _other(word: str) -> str:
-    from detector.indicators.values import UNREADABLE, UNSEEN, classify  # reads the lists of domains
+def _other(word: str) -> tuple[str, list[str]]:
+    """The term, and any doubts about it."""
+    from detector.indicators.values import NO_TOP, UNREADABLE, UNSEEN, classify  # reads the lists of domains
 
+    word = word.encode(errors="replace").decode()
     if _LABEL.fullmatch(word.lower()) and len(word) < 32:  # a longer one is a hash
-        return word.lower()
+        return word.lower(), []
     value, cause = classify(pl.Series([word])).select("value", "cause").row(0)
     if cause in (UNREADABLE, UNSEEN):
         raise UserError(f"cannot look up {word[:100]!r}: it is {cause}")
-    return str(value)
+    doubt = f"{value} is no file, and is {NO_TOP}; it was looked up as a local name"
+    return str(value), [doubt] if cause == NO_TOP else []
 
 
 def terms_and_files(words: Iterable[str | os.PathLike[str]]) -> tuple[Terms, list[str]]:
     """A word that names a file stands for the indicators in it. The notes say what was left out of those."""
     texts, notes = [], []
     for word in words:
-        if isinstance(word, str) and (_network(word) or not (os.path.exists(word) or _is_file_name(word))):
-            texts += typed_terms([word])
-            notes += _doubts(texts[-1])
+        if isinstance(word, str) and (network := _network(word)):
+            texts.append(network)
+        elif isinstance(word, str) and not (os.path.exists(word) or _is_file_name(word)):
+            term, doubts = _other(word)
+            texts.append(term)
+            notes += doubts
         else:
             listed, left_out = _read(Path(word))
             texts += listed
@@ -54,15 +60,6 @@ def terms_and_files(words: Iterable[str | os.PathLike[str]]) -> tuple[Terms, lis
     if not texts:  # an empty answer would pass for an all-clear
         raise UserError("; ".join(["there is no address, network or domain to look up", *notes]))
     return Terms(texts), notes
-
-
-def _doubts(word: str) -> list[str]:
-    if _network(word) or "." not in word:
-        return []
-    from detector.indicators.values import NO_TOP, classify
-
-    is_odd = classify(pl.Series([word]))["cause"][0] == NO_TOP
-    return [f"{word} is no file, and is {NO_TOP}; it was looked up as a local name"] if is_odd else []
 
 
 def _read(path: Path) -> tuple[list[str], list[str]]:

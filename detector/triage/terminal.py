@@ -15,7 +15,7 @@ from detector.triage.search import Search, validated
 from detector.triage.sources import Source
 from detector.triage.store import Store
 from detector.triage.units import moment
-from detector.triage.wording import VERDICTS, action
+from detector.triage.wording import VERDICTS, action, site_doubt
 from stream_features.errors import UserError
 
 Fields = Mapping[str, Any]
@@ -79,9 +79,11 @@ class Terminal:
             self._out.line(f"The verdict {VERDICTS[standing]} still stands: to take that back, undo it.")
 
     def suppress(self, fields: Fields) -> None:
-        if fields["incident"]:
+        if fields["incident"] or fields["site"]:
             self._read()
         self._send(self._triage.suppress(fields))
+        if doubt := site_doubt(fields["site"], self._triage.store.status()):
+            Printer(sys.stderr).line(doubt, "yellow")
 
     def undo(self, id: str, fields: Fields) -> None:
         self._read()

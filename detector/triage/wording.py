@@ -10,6 +10,7 @@ from detector.records.commands import Command, StoryVerdict, Suppress, Undo, Ver
 from detector.records.history import LookupRow
 from detector.records.incident import Incident, Reason, SampleFlow, telling
 from detector.records.kinds import kind_of
+from detector.records.status import EngineStatus
 from detector.triage.units import moment
 
 LINK = "link-"  # begins what stands for the incident's id in a verdict on a link of the hunt list
@@ -108,3 +109,16 @@ def _word(verdict: Verdict) -> str:
     peers = verdict.scope != "any_peer" and peers_in_words(telling(verdict.reasons))
     site = f" at {verdict.site}" if verdict.site else ""
     return f"Expected{f' of every host{site}' * (verdict.scope == 'every_host')} with {peers or 'any peer'}"
+
+
+def site_doubt(site: str | None, status: EngineStatus | None) -> str:
+    """A rule for a site that is yet to come is allowed, but a typo must not pass for one that works."""
+    sites = status.counters.sites if status else None
+    if not site or sites is None or site in sites:
+        return ""
+    known = (
+        f"The sites are {', '.join(sites[:8])}{' and more' * (len(sites) > 8)}"
+        if sites
+        else "None has had a site"
+    )
+    return f"No flow has had the site {site}, so a rule for it mutes nothing yet. {known}."

@@ -1,7 +1,7 @@
 """What became of some records: each is a flow, skipped or rejected."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ import polars as pl
 
 from stream_features.flows import SCHEMA
 from stream_features.formats import limits
+from stream_features.text import printable as printable
 
 _SKIPS = {
     "not_a_flow": "not a flow record",
@@ -50,11 +51,6 @@ def excerpt(text: bytes | str, length: int = 60) -> str:
     """The start of some input, quoted so that it is safe in a terminal or a log."""
     shown = text[:length]
     return repr(shown.decode(errors="replace") if isinstance(shown, bytes) else shown) + "…" * (shown != text)
-
-
-def printable(text: str) -> str:
-    """For a message that names a file: whoever made the archive or folder chose that name."""
-    return "".join(mark if mark.isprintable() else ascii(mark)[1:-1] for mark in text)
 
 
 @dataclass
@@ -134,15 +130,24 @@ class Tally:
         return result
 
 
+def all_skipped(parts: Iterable[Mapping[str, int]]) -> dict[str, int]:
+    return dict(sum(map(Counter, parts), Counter[str]()))
+
+
+def all_notes(parts: Iterable[Iterable[str]]) -> list[str]:
+    """Each once, in order."""
+    return list(dict.fromkeys(note for part in parts for note in part))
+
+
 def join(parts: Sequence[Decoded]) -> Decoded:
     if len(parts) <= 1:
         return parts[0] if parts else Decoded()
     return Decoded(
         flows=pl.concat([part.flows for part in parts]),
         index=np.concatenate([part.index for part in parts]),
-        skipped=dict(sum((Counter(part.skipped) for part in parts), Counter())),
+        skipped=all_skipped(part.skipped for part in parts),
         rejected=pl.concat([part.rejected for part in parts]),
-        notes=list(dict.fromkeys(note for part in parts for note in part.notes)),
+        notes=all_notes(part.notes for part in parts),
         bytes_read=sum(part.bytes_read for part in parts),
         mappings={name: mapping for part in parts for name, mapping in part.mappings.items()},
         files=sum(part.files for part in parts),

@@ -15,11 +15,11 @@ from stream_features.errors import UserError
 from stream_features.flows import logged_at
 from stream_features.formats import times
 from stream_features.formats.catalog import CICFLOWMETER, RHOWATCH, SURICATA, ZEEK, candidates
-from stream_features.formats.decoded import printable
 from stream_features.formats.folders import sensors_of
 from stream_features.formats.options import ReadOptions
 from stream_features.formats.streams import IsArchive, IsCapture, Stream, Unreadable
 from stream_features.formats.text import Batch, TextReader
+from stream_features.text import printable
 
 if TYPE_CHECKING:
     from stream_features.formats.archives import Archive, Member

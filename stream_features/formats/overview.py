@@ -10,6 +10,7 @@ from stream_features.flows import SCHEMA, SECOND
 from stream_features.formats.declaration import FIELDS
 from stream_features.formats.decoded import Decoded, explain
 from stream_features.formats.protocols import PROTOCOL_NAMES
+from stream_features.text import printable
 
 _SHOWN = 5
 _HOSTS_KEPT = 200_000
@@ -53,8 +54,7 @@ class Overview:
 
     def lines(self) -> Iterator[str]:
         # File names, headers and sites are other people's text.
-        for line in self._lines():
-            yield line if line.isprintable() else line.encode("unicode_escape").decode()
+        return map(printable, self._lines())
 
     def _lines(self) -> Iterator[str]:
         for name, mapping in self._mappings.items():

@@ -22,6 +22,7 @@ class ShardLinks(NamedTuple):
     use: np.ndarray  # USE
     sites: Mapping[int, str]
     names: Mapping[int, str | None]  # by their hashes
+    host_names: Mapping[int, str | None]  # by their keys
     clock: int  # seconds
 
 
@@ -52,6 +53,7 @@ def _row(shard: ShardLinks, row: int, terms: np.void) -> HuntRow:
     host, site = address_text(link["host_hi"], link["host_lo"]), shard.sites.get(int(link["site"]))
     return HuntRow(
         host=host,
+        host_name=shard.host_names[int(link["host"])],
         site=site,
         machine=None if int(link["host"]) == key_of_host(host, site) else f"{int(link['host']):016x}",
         peer=peer_of(link),

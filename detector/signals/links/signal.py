@@ -1,6 +1,6 @@
 """The signal that raises `beacon` and `long_session`."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from detector.signals.links.samples import Samples
 from detector.signals.links.scoring import scored
 from detector.signals.links.tables import DAY, FLAT_LINK, new_store
 from detector.signals.links.wording import domain_of, peer_of, sentence
+from detector.signals.naming.naming import Naming
 from stream_features.flows import SECOND
 from stream_features.packing import PROXIED
 from stream_features.rows import Rows, read_all
@@ -185,12 +186,11 @@ class Links(Signal):
             samples=self._samples.of(int(link["topic"])),
         )
 
-    def for_hunt(
-        self, sites: dict[int, str], clock: int, name_text: Callable[[int], str | None]
-    ) -> ShardLinks:
+    def for_hunt(self, sites: dict[int, str], clock: int, naming: Naming) -> ShardLinks:
         links, use = self._copy(), self.use(used_rows(self._store.networks)["key"].copy())
-        names = {name: name_text(name) for name in np.unique(links["name"]).tolist()}
-        return ShardLinks(links, use, sites, names, clock // SECOND)
+        names = {name: naming.text(name) for name in np.unique(links["name"]).tolist()}
+        host_names = {host: naming.of_host(host) for host in np.unique(links["host"]).tolist()}
+        return ShardLinks(links, use, sites, names, host_names, clock // SECOND)
 
     def _copy(self) -> np.ndarray:
         links = used_rows(self._store.links)

@@ -102,6 +102,12 @@ class Naming:
         is_own = host.key == key_of_host(host.address, host.site)
         return replace(host, machine=None if is_own else f"{host.key:016x}")
 
+    def of_host(self, key: int) -> str | None:
+        """The name in its lease."""
+        hosts = self._store.hosts
+        lease = hosts.rows[_row_of(hosts, key, 0)] if size(hosts) else None
+        return self.text(int(lease["name"])) if lease is not None and lease["key"] else None
+
     def _domain(self, name: int, how: int) -> str | None:
         """What an answer for a peer of that name holds for. A claim of a popular name may be forged."""
         facts, text = self._store.texts.rows[_row_of(self._store.texts, name, 0)], self.text(name)

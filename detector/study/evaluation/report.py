@@ -9,6 +9,7 @@ from detector.study.evaluation.rivals import OURS
 from detector.study.evaluation.run import Run
 from detector.study.evaluation.splice import at_best_tunings, recall
 from detector.study.simulator.columns import moment_at
+from stream_features.text import printable
 
 _LABELS_SHOWN = 25
 
@@ -125,4 +126,4 @@ def _cell(value: object) -> str:
         return "-"
     if isinstance(value, int | float):
         return f"{value:,.0f}" if isinstance(value, int) or value >= 1000 else f"{value:.3g}"
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value)).replace("|", r"\|")
+    return printable(str(value)).replace("|", r"\|")

@@ -135,3 +135,11 @@ def test_the_manuals_requests_work(console, state):
         )
         subprocess.run(command, shell=True, check=True, capture_output=True)
     assert len(commands) == 2 and len(state.commands()) == 1
+
+
+def test_the_suppressions_page_warns_of_a_site_that_no_flow_has_had(console):
+    wait_until(lambda: console.get("/api/v1/status").json["engine"], "all of the folder to be read")
+    console.post("/api/v1/suppressions", {"port": 22})
+    assert "No flow has had" not in console.get("/suppressions").text
+    console.post("/api/v1/suppressions", {"port": 22, "site": "<oslo>"})
+    assert "No flow has had the site &lt;oslo&gt;" in console.get("/suppressions").text

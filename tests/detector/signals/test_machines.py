@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from detector.engine import Router
+from detector.engine import Engine, Router
 from detector.records.commands import Verdict
 from detector.records.incident import Asset
 from stream_features.packing import key_of_host
@@ -181,3 +181,10 @@ def test_a_snapshot_and_its_journal_restore_the_machines_of_a_table_that_overflo
     whole = Router(DETECTION).route(rows).records[10_000:]
     assert len(small) < len(router.state()) / 10 and restored.snapshot() == router.snapshot()
     assert (restored.route(rows[10_000:]).records["host"] == whole["host"]).all()
+
+
+def test_the_hunt_names_a_host_by_its_lease():
+    engine = Engine(settings())
+    calls = (flow(minute, host=host) for minute in range(1, 30, 2) for host in (HOST, NEW))
+    engine.process(batch(lease(0, HOST, LAPTOP, "laptop"), *calls))
+    assert {row.host: row.host_name for row in engine.hunt()} == {HOST: "laptop", NEW: None}

@@ -3,11 +3,13 @@ import re
 import shlex
 from pathlib import Path
 
+import polars as pl
 from typer.testing import CliRunner
 
 from detector.cli import app
 from stream_features.errors import UserError
 from tests.detector.triage.examples import SMALL, incident, new_state, reason
+from tests.support.engine import calm
 
 MANUAL = Path(__file__).parents[3] / "docs" / "console.md"
 
@@ -72,3 +74,23 @@ def test_the_manuals_commands_work(state):
         "Suppress",
         "Undo",
     ]
+
+
+def test_a_rule_for_a_site_that_no_flow_has_had_is_kept_with_a_warning(state):
+    with state.open(SMALL) as session:
+        session.engine.process(calm(0, 2).with_columns(site=pl.lit("oslo")))
+        state.commit(session)
+
+    def warning(site):
+        return (
+            CliRunner()
+            .invoke(app, ["suppress", "--site", site, "--port", "22", "--state", str(state.path)])
+            .stderr
+        )
+
+    assert warning("oslo") == ""
+    assert (
+        warning("Oslo")
+        == "No flow has had the site Oslo, so a rule for it mutes nothing yet. The sites are oslo.\n"
+    )
+    assert len(state.commands()) == 2

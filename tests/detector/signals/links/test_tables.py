@@ -13,6 +13,7 @@ from detector.signals.links.hunt import hunt
 from detector.signals.links.recording import LONG
 from detector.signals.links.signal import Exchange, Links
 from detector.signals.links.tables import DAY, HOUR
+from detector.signals.naming.naming import Naming
 from stream_features.flows import ANSWERED, SECOND, UNANSWERED
 from stream_features.formats import flow_batch
 from stream_features.packing import Packer
@@ -43,7 +44,7 @@ class Memory:
         self.links.end_epoch(second * SECOND, np.zeros(0, np.uint64), CONTEXT)
 
     def hunt(self):
-        return list(hunt([self.links.for_hunt({}, 0, lambda _: None)]))
+        return list(hunt([self.links.for_hunt({}, 0, Naming(0))]))
 
     def link(self):
         return self.links.stored()["links"].rows[1]
