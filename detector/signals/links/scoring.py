@@ -72,6 +72,8 @@ def _weigh_all(links: np.ndarray, rows: np.ndarray) -> None:
         # A controller may vary its times or its sizes. To vary both is the mark of a person or a busy
         # program, but neither of those keeps calling a dead peer.
         sizes = _ramp(max(link.sent_sizes.scatter, link.received_sizes.scatter), _STEADY, _ERRATIC)
+        if not (link.knows_sent or link.knows_received):  # sizes that nobody counted only seem steady
+            sizes = 0.5
         dead = _ramp(link.unanswered, 0.25, 0.75) * _ramp(link.beats, 16.0, 64.0)
         link.erratic = -(1.5 * (link.unevenness + sizes) + 4 * link.unevenness * sizes) * (1 - dead)
         # Orders and answers are small. Megabytes a call are a video or a backup, or for the volume signal.

@@ -73,7 +73,9 @@ def _remarks(link: np.void, terms: np.void, clock: int) -> list[str]:
     is_bulk = link["sent"] + link["received"] > _BULKY * link["flows"]
     if terms["shape"] <= -1 and (terms["is_session"] or is_bulk):
         remarks.append("it carries much data")
-    elif terms["shape"] <= -1 and link["unevenness"] <= 0.5:
+    elif (
+        terms["shape"] <= -1 and link["unevenness"] <= 0.5 and (link["knows_sent"] or link["knows_received"])
+    ):
         remarks.append("its sizes vary")
     if (like := terms["like_links"]) >= 1.5:
         remarks.append(f"the host has {'many' if like >= CROWD else f'about {like:.0f}'} more such links")

@@ -52,6 +52,7 @@ def some_link(rng):
     for trend in ("gaps", "wakes", "sent_sizes", "received_sizes"):
         setattr(link, f"{trend}_scatter", pick(0.25, 0, 0.375, 0.75, 1.25))
     link.well_formed = pick(1, 0, 0.75) * (link.port in (53, 123))
+    link.knows_sent, link.knows_received = rng.random() < 0.7, rng.random() < 0.5
     link.callers = rng.randint(0, link.users)
     link.host_known_for = min(pick(DAY, 0, 599, 600, 5 * HOUR), link.unseen_for)
     link.network_born = link.born - pick(0, 500, DAY, 8 * DAY)
@@ -106,6 +107,7 @@ def by_itself(link):
         pace, scatter = link.wakes_level, link.wakes_scatter
     gaps = max(between(scatter, 0.55, 0.95), between(link.company, 2.5, 4))
     sizes = between(max(link.sent_sizes_scatter, link.received_sizes_scatter), 0.55, 0.95)
+    sizes = sizes if link.knows_sent or link.knows_received else 0.5
     uneven = -1.5 * gaps * (1 - sizes) - 1.5 * sizes * (1 - gaps) - 7 * gaps * sizes
     never_answered = between(link.unanswered, 0.25, 0.75) * between(link.beats, 16, 64)
     bulk = between(max(link.sent_sizes_level, link.received_sizes_level), log2(2**20 / 4), log2(2 * 2**20))

@@ -81,6 +81,16 @@ def test_a_beacon_from_before_learning_takes_hours(sensitivity, hours):
     assert "new" not in incident.summary
 
 
+def test_sizes_that_the_sensor_does_not_count_are_not_taken_for_steady():
+    flows = merged(office(5), calls(Caller(33), 0, 0, 5))
+    uncounted = flows.with_columns(
+        pl.lit(None, pl.Int64).alias(way) for way in ("bytes_sent", "bytes_received")
+    )
+    (counted,), (unknown,) = (watched(each).incidents() for each in (flows, uncounted))
+    assert (unknown.opened_at - at(0)) / (counted.opened_at - at(0)) == pytest.approx(2**0.75, rel=0.1)
+    assert "sizes" not in unknown.summary
+
+
 def test_a_new_link_and_a_first_rdp_flow_are_worse_than_either():
     link, rdp = calls(Caller(), 0, 2, 0.6), made("rdp", [240], HOST, "10.3.0.1", 3389, 40_000, 80_000)
     assert not watched(merged(office(5), link)).incidents()
