@@ -132,5 +132,6 @@ class _Observer:
             self.points.append(np.stack([levels, points], axis=1))
 
 
-# Flagged flows rank by their distance from the normal region, and the others below them by density.
-_SCORE = pl.when("anomaly").then("distance").otherwise(-pl.col("rho").log1p()).cast(pl.Float32)
+# Both tell how far the MinPts-th neighbour lies. ρ would not do below the flag: it is then nearly the whole
+# reference, and which few points it lacks is chance.
+_SCORE = pl.when("anomaly").then("distance").otherwise(-pl.col("p_value")).cast(pl.Float32)
