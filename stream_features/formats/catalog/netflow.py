@@ -5,13 +5,50 @@ import numpy as np
 from stream_features.flows import PART
 from stream_features.formats.candidates import EITHER_END, SENDER, Candidates
 from stream_features.formats.catalog.firewalls import firewall_events
+from stream_features.formats.cells import Cells
 from stream_features.formats.declaration import Format
 from stream_features.formats.numbers import ABSENT
+from stream_features.formats.spans import PADDING
+
+# goflow2's times, best first: the field, the keys, and the digits that those have below a second.
+_TIMES = (
+    ("start", "time_flow_start_ns", 9),
+    ("start", "TimeFlowStartMs", 3),
+    ("start", "TimeFlowStart|time_flow_start", 0),
+    ("end", "time_flow_end_ns", 9),
+    ("end", "TimeFlowEndMs", 3),
+    ("end", "TimeFlowEnd|time_flow_end", 0),
+    ("arrived", "time_received_ns", 9),
+    ("arrived", "TimeReceived|time_received", 0),
+)
+_EARLY_DIGITS = 8  # of the seconds up to March 1973
 
 
 def icmp_type_in_port(candidates: Candidates) -> np.ndarray:
     """NetFlow puts type * 256 + code in the destination port; nfdump may print it as type.code."""
     return np.where(candidates.port > 255, candidates.port >> 8, candidates.port)
+
+
+def _state_units(cells: Cells) -> None:
+    """A time's unit is told by its length, which fails for a clock that starts in 1970. The keys say it."""
+    for field, key, places in _TIMES:
+        if key not in cells or field not in cells.slots:
+            continue
+        cells.copy(key, field, ~cells.has(field))  # a JSON key fills only the last field that names it
+        given, width = cells[field], _EARLY_DIGITS + places
+        lengths = given.ends - given.begins
+        is_keys = lengths == cells[key].ends - cells[key].begins
+        rows = np.flatnonzero(is_keys & (lengths > 1) & (lengths <= width))
+        if not places or not len(rows):
+            continue
+        back = np.arange(-width, 0)
+        letters = given.text.take(given.ends[rows, None] + back, mode="clip")
+        plain = ((letters - ord("0") <= 9) | (back < -lengths[rows, None])).all(axis=1)
+        exponent = np.frombuffer(b"e-%d" % places, np.uint8)
+        rows, spelled = rows[plain], np.hstack([letters, np.tile(exponent, (len(letters), 1))])[plain]
+        ends = len(cells.data) + spelled.shape[1] * np.arange(1, len(rows) + 1)
+        cells.data = b"".join([cells.data, spelled.tobytes(), PADDING])
+        cells.put(field, rows, np.array([ends - lengths[rows] - len(exponent), ends]))
 
 
 def _goflow2(candidates: Candidates) -> None:
@@ -43,9 +80,11 @@ GOFLOW2 = Format(
         icmp_type="icmp_type|IcmpType",
         kind="type|Type",
         ether_type="etype|Etype",
+        **{key: key for _, key, _ in _TIMES},  # again, for `_state_units` to know which a record has
     ),
     marks=("time_flow_start_ns", "time_received_ns", "sampler_address", "TimeFlowStart", "TimeReceived"),
     signs=("time_flow_start_ns", "time_received_ns", "TimeFlowStart", "TimeReceived"),
+    prepare=_state_units,
     rules=_goflow2,
     one_way=True,
 )

@@ -127,6 +127,24 @@ def test_a_records_own_sampling_rate_outranks_the_setting():
     assert decoded.rejected["reason"].to_list() == ["bad_number"]
 
 
+@pytest.mark.parametrize("seconds", [5, 3600, 40 * 86400, 99_999_999, 1_700_000_000])
+@pytest.mark.parametrize(
+    ("start", "end", "unit"),
+    [("time_flow_start_ns", "time_flow_end_ns", 10**9), ("TimeFlowStartMs", "TimeFlowEndMs", 1000)],
+)
+def test_goflow2s_times_keep_their_unit_on_a_clock_that_starts_in_1970(start, end, unit, seconds):
+    times = {start: seconds * unit + unit // 4, end: (seconds + 2) * unit}
+    flows = decode(GOFLOW | times | {"time_received_ns": (seconds + 3) * 10**9}).flows
+    expected = seconds * 10**6 + 250_000, 1_750_000, (seconds + 3) * 10**6
+    assert flows["start", "duration", "arrived"].rows() == [expected]
+
+
+def test_goflow2s_finest_time_counts_unless_another_is_named():
+    record = GOFLOW | {"TimeFlowStart": 3600, "TimeFlowStartMs": 3_600_250, "seen": 1_700_000_000}
+    assert decode(record).flows["start"].item() == 3_600_250_000
+    assert decode(record, columns={"start": "seen"}).flows["start"].item() == 1_700_000_000_000_000
+
+
 def test_nfdumps_unpadded_milliseconds_are_not_hundredths():
     flows = decode(NFDUMP | {"t_first": "2021-03-22T19:19:45.12"}).flows
     assert flows["start"].item() == utc("2021-03-22 19:19:45.012")
