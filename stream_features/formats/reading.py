@@ -28,6 +28,9 @@ from stream_features.formats.text import Batch, TextReader
 _FRAME_ROWS = 1 << 16
 _FLOWS_TO_HOLD_A_PIPE = 200
 _LOGS = (*NAME_LOGS, "")
+# A record with a vantage says that its traffic is seen from several places, so pairing looks out for copies
+# from the first record on. That holds for sensors in folders, of which a later one may repeat an earlier.
+_ONE_OF_SEVERAL_PLACES = pl.col("vantage").fill_null(0)
 
 
 class NoFlows(UserError):
@@ -170,8 +173,8 @@ class _Run:
     def _shown_by_place(self, source: Input) -> list[pl.Expr]:
         """What a file's folder and name say of its records, and its code if there are other files."""
         shown = []
-        if source.sensor:  # the vantage has pairing remember flows before the next sensor's first comes
-            shown += [pl.col("sensor").fill_null(source.sensor), pl.col("vantage").fill_null(0)]
+        if source.sensor:
+            shown += [pl.col("sensor").fill_null(source.sensor), _ONE_OF_SEVERAL_PLACES]
         if self.several_files:
             code = zlib.crc32(str(source.place).encode(errors="replace")) or 1
             shown.append(pl.lit(code, pl.UInt32).alias("file_code"))
