@@ -134,11 +134,7 @@ class Router:
         return self._packer.doubts() + self._matching.doubts() + self._lateness.doubts()
 
     def sensors(self) -> list[SensorStatus]:
-        lags = {self._sensors.names[number]: lag / SECOND for number, lag in self._pairing.lags().items()}
-        return [
-            replace(status, offset=lags[status.name]) if status.name in lags and not status.shift else status
-            for status in _statuses(self._sensors)
-        ]
+        return _statuses(self._sensors, self._pairing.lags())
 
     def command(self, command: Command | Recall) -> Routed:
         check(command, self._detection)
@@ -181,6 +177,8 @@ class Router:
         }
         if self._matching.resolvers[0]:
             sections["resolvers"] = self._matching.resolvers
+        if lags := self._pairing.lags():  # for `input_status`, which does not open the waiting flows
+            sections["lags"] = lags
         if waiting_too and self.has_paired:
             sections["waiting"] = waiting.snapshot(self._pairing, self._machines)
         storage.write(file, "router", sections.items())
@@ -205,6 +203,7 @@ class Router:
         take(sections, "settings", FixedSettings).require(detection)
         router = cls(detection)
         router._position, router._sensors = take(sections, "position", _Position), _take_sensors(sections)
+        sections.pop("lags", None)
         if "waiting" in sections:
             snapshot = take(sections, "waiting", bytes)
         if snapshot:
@@ -226,7 +225,8 @@ def input_status(state: bytes) -> tuple[list[SensorStatus], int]:
     """The sensors in a router's state, and how many flows wait."""
     sections: dict[str, Any] = dict(formats.read(io.BytesIO(state), "router"))
     count = sections["pairing"].read(STATE)["waiting"].item() if "pairing" in sections else 0
-    return _statuses(_take_sensors(sections)), count
+    lags = take(sections, "lags", dict[int, int]) if "lags" in sections else {}
+    return _statuses(_take_sensors(sections), lags), count
 
 
 def _take_sensors(sections: dict[str, Any]) -> Sensors:
@@ -238,9 +238,15 @@ def _take_sensors(sections: dict[str, Any]) -> Sensors:
     return sensors
 
 
-def _statuses(sensors: Sensors) -> list[SensorStatus]:
-    states = (state._asdict() for state in sensors.states())
-    return [SensorStatus(last_flow=to_datetime(state.pop("latest")), **state) for state in states]
+def _statuses(sensors: Sensors, lags: dict[int, int]) -> list[SensorStatus]:
+    """A lag is the offset of a sensor whose wrong clock has shown only by its copies."""
+    offsets, statuses = {sensors.names[number]: lag / SECOND for number, lag in lags.items()}, []
+    for state in sensors.states():
+        fields = state._asdict()
+        if state.name in offsets and not state.shift:
+            fields["offset"] = offsets[state.name]
+        statuses.append(SensorStatus(last_flow=to_datetime(fields.pop("latest")), **fields))
+    return statuses
 
 
 class _Position(msgspec.Struct):

@@ -12,6 +12,7 @@ from detector.config import load_settings
 from detector.config.detection import DetectionSettings
 from detector.console.views import environment
 from detector.engine import Engine, Router
+from detector.engine.router import input_status
 from detector.files import summary
 from detector.files.run import Outputs, detect_files
 from detector.study.simulator import HOME
@@ -109,6 +110,15 @@ def test_ctu13_as_two_exporters_would_log_it():
     flows = decoded.flows.filter(c("bytes_sent") > 0)
     decoded.flows = seen_twice(one_way(flows, active_timeout=1800))
     assert share_found(flows, joined(decoded).flows) > 0.995
+
+
+def test_a_lag_that_only_copies_show_is_in_the_stored_status():
+    flows, router = office_flows(), Router(DETECTION)
+    router.route(seen_twice(flows.with_columns(src_port=1024 + pl.int_range(pl.len()) % 60000), 420 * SECOND))
+    state = router.state(waiting_too=False)
+    assert input_status(state)[0] == router.sensors()
+    assert router.sensors()[1].offset == 420
+    assert Router.restore(state, DETECTION, router.snapshot()).sensors() == router.sensors()
 
 
 def test_the_status_page_names_a_dead_sensor_as_text():
