@@ -14,15 +14,18 @@ import numpy as np
 import polars as pl
 
 from benchmarks.quality import CAMPUS
-from detector.engine import Engine
+from detector.cli.process import keep_freed_memory
+from detector.engine import Engine, waiting
 from detector.study.evaluation.splice import Splicer
 from detector.study.simulator import LOUD_KINDS, in_end_order, overlay
 from stream_features.flows import SECOND
-from stream_features.formats import ReadOptions, find_inputs, read_flows
+from stream_features.formats import ReadOptions, find_inputs, flow_batch, read_flows
 from stream_features.formats.protocols import ACK, FIN, PSH, RST, SYN, TCP, UDP
+from stream_features.pairing import Pairing
+from stream_features.sensors import Sensors
 from tests.stream_features.formats.test_producers import backlog, free_port, running, wait_for
 from tests.support.needs import program, sample
-from tests.support.records import c, one_way, seen_twice, share_found
+from tests.support.records import ORIGIN, c, one_way, seen_twice, share_found
 
 _HEADERS = 40
 _PACKET = np.dtype(
@@ -186,11 +189,51 @@ def _deliver(datagrams: list[bytes], port: int) -> None:
             wait_for(lambda: backlog(port) == 0)
 
 
+def flood(count: int = 5_000_000) -> None:
+    """The memory that pairing takes for SYNs from forged addresses, 50,000 a second."""
+
+    def pair(pairing: Pairing, count: int) -> None:
+        sensors, number = Sensors(), c("number")
+        for first in range(0, count, 1 << 14):
+            records = pl.select(number=pl.int_range(first, first + (1 << 14))).select(
+                id=pl.format("flows.json@0123abcd:{}", number),
+                start=ORIGIN + 20 * number,
+                host=pl.format("11.{}.{}.{}", number // 65536 % 256, number // 256 % 256, number % 256),
+                peer=pl.lit("10.0.0.1"),
+                src_port=1024 + number % 60_000,
+                **dict(proto=TCP, port=80, bytes_sent=_HEADERS, tcp_flags=SYN, one_way=True),
+            )
+            batch = flow_batch(records)
+            pairing.pair(batch, sensors.stamp(batch))
+
+    keep_freed_memory()
+    pair(small := Pairing(1 << 20), 1 << 17)  # loads the kernels and libraries
+    waiting.snapshot(small)
+    Path("/proc/self/clear_refs").write_text("5")  # starts the peak anew
+    before, pairing = _peak(), Pairing(waiting.budget(CAMPUS))
+    pair(pairing, count)
+    running_peak = _peak() - before
+    waiting.snapshot(pairing)
+    print(
+        f"{count:,} unpaired records: {running_peak} MiB at the peak, {_peak() - before} with a snapshot,"
+        f" of {pairing.budget >> 20}; {pairing.waiting:,} flows wait"
+    )
+
+
+def _peak() -> int:
+    """In MiB."""
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) >> 10
+
+
 def main() -> None:
     parts = {part.__name__: part for part in (pairing, intervals, exporters)}
-    flows, victims = spliced()
-    for name in sys.argv[1:] or parts:
-        parts[name](flows, victims)
+    chosen = sys.argv[1:] or ["flood", *parts]
+    if "flood" in chosen:  # first, while there is no freed memory for it to use
+        flood()
+    if others := [parts[name] for name in chosen if name != "flood"]:
+        flows, victims = spliced()
+        for part in others:
+            part(flows, victims)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from detector.config.detection import DetectionSettings
 from detector.engine import formats, storage
@@ -15,6 +16,7 @@ from stream_features.pairing.tables import RECORD
 
 # Of `memory_mb`; the shards have the rest.
 MEMORY, MACHINES_MEMORY = 1 / 8, 1 / 64
+_SLICE = 1 << 13  # rows
 
 
 def budget(detection: DetectionSettings) -> int:
@@ -27,7 +29,7 @@ def machines_budget(detection: DetectionSettings) -> int:
 
 def snapshot(pairing: Pairing, machines: Machines | None = None) -> bytes:
     parts = pairing.parts() | ({"machines": machines.table} if machines and machines.is_used else {})
-    return _written("waiting", budget=pairing.budget, names=_ipc(pairing.names), **parts)
+    return _written("waiting", budget=pairing.budget, names=_packed_ipc(pairing.names), **parts)
 
 
 def journal_entry(step: Step | np.ndarray) -> bytes:
@@ -71,6 +73,17 @@ def _written(kind: str, **sections: Any) -> bytes:
 
 def _ipc(names: pl.DataFrame) -> bytes:
     return names.write_ipc_stream(None, compat_level=pl.CompatLevel.oldest()).getvalue()
+
+
+def _packed_ipc(names: pl.DataFrame) -> bytes:
+    """Compressed a slice at a time, as whole copies of a flood's names would double the memory."""
+    file, oldest = io.BytesIO(), pl.CompatLevel.oldest()
+    schema = names.clear().to_arrow(compat_level=oldest).schema
+    options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+    with pa.ipc.new_stream(file, schema, options=options) as writer:
+        for part in names.iter_slices(_SLICE):
+            writer.write_table(part.rechunk().to_arrow(compat_level=oldest))
+    return file.getvalue()
 
 
 def _names(sections: dict[str, Any]) -> pl.DataFrame:

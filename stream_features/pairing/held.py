@@ -46,8 +46,14 @@ class Held:
         return pl.concat(parts)[np.argsort(order)] if len(parts) > 1 else (*parts, NO_NAMES)[0]
 
     def keep(self, serials: np.ndarray) -> pl.DataFrame:
-        """Lets go of all others, and returns these."""
-        kept = self.take(np.sort(serials))
-        # Only a copy lets go of the text of the batches that the rows came in.
-        self._pieces = [kept.with_columns(pl.col(pl.String) + "").rechunk()] if kept.height else []
-        return (*self._pieces, NO_NAMES)[0]
+        """Lets go of all others, and returns these. A piece at a time, so that no more is held twice."""
+        serials, pieces, self._pieces = np.sort(serials), self._pieces[::-1], []
+        while pieces:
+            piece = pieces.pop()
+            own = piece["serial"].to_numpy()
+            wanted = serials[serials.searchsorted(own[0]) : serials.searchsorted(own[-1], "right")]
+            for first in range(0, len(wanted), _SMALL):
+                kept = piece[own.searchsorted(wanted[first : first + _SMALL])]
+                # Only a copy lets go of the text of the batches that the rows came in.
+                self.add(kept.with_columns(pl.col(pl.String) + "").rechunk())
+        return pl.concat(self._pieces or [NO_NAMES], rechunk=False)
