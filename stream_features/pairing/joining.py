@@ -9,11 +9,12 @@ from stream_features.flows import ANSWERED, INTERIM, LAST_PART, PART, SECOND, WH
 from stream_features.formats.orient import MANY_CLIENTS, PERHAPS
 from stream_features.formats.protocols import ACK, FIN, RST, SYN
 from stream_features.kernels import inline, inner, kernel
+from stream_features.pairing.known import know
 from stream_features.pairing.lags import is_lagging_copy
 from stream_features.pairing.queue import push
 from stream_features.pairing.tables import BYTES, FLOW_BYTES, FLUSH, ONE_WAY, PACKETS, TICK, WAIT, Store
 from stream_features.pairing.telling import IDLE, is_coarse, remember, spread, tell, visit
-from stream_features.table import allocate, expect, find, insert, remove, room
+from stream_features.table import allocate, expect
 
 # For how many records two-way flows are remembered, after a sign that they may come twice.
 WATCH_FILES, WATCH_SENSORS = 1 << 12, 1 << 20
@@ -56,14 +57,14 @@ def _take(store: Store, record: Any, time: int, out: Any) -> bool:
         _pass_on(state, record, out)
         return True
     if record.print:
-        twin = store.known.rows[_know(store, record.print)]
+        twin = store.known.rows[know(store, record.print)]
         if twin.gone and twin.observer != record.file:
             state.copies += 1
             return False
         twin.gone, twin.observer = True, record.file
     if record.kind == ONE_WAY:
         _learn_manner(store, record)
-    known = store.known.rows[_know(store, record.key)]
+    known = store.known.rows[know(store, record.key)]
     row = _nearest(store, known.flow, record)
     fate = _fate(store, row, record) if row else _NEW
     if fate == _NEW:
@@ -108,20 +109,6 @@ def _pass_on(state: Any, record: Any, out: Any) -> None:
         out.counts[count], out.told[count] = record.counts[count], -1
 
 
-@inner
-def _know(store: Store, key: np.uint64) -> int:
-    """The key's row. When there is no room, the oldest key without a waiting flow is forgotten."""
-    known, state = store.known, store.state[0]
-    row = find(known, key)
-    if row:
-        return row
-    while not room(known):
-        state.forget = state.forget % (len(known.rows) - 1) + 1
-        if not known.rows[state.forget].flow:
-            remove(known, state.forget)
-    return insert(known, key)
-
-
 @inline
 def _learn_manner(store: Store, record: Any) -> None:
     manner = store.manners[record.sensor]
@@ -133,7 +120,7 @@ def _learn_manner(store: Store, record: Any) -> None:
             manner.interval = min(max(record.duration, manner.interval - manner.interval // 1024), 15 * WAIT)
     for place in range(2):
         if record.senders[place]:
-            sender = store.known.rows[_know(store, record.senders[place])]
+            sender = store.known.rows[know(store, record.senders[place])]
             sender.partners |= record.partners[place]
             others = sender.partners
             for _ in range(12):
@@ -258,6 +245,7 @@ def _add(store: Store, row: int, record: Any, time: int) -> None:
         flow.opener, flow.client, flow.two_way = record.side, record.side, True
     if not own.parts:
         own.start, own.end, own.observer, own.role = start, end, record.observer, record.role
+        own.socket = record.socket
     own.parts, own.flags = own.parts + 1, own.flags | record.flags
     own.last_start, own.end = start, max(own.end, end)
     if record.outcome and (own.outcome != ANSWERED or record.kind == WHOLE):

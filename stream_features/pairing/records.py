@@ -5,7 +5,7 @@ import polars as pl
 
 from stream_features.flows import WHOLE, filled
 from stream_features.formats.orient import NTP, PERHAPS, PLAINLY, Ends, roles
-from stream_features.formats.protocols import TCP
+from stream_features.formats.protocols import TCP, UDP
 from stream_features.packing import site_codes
 from stream_features.pairing.held import TEXTS
 from stream_features.pairing.tables import FLOW_BYTES, ONE_WAY, RECORD, UNITS
@@ -37,7 +37,7 @@ def pack(batch: pl.DataFrame, stamps: np.ndarray, first_serial: int) -> np.ndarr
     records["has_ports"], records["sampled"] = src_port > 0, filled(batch["sampling"], 0) > 0
     records["observer"] = observers(batch, stamps["sensor"], batch["sensor"].is_not_null().to_numpy())
     texts = (filled(batch[name].str.len_bytes(), 0) for name in TEXTS if batch[name].count())
-    records["weight"] = FLOW_BYTES + 2 * sum(texts)
+    records["weight"] = FLOW_BYTES + 3 * sum(texts)  # text is held for a while after its flow has gone
 
     host, peer = (batch[f"{end}_hi", f"{end}_lo"].to_numpy() for end in ("host", "peer"))
     sender, receiver = _hashed(*host.T, src_port), _hashed(*peer.T, port)
@@ -57,7 +57,10 @@ def pack(batch: pl.DataFrame, stamps: np.ndarray, first_serial: int) -> np.ndarr
         )
         # Ports tell nothing of NTP, which has the same at both ends, or of FTP's data, which has any two.
         ntp, ftp = (port == NTP) & (src_port == NTP), (src_port == _FTP) & (records["role"] == PLAINLY)
-        unsure = (proto == TCP) & (np.abs(records["role"]) <= PERHAPS)
+        either = np.abs(records["role"]) <= PERHAPS
+        unsure = (proto == TCP) & either
+        sockets = (unsure | (proto == UDP) & either) & ~ntp & (src_port > 0)
+        records["socket"] = (sender >> np.uint64(32)) * sockets
         records["senders"][:, 0] = _hashed(*host.T, proto) * (ntp | ftp | unsure)
         records["partners"][:, 0] = (np.uint64(1) << (keys >> np.uint64(58))) * ntp | ~np.uint64(0) * ftp
         # A client seldom has the same TCP port twice, so each connection counts as four of NTP's clients.

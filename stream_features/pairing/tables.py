@@ -34,6 +34,7 @@ RECORD = record(
     counts=("i8", 6),  # sent, then received
     observer="u4",  # a hash of the sensor and the vantage
     file="u4",
+    socket="u4",  # a hash of the sender's address and port, where the ports do not show the server; or 0
     weight="i4",  # the bytes that keeping it takes
     sensor="u2",
     proto="i2",
@@ -55,6 +56,7 @@ SIDE = record(
     counts=("i8", 3),
     told=("i8", 3),  # in the flow's last interim row
     observer="u4",
+    socket="u4",
     parts="i4",
     flags="u1",
     outcome="u1",
@@ -84,8 +86,18 @@ FLOW = record(
     told="?",
     news="?",
 )
-# What is remembered of a key or a print, also after its flows have gone out.
-KNOWN = keyed(flow="i4", start="i8", end="i8", partners="u8", observer="u4", client="u1", gone="?")
+# What is remembered of a key, a print or a socket, also after its flows have gone out.
+KNOWN = keyed(
+    flow="i4",
+    start="i8",
+    end="i8",
+    partners="u8",
+    observer="u4",
+    client="u1",
+    gone="?",
+    talks="u1",  # a socket's recent flows
+    calls="u1",  # those of them that it surely opened
+)
 # How a sensor writes its records, as far as they have shown.
 MANNER = record(
     interval="i8",  # of an aggregation whose bounds stand for the times of the records in it

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 
 from stream_features.flows import SECOND
-from stream_features.formats.orient import LIKELY, PLAINLY, SURELY
+from stream_features.formats.orient import LIKELY, PERHAPS, PLAINLY, SURELY
 from stream_features.formats.outcome import outcome_of
 from stream_features.formats.protocols import ACK, FIN, PSH, RST, SYN, TCP
 from stream_features.kernels import inline, inner, uniform
 from stream_features.pairing.queue import pop, push
+from stream_features.pairing.sockets import note_call, socket_lean
 from stream_features.pairing.tables import BYTES, PACKETS, WAIT, Store
 from stream_features.prefetch import prefetch
 from stream_features.table import find, release
@@ -104,6 +105,8 @@ def _client(store: Store, row: int) -> int:
         manner.one_sided = min(manner.one_sided + 4 * session, 4 * _ONE_SIDED)
         # A reflection attack is made of replies, so one is its sender's flow unless a request may be unseen.
         unseen = flow.sampled or manner.one_sided >= _ONE_SIDED or (session and first.flags & SYN)
+        if not unseen:
+            note_call(store, flow.proto, first)
         return flow.opener ^ (first.role >= LIKELY and unseen > 0)
     manner.one_sided = max(manner.one_sided - session, 0)
     lean = np.int64(first.role) - second.role
@@ -111,6 +114,8 @@ def _client(store: Store, row: int) -> int:
     opened = first.flags & second.flags & SYN or (not first.flags and abs(lean) < 2 * PLAINLY)
     if abs(lean) < SURELY // 2 and timed and opened and not is_coarse(manner):
         lean = first.start - second.start
+    elif max(abs(first.role), abs(second.role)) <= PERHAPS:
+        lean = socket_lean(store, flow.proto, first, second) or lean
     return flow.opener ^ (lean > 0)
 
 

@@ -8,6 +8,7 @@ from stream_features.flows import ANSWERED, INTERIM, LAST_PART, PART, REFUSED, S
 from stream_features.formats import flow_batch
 from stream_features.formats.protocols import ACK, FIN, PSH, RST, SYN
 from stream_features.pairing import WAIT, Pairing
+from stream_features.pairing.held import Held, names_of
 from stream_features.sensors import Sensors
 from tests.support.records import ORIGIN, c, in_order_of_export, one_way, paired, seen_twice
 
@@ -173,6 +174,48 @@ def test_a_port_that_is_called_again_and_again_is_the_servers_where_times_tell_n
     assert rows_of(rows, "host", "port")[8:] == [(CLIENT, 5678)] * 22
 
 
+def swarm(count, port, calls, first=0, flags=None):
+    """Answered flows between SERVER's socket and others, with one start for both directions."""
+    ends = [(f"10.1.{number // 250}.{number % 250}", SERVER) for number in range(first, first + count)]
+    ends, ports = ([each[::-1] for each in ends], (port, 30000)) if calls else (ends, (30000, port))
+    return [make(0, ports, ends=each, flags=flags) for each in ends for make in (reply, record)]
+
+
+def unanswered(count, port, **more):
+    return [record(0, (port, 30000), ends=(SERVER, f"10.2.0.{number}"), **more) for number in range(count)]
+
+
+@pytest.mark.parametrize("port", [20000, 40000])
+def test_a_standing_socket_is_the_server_where_times_tell_nothing(port):
+    assert rows_of(swarm(20, port, calls=False), "peer", "port")[4:] == [(SERVER, port)] * 16
+
+
+@pytest.mark.parametrize("port", [20000, 40000])
+def test_a_standing_socket_whose_calls_go_unanswered_is_the_client(port):
+    rows = swarm(2, port, calls=True) + unanswered(3, port) + swarm(15, port, calls=True, first=2)
+    assert rows_of(rows, "host", "src_port")[2:] == [(SERVER, port)] * 18
+
+
+def test_a_socket_that_has_stopped_calling_is_a_server_again():
+    rows = swarm(1, 40000, calls=True) + unanswered(250, 40000) + swarm(600, 40000, calls=False, first=1)
+    assert rows_of(rows, "peer")[-100:] == [(SERVER,)] * 100
+
+
+def test_a_sampled_lone_record_is_no_call():
+    rows = swarm(4, 40000, calls=False) + unanswered(9, 40000, sampling=100) + swarm(1, 40000, False, 4)
+    assert rows_of(rows, "peer")[-1] == (SERVER,)
+
+
+def test_a_standing_socket_serves_tcp_on_its_port_although_it_calls():
+    rows = swarm(2, 40000, calls=True) + unanswered(3, 40000) + swarm(1, 40000, False, 2, SESSION)
+    assert rows_of(rows, "peer", "port", "proto")[-1] == (SERVER, 40000, 6)
+
+
+def test_who_spoke_first_outranks_a_standing_socket():
+    call = [make(at, (40000, 30000), ends=(SERVER, CLIENT)) for make, at in ((record, 0), (reply, 0.002))]
+    assert rows_of(swarm(20, 40000, calls=False) + call, "host")[-1] == (SERVER,)
+
+
 def test_pings_are_paired():
     rows = [reply(ports=(None, None), proto=1, icmp_type=0), record(ports=(None, None), proto=1, icmp_type=8)]
     assert rows_of(rows, "host", "outcome") == [(CLIENT, ANSWERED)]
@@ -283,6 +326,16 @@ def test_a_flood_stays_inside_the_budget_and_ends_no_session():
     assert sum(array.nbytes for array in arrays) + 2 * pairing.names.estimated_size() < budget
     rest = pairing.flush().flows
     assert made + rest.height == count + 2 and rest.filter(port=443)["bytes_sent"].item() == 200
+
+
+def test_the_names_of_many_waiting_flows_are_kept_in_order_and_never_copied_whole():
+    records = batch([record()]).select(pl.all().repeat_by(100_000).explode())
+    records = records.with_columns(id=pl.int_range(100_000).cast(pl.String))
+    held, serials = Held(), np.arange(0, 100_000, 2)
+    held.add(names_of(records, np.arange(100_000)))
+    kept = held.keep(serials[::-1])
+    assert kept["id"].cast(pl.Int64).to_list() == serials.tolist() and kept.n_chunks() > 2
+    assert held.take(np.array([99_998, 0, 40_000]))["id"].to_list() == ["99998", "0", "40000"]
 
 
 def test_a_quiet_minute_lets_a_flow_go():
