@@ -112,6 +112,20 @@ def test_ctu13_as_two_exporters_would_log_it():
     assert share_found(flows, joined(decoded).flows) > 0.995
 
 
+def test_a_standing_socket_is_still_known_after_a_restart():
+    flows = pl.select(number=pl.int_range(10)).select(
+        start=ORIGIN + c("number") * 100 * SECOND,
+        host=pl.format("198.51.100.{}", "number"),
+        peer=pl.lit("10.0.0.2"),
+        **dict(proto=17, src_port=30000, port=40000, bytes_sent=100, bytes_received=100),
+    )
+    records, router = one_way(flow_batch(flows), reply_after=0), Router(DETECTION)
+    router.route(records[:-2])
+    router = Router.restore(router.state(), DETECTION)
+    router.route(records[-2:])
+    assert router.flush().flows["host", "port"].row(-1) == ("198.51.100.9", 40000)
+
+
 def test_a_lag_that_only_copies_show_is_in_the_stored_status():
     flows, router = office_flows(), Router(DETECTION)
     router.route(seen_twice(flows.with_columns(src_port=1024 + pl.int_range(pl.len()) % 60000), 420 * SECOND))
