@@ -17,7 +17,7 @@ from stream_features.clock import TOLERANCE
 from stream_features.eviction import is_full, tidy
 from stream_features.flows import ANSWERED, REFUSED, SECOND
 from stream_features.formats.protocols import TCP
-from stream_features.kernels import inline, kernel, mix, plain, record
+from stream_features.kernels import brief_kernel, inline, kernel, mix, plain, record
 from stream_features.prefetch import prefetch
 from stream_features.services import ALL_SERVICES, INSIDE, proto_of
 from stream_features.table import Table, expect, find, insert, new_table, row_bytes, size, warm
@@ -116,7 +116,7 @@ def window_service(view: int, service: Any) -> Any:
     return np.uint32(ALL_SERVICES if view == HOST_VIEW else service)
 
 
-@kernel
+@brief_kernel
 def window_key(host: np.uint64, service: np.uint32) -> np.uint64:
     return mix(host, service)
 

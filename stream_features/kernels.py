@@ -14,6 +14,8 @@ _ALL: dict[str, Any] = {"no_cfunc_wrapper": True}
 _BARE: dict[str, Any] = {**_ALL, "_nrt": False, "error_model": "numpy"}
 
 kernel = cached(njit(nogil=True, **_BARE))
+# For those that end sooner than Python's lock could be handed to another thread and back.
+brief_kernel = cached(njit(**_BARE))
 allocating_kernel = cached(njit(nogil=True, **_ALL))
 inner = register_jitable(**_BARE)
 inline = register_jitable(**_BARE, forceinline=True)

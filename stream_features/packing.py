@@ -14,7 +14,7 @@ from stream_features.domains import name_facts
 from stream_features.flows import A_FLOW, SECOND, UNANSWERED, UNKNOWN, filled
 from stream_features.formats.outcome import outcome_of
 from stream_features.formats.protocols import TCP, UDP
-from stream_features.kernels import inline, kernel, mix, plain, record
+from stream_features.kernels import brief_kernel, inline, kernel, mix, plain, record
 from stream_features.networks import PRIVATE, network_bits
 from stream_features.services import INSIDE, service_code
 
@@ -144,7 +144,7 @@ def site_codes(sites: pl.Series) -> np.ndarray | int:
     return sites.replace_strict(codes, default=0, return_dtype=pl.Int64).to_numpy()
 
 
-@kernel
+@brief_kernel
 def host_key(hi: np.uint64, lo: np.uint64, site: int) -> np.uint64:
     return mix(mix(hi, lo), site)
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_features.kernels import inline, inner, kernel, pasted, record
+from stream_features.kernels import brief_kernel, inline, inner, kernel, pasted, record
 from stream_features.prefetch import LINE, prefetch
 
 _HUGE = 4 << 20  # bytes; the first half keeps small pages, so that a table with few rows stays small
@@ -213,7 +213,7 @@ def _remove(links: np.ndarray, buckets: np.ndarray, state: Any, row: Any) -> Non
     _give_back(links, state, row)
 
 
-@kernel
+@brief_kernel
 def row_of(table: Table, key: Any) -> int:
     """`find`, for callers outside a kernel."""
     return find(table, key)

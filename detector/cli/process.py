@@ -10,7 +10,7 @@ import sys
 
 from detector.cores import cores
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's malloc.h
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # glibc's malloc.h
 
 
 def prepare() -> None:
@@ -38,6 +38,7 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(_MMAP_THRESHOLD, 32 << 20)
         ctypes.CDLL(None).mallopt(_TRIM_THRESHOLD, 128 << 20)
+        ctypes.CDLL(None).mallopt(_ARENA_MAX, 1)  # one stage frees what another has made
 
 
 def compile_ahead() -> None:
@@ -47,13 +48,11 @@ def compile_ahead() -> None:
     if cores() > 1 and is_first_run():
         from multiprocessing import get_context
 
-        get_context("spawn").Process(target=_compile_backwards, daemon=True).start()
+        get_context("spawn").Process(target=_compile_late_kernels, daemon=True).start()
 
 
-def _compile_backwards() -> None:
+def _compile_late_kernels() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # its parent ends it
-    from detector.engine import warm_up
-    from detector.signals.registry import SIGNALS
+    from detector.engine.warm_up import rehearse
 
-    SIGNALS.reverse()
-    warm_up()
+    rehearse()

@@ -29,6 +29,7 @@ from stream_features.rows import joined
 
 Observer = Callable[[pl.DataFrame, Batch, pl.DataFrame], None]
 _WORTH_THREADS = 8192  # flows in a step
+_FLOWS_A_CHANGE = 200  # that take as long. Explaining is Python, which threads only slow down.
 
 
 class Result(NamedTuple):
@@ -55,6 +56,7 @@ class Engine:
         self._shards = [Shard(detection, number) for number in range(detection.shards)]
         self._network = Network.of(detection)
         self._summaries: list[bytes] = []  # of the last epoch that ended
+        self._changes = 0  # in the last step
 
     @property
     def learning(self) -> bool:
@@ -112,8 +114,9 @@ class Engine:
         def work(shard: Shard, rows: np.ndarray) -> tuple[list[tuple[int, Change]], bytes | None]:
             return shard.step(step.commands, batch, rows, step.end_clock, self._network)
 
-        each = self._pool.map if self._pool and step.rows.stop - step.rows.start >= _WORTH_THREADS else map
-        done = list(each(work, self._shards, dealt))
+        worth_threads = step.rows.stop - step.rows.start >= _WORTH_THREADS + _FLOWS_A_CHANGE * self._changes
+        done = list((self._pool.map if self._pool and worth_threads else map)(work, self._shards, dealt))
+        self._changes = sum(len(changes) for changes, _ in done)
         if step.end_clock is not None:
             self._network = self._network.advance(self._summaries)
             self._summaries = [summary for _, summary in done if summary]

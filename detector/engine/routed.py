@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import polars as pl
 
 from detector.engine.log import LogEntry
 from detector.records.commands import Logged
+from stream_features.kernels import brief_kernel
 from stream_features.packing import FLOW
 
 NONE_REJECTED = pl.DataFrame(
@@ -37,10 +39,9 @@ class Routed:
 
     def deal(self, step: Step) -> list[np.ndarray]:
         """Each shard's rows, in input order."""
-        owners = (self.records["host"][step.rows] % np.uint64(self.shards)).astype(np.uint8)
-        rows = np.argsort(owners, kind="stable") + step.rows.start
-        ends = np.cumsum(np.bincount(owners, minlength=self.shards)).tolist()
-        return [rows[first:end] for first, end in zip([0, *ends], ends, strict=False)]
+        rows, ends = np.empty(step.rows.stop - step.rows.start, np.int64), np.zeros(self.shards, np.int64)
+        _deal(self.records, step.rows.start, rows, ends)
+        return [rows[first:end] for first, end in pairwise([0, *ends.tolist()])]
 
     def log_entries(self) -> list[tuple[int, LogEntry]]:
         return [entry for step in self.steps for entry in self._entries(step)]
@@ -55,3 +56,18 @@ class Routed:
                 own = flows.slice(first, len(rows)), records[first : first + len(rows)]
                 yield shard, LogEntry(step.epoch, *own, step.end_clock, list(step.commands))
             first += len(rows)
+
+
+@brief_kernel
+def _deal(records: np.ndarray, first: int, rows: np.ndarray, ends: np.ndarray) -> None:
+    """A counting sort by shard, of as many rows from `first` on as `rows` takes."""
+    shards = np.uint64(len(ends))
+    for row in range(first, first + len(rows)):
+        ends[records[row].host % shards] += 1
+    taken = 0
+    for shard in range(len(ends)):
+        ends[shard], taken = taken, taken + ends[shard]
+    for row in range(first, first + len(rows)):
+        shard = records[row].host % shards
+        rows[ends[shard]] = row
+        ends[shard] += 1

@@ -13,6 +13,7 @@ from detector.signals.batch import Batch
 from detector.signals.finding import Finding
 from detector.signals.naming import naming
 from detector.signals.registry import SIGNALS
+from stream_features.flows import A_FLOW
 
 _NAMES = "names"  # of their stored sections
 _MOST_SITES = 10_000
@@ -42,6 +43,7 @@ class Signals:
         self.names = naming.Naming(round(unit * naming.MEMORY * growth.get(_NAMES, 1)))
         self.brief = False  # see `Context`
         self._sites = sites
+        self._sights = {signal.sees for signal in SIGNALS}
 
     def __getitem__(self, kind: type[S]) -> S:
         signal = self.by_name[kind.name]
@@ -54,7 +56,7 @@ class Signals:
             self._note_sites(batch, rows)
         while len(rows):
             named = self.names.update(batch, rows)
-            seen = {kinds: batch.about(kinds, named) for kinds in {signal.sees for signal in SIGNALS}}
+            seen = {kinds: batch.about(kinds, named) for kinds in self._sights}
             found = [
                 (row, self._labelled(signal, finding, batch, row))
                 for signal in self.by_name.values()
@@ -86,6 +88,15 @@ class Signals:
             for kind, answer in heard.items()
             for finding in self[kind].foreseen(answer, clock, self._context(self[kind], network))
         ]
+
+    def rehearse(self, batch: Batch, network: Network) -> None:
+        """Compiles about half of the kernels: those that a run comes to last. It spoils the tables."""
+        first, *others = self.by_name.values()
+        for signal in reversed(others):
+            if A_FLOW in signal.sees:
+                list(signal.update(batch, np.arange(1), self._context(signal, network)))
+        for signal in (*others, first):
+            signal.rehearse(batch, self._context(signal, network))
 
     def stored(self) -> Stored:
         owners = {name: signal.stored() for name, signal in self.by_name.items()}

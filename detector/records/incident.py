@@ -19,7 +19,8 @@ SEVERITY_STARTS = (2, 8, 32)  # the scores at which medium, high and critical be
 MINOR = 0.05  # of the evidence
 
 
-class Measure(Struct, kw_only=True):
+# No record here can be part of a cycle, so the collector need not walk them.
+class Measure(Struct, kw_only=True, gc=False):
     """One feature at its peak against its ceilings, in plain units."""
 
     feature: Feature
@@ -31,12 +32,12 @@ class Measure(Struct, kw_only=True):
     share: float  # of the distance, 0 to 1
 
 
-class Count(Struct, kw_only=True):
+class Count(Struct, kw_only=True, gc=False):
     name: str  # an address, or a service such as "tcp/445"
     flows: int  # at least this many
 
 
-class Chart(Struct, kw_only=True):
+class Chart(Struct, kw_only=True, gc=False):
     """Values in equal steps of time."""
 
     title: str
@@ -47,7 +48,7 @@ class Chart(Struct, kw_only=True):
     usual: float | None = None  # a line to compare them with
 
 
-class Listing(Struct, kw_only=True):
+class Listing(Struct, kw_only=True, gc=False):
     """What a list says of a peer. All of it is the source's own text."""
 
     value: str  # the address, network or domain that is listed
@@ -56,7 +57,7 @@ class Listing(Struct, kw_only=True):
     confidence: int | None = None  # 0 to 100
 
 
-class Reason(Struct, kw_only=True):
+class Reason(Struct, kw_only=True, gc=False):
     """One thing that the host did."""
 
     kind: str  # see `kinds`
@@ -87,7 +88,7 @@ class Reason(Struct, kw_only=True):
     amount: float | None = None  # "Expected" excuses a few times this much; null where size is no matter
 
 
-class Technique(Struct, kw_only=True):
+class Technique(Struct, kw_only=True, gc=False):
     """An ATT&CK technique that the shape of the traffic suggests. A hint, not a finding."""
 
     id: str
@@ -96,7 +97,7 @@ class Technique(Struct, kw_only=True):
     url: str
 
 
-class SampleFlow(Struct, kw_only=True):
+class SampleFlow(Struct, kw_only=True, gc=False):
     id: str
     ts: datetime
     peer: str
@@ -111,7 +112,7 @@ class SampleFlow(Struct, kw_only=True):
     community_id: str | None = None
 
 
-class TrailPoint(Struct, kw_only=True):
+class TrailPoint(Struct, kw_only=True, gc=False):
     """Where the host stood at one moment."""
 
     ts: datetime
@@ -121,13 +122,13 @@ class TrailPoint(Struct, kw_only=True):
     point: list[float]  # five coordinates, in the space of that view's reference
 
 
-class Asset(Struct, kw_only=True):
+class Asset(Struct, kw_only=True, gc=False):
     name: str | None = None
     role: str | None = None
     criticality: Severity | None = None
 
 
-class Owner(Struct, kw_only=True):
+class Owner(Struct, kw_only=True, gc=False):
     """Of an address, by the MMDB files in the settings."""
 
     asn: int | None = None
@@ -135,12 +136,12 @@ class Owner(Struct, kw_only=True):
     country: str | None = None  # ISO 3166, two letters
 
 
-class Victim(Struct, kw_only=True):
+class Victim(Struct, kw_only=True, gc=False):
     address: str
     asset: Asset
 
 
-class Opening(Struct, kw_only=True):
+class Opening(Struct, kw_only=True, gc=False):
     """How an incident stood before it recurred."""
 
     opening: int
@@ -153,7 +154,7 @@ class Opening(Struct, kw_only=True):
     verdict: Word | None = None
 
 
-class Incident(Struct, kw_only=True):
+class Incident(Struct, kw_only=True, gc=False):
     id: str
     revision: int  # rises by one with each change of status, severity or story, and each new behaviour
     opening: int  # 1, and one more each time it reopens
@@ -190,7 +191,7 @@ class Incident(Struct, kw_only=True):
     earlier: list[Opening] = []  # the first and the latest few, oldest first
 
 
-class Change(Struct):
+class Change(Struct, gc=False):
     """An incident's new state. Only a new revision is announced to the SOC feed."""
 
     incident: Incident

@@ -89,6 +89,10 @@ class Signal(ABC):
         """What it will raise once it has `heard` from the other shards: see `engine.outlook`."""
         return ()
 
+    def rehearse(self, batch: Batch, context: Context) -> None:
+        """On an instance that is thrown away: calls the slow kernels that only later flows would."""
+        return None
+
     def obey(self, answers: Answers) -> None:
         """Whenever they change. The ledger applies them to findings, so few signals need this."""
         return None

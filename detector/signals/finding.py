@@ -21,7 +21,7 @@ def note_host(row: Any, flow: Any) -> None:
     row.site, row.home = flow.site, flow.home
 
 
-class Host(Struct, frozen=True):
+class Host(Struct, frozen=True, gc=False):
     key: int
     address: str
     site: str | None
@@ -32,7 +32,7 @@ class Host(Struct, frozen=True):
     machine: str | None = None
 
 
-class Finding(Struct, kw_only=True, omit_defaults=True):
+class Finding(Struct, kw_only=True, omit_defaults=True, gc=False):
     """It replaces the signal's earlier finding with the same host, `topic` and `began`.
 
     A host's findings of different kinds add up, and a sum of 1 opens an incident at sensitivity 1.

@@ -16,7 +16,7 @@ from detector.signals.base import DAY, EPOCH, Context, Signal, Stage, Stored
 from detector.signals.batch import Batch
 from detector.signals.finding import NETWORK, Finding, Host
 from stream_features.flows import REFUSED, SECOND
-from stream_features.kernels import inline, kernel, record
+from stream_features.kernels import brief_kernel, inline, record
 from stream_features.networks import address_text
 from stream_features.packing import IN_ATTACK
 from stream_features.table import Table, clear, find, insert, keyed, new_table, room, size, used_rows
@@ -107,7 +107,7 @@ class Probes(Signal):
         return known
 
 
-@kernel
+@brief_kernel
 def _count(table: Table, totals: np.ndarray, flows: np.ndarray, rows: np.ndarray) -> None:
     total = totals[0]
     for index in rows:

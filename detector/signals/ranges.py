@@ -23,9 +23,6 @@ class Network(NamedTuple):
     def __str__(self) -> str:
         return network_text(*self)
 
-    def holds(self, hi: int, lo: int) -> bool:
-        return (hi << 64 | lo) >> self.free_bits == self.address >> self.free_bits
-
 
 @inner
 def note_peer(ranges: np.ndarray, flows: np.ndarray, hi: Any, lo: Any) -> bool:
@@ -79,6 +76,15 @@ def peer_networks(row: np.void) -> list[Network]:
         if span[0] == span[1] and (spare := spare - span[2]) >= 0:
             spans.remove(span)
     return [network for first, last, _ in spans for network in _networks(first, last)]
+
+
+def within(networks: list[Network], peers: list[list[int]]) -> list[list[int]]:
+    """Those of the peers, each an address's halves, that lie in one of the networks."""
+    prefixes = {(free, address >> free) for address, free in networks}
+    sizes = {free for free, _ in prefixes}
+    return [
+        [hi, lo] for hi, lo in peers if not prefixes.isdisjoint([(n, (hi << 64 | lo) >> n) for n in sizes])
+    ]
 
 
 def _networks(first: int, last: int) -> list[Network]:

@@ -8,7 +8,7 @@ MINUTE = 60_000_000
 HOUR = 60 * MINUTE
 
 
-class Deed(Struct, frozen=True, array_like=True):
+class Deed(Struct, frozen=True, array_like=True, gc=False):
     """One thing that a host did, and what it could have in common with another's."""
 
     kind: str
@@ -22,7 +22,7 @@ class Deed(Struct, frozen=True, array_like=True):
     rare_peer: bool = False  # few hosts use its network
 
 
-class Note(Struct, frozen=True, array_like=True):
+class Note(Struct, frozen=True, array_like=True, gc=False):
     """An open incident. One that an analyst has set aside has no deeds."""
 
     incident: str
@@ -35,7 +35,7 @@ class Note(Struct, frozen=True, array_like=True):
     invited: Tie | None = None  # by which it took a story's id as it opened
 
 
-class Reach(Struct, frozen=True, array_like=True):
+class Reach(Struct, frozen=True, array_like=True, gc=False):
     """An incident's host got into a peer, or was trying to."""
 
     incident: str
@@ -46,21 +46,21 @@ class Reach(Struct, frozen=True, array_like=True):
     until: int
 
 
-class Notes(Struct, frozen=True, omit_defaults=True):
+class Notes(Struct, frozen=True, omit_defaults=True, gc=False):
     """One shard's news of one epoch."""
 
     notes: list[Note] = []
     reaches: list[Reach] = []
 
 
-class Member(Struct, frozen=True, array_like=True):
+class Member(Struct, frozen=True, array_like=True, gc=False):
     note: Note
     heard: int  # by the clock
     story: str | None = None
     ties: tuple[Tie, ...] = ()
 
 
-class StoredStories(Struct, frozen=True, omit_defaults=True):
+class StoredStories(Struct, frozen=True, omit_defaults=True, gc=False):
     members: dict[str, Member] = {}  # by incident, whether in a story or not
     reaches: list[Reach] = []  # oldest first
     changed: list[str] = []  # the members whose story or ties are new in this epoch

@@ -3,20 +3,16 @@
 from collections.abc import Sequence
 from typing import Any, Self
 
-import polars as pl
 from msgspec import Struct
 from msgspec.structs import replace
 
 from detector.manifold import reservoir
-from detector.records.status import BaselineStatus, ReferenceStatus, ReviewEntry
+from detector.records.status import BaselineStatus, ReviewEntry
 from detector.signals.base import EPOCH, Stage
 from detector.signals.density.cohorts import CENSUS
 from detector.signals.density.profile import SAMPLE, Learned, Profile, Reference
-from stream_features.features import VIEWS
 from stream_features.flows import SECOND
 from stream_features.rows import Rows, read_all
-
-_MAP_POINTS = 300
 
 
 class Contribution(Struct, omit_defaults=True):
@@ -57,6 +53,7 @@ class Baseline(Struct, frozen=True, dict=True):
         points = reservoir.keep_lowest(*zones, size=len(points))
         learned = self.reference(profile).rebuilt(points, census, clock - self.built_clock)
         built = self._with(learned=learned, offers=[], version=self.version + 1, built_clock=clock)
+        built.reference(profile).succeed(self.reference(profile))
         if self.learning and built._progress(stage, profile) >= 1:
             return built._with(learning=False, review=built.reference(profile).review(census))
         return built
@@ -89,17 +86,6 @@ class Baseline(Struct, frozen=True, dict=True):
             min_pts=profile.min_pts,
             target_flag_rate=profile.detection.flag_rate,
             flag_rate=None if learning else self.learned.flag_rate,
-            references=[
-                _describe(reference, view, home)
-                for view in range(len(profile.lengths))
-                for home in profile.zones
-            ],
+            references=reference.described,
             review=self.review,
         )
-
-
-def _describe(reference: Reference, view: int, home: bool) -> ReferenceStatus:
-    points = reference.points(view, home)
-    some = pl.DataFrame(points[: 10 * _MAP_POINTS].astype(float).round(3), orient="row")
-    distinct = some.unique(maintain_order=True).head(_MAP_POINTS).to_numpy().tolist()
-    return ReferenceStatus(view=VIEWS[view], home=home, size=len(points), sample=distinct)

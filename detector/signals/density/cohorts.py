@@ -56,27 +56,25 @@ _BUILT_IN = {
 
 def cohort_ceilings(census: np.ndarray) -> np.ndarray:
     """COHORT records, sorted by key, from a census of habits."""
-    ceilings = {}
+    keys, ceilings = [], []
     for home in (False, True):
         in_zone = census["home"] == home
-        services, habits = census["service"][in_zone], census["habit"][in_zone]
+        services, habits = census["service"][in_zone], census["habit"].compress(in_zone, 0)
         names, members, sizes = np.unique(services, return_inverse=True, return_counts=True)
-        common = {int(name): habits[services == name] for name in names[sizes >= _FEWEST_HOSTS]}
-        rare = habits[(sizes[members] < _FEWEST_HOSTS) & (services != ALL_SERVICES)]
+        common = {int(name): habits.compress(services == name, 0) for name in names[sizes >= _FEWEST_HOSTS]}
+        rare = habits.compress((sizes[members] < _FEWEST_HOSTS) & (services != ALL_SERVICES), 0)
         of_rare = _commonly(rare, _BUILT_IN[_RARE])
-        for service in common.keys() | _BUILT_IN.keys():
-            least = _least(service)
-            measured = (
-                _commonly(common[service], least)
-                if service in common
-                else of_rare * (service != ALL_SERVICES)
-            )
-            if service == _RARE or (service != ALL_SERVICES and service & INSIDE):
-                measured = np.where(_OF_PEERS, np.minimum(measured, least + _ABOVE_BUILT_IN), measured)
-            ceilings[home << 32 | service] = np.maximum(measured, least)
-    cohorts = np.zeros(len(ceilings), COHORT)
-    cohorts["key"] = sorted(ceilings)
-    cohorts["ceiling"] = [ceilings[key] for key in sorted(ceilings)]
+        own = sorted(common.keys() | _BUILT_IN.keys())
+        least, codes = np.array(list(map(_least, own))), np.array(own)[:, None]
+        measured = of_rare * (codes != ALL_SERVICES)
+        for service, shared in common.items():
+            measured[own.index(service)] = _commonly(shared, _least(service))
+        is_inside = (codes == _RARE) | (codes != ALL_SERVICES) & (codes & INSIDE > 0)
+        measured = np.where(is_inside & _OF_PEERS, np.minimum(measured, least + _ABOVE_BUILT_IN), measured)
+        keys.append(home << 32 | codes[:, 0])
+        ceilings.append(np.maximum(measured, least))
+    cohorts = np.zeros(sum(map(len, keys)), COHORT)
+    cohorts["key"], cohorts["ceiling"] = np.concatenate(keys), np.concatenate(ceilings)
     # Uptime checks and crawlers come from outside on timers, and are no news.
     cohorts["ceiling"][cohorts["key"] >> 32 == 0, REGULARITY] = MOST_REGULAR
     return cohorts

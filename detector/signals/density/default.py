@@ -8,7 +8,7 @@ from detector.config.detection import DetectionSettings
 from detector.manifold import calibration
 from detector.manifold.build import build_index
 from detector.manifold.index import Index
-from detector.manifold.reservoir import keep_lowest
+from detector.manifold.reservoir import lowest_in_zones
 from detector.records.status import ReviewEntry
 from detector.signals.base import DAY
 from detector.signals.density.cohorts import CENSUS, COHORT, built_in, cohort_ceilings, cohort_of
@@ -74,6 +74,10 @@ class DefaultReference(Reference):
     ) -> tuple[np.ndarray, np.ndarray]:
         return self._memo.measure(points, home, rows)
 
+    def succeed(self, earlier: Reference) -> None:
+        assert isinstance(earlier, DefaultReference)
+        self._memo.anticipate(earlier._memo)
+
     def points(self, view: int, home: bool) -> np.ndarray:
         return _zone(self.sample, view, home)
 
@@ -90,16 +94,13 @@ class DefaultReference(Reference):
             flag_rate = float(np.mean(reach > self.epsilons[home.view(np.uint8)]))
             for zone in (0, 1):
                 reaches[zone] += calibration.histogram(reach[normal & (home == zone)])
-        parts = self.sample.compress(plausible(self.sample)), offers.compress(normal)
-        zones = [
-            keep_lowest(*(part.compress(part["home"] == home) for part in parts))
-            for home in self.profile.zones
-        ]
+        pool = joined([self.sample, offers])
+        kept = np.concatenate([plausible(self.sample), normal])
         return Learned(
             epsilon=self._epsilon_for(reaches[1], reaches[0]),
             outside_epsilon=self._epsilon_for(reaches[0], reaches[1]),
             flag_rate=flag_rate,
-            sample=Rows.of(joined(zones)),
+            sample=Rows.of(pool.take(lowest_in_zones(pool, self.profile.zones, kept))),
             reaches=Rows.of(reaches[1]),
             outside_reaches=Rows.of(reaches[0]),
             cohorts=Rows.of(cohort_ceilings(census)),

@@ -20,7 +20,7 @@ from detector.signals.density.wording import leading_level
 from detector.signals.finding import HOST_FIELDS, note_host
 from stream_features.features import window_service
 from stream_features.flows import REFUSED, SECOND
-from stream_features.kernels import inline, inner, kernel, mix, plain, record
+from stream_features.kernels import brief_kernel, inline, inner, kernel, mix, plain, record
 from stream_features.services import INSIDE
 from stream_features.table import Table, allocate, find, insert, keyed, release, remove, room
 
@@ -292,11 +292,11 @@ def _make_room(evidence: Evidence, clock: int) -> None:
         least *= 2
 
 
-@kernel
+@brief_kernel
 def age(evidence: Evidence, clock: int) -> None:
     _drop_faint(evidence, clock, _FAINT * evidence.limits[0].threshold, plain(HALF_LIFE))
 
 
-@kernel
+@brief_kernel
 def discard(evidence: Evidence, row: int) -> None:
     _drop(evidence, row)

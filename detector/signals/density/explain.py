@@ -1,6 +1,7 @@
 """Turns a host's evidence into the parts of a finding that an analyst reads."""
 
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from detector.signals.density.grouping import HALF_LIFE
 from detector.signals.density.levels import BYTES, ENTROPY, FLOWS, PEERS, UNITS, to_plain
 from detector.signals.density.profile import Learner, Reference
 from detector.signals.density.wording import KINDS, Deed, leading_level, sentence
-from detector.signals.ranges import Network, peer_networks
+from detector.signals.ranges import Network, peer_networks, within
 from stream_features.features import NAMES, VIEWS
 from stream_features.networks import address_text
 from stream_features.services import ALL_SERVICES, service_text, split_service
@@ -61,11 +62,11 @@ def _reason(
     shares = (squares / max(squares.sum(), 1e-12)).tolist()
 
     flows, sent = int(behaviour["flows"]), int(behaviour["sent"])
-    peers = _top(behaviour["peer_items"], behaviour["peer_counts"], address_text)
+    ((main_peer, to_main),) = _top(behaviour["peer_items"], behaviour["peer_counts"], address_text, 1)
     in_all = sum(behaviour["peer_counts"][:, 0].tolist())
-    peer = peers[0][0] if 2 * peers[0][1] > in_all else None
+    peer = main_peer if 2 * to_main > in_all else None
     # Whatever else the host does meanwhile is flagged in its own window too.
-    is_aimed = not view and peers[0][1] >= _NEARLY_ALL * in_all
+    is_aimed = not view and to_main >= _NEARLY_ALL * in_all
     networks = [] if is_aimed else peer_networks(behaviour)
     answered = _answered(behaviour, networks) if level == PEERS else []
     deed = Deed(
@@ -80,7 +81,7 @@ def _reason(
         flagged=flows,
         sent=sent,
         peer=peer,
-        only_peer=peers[0][1] == in_all,
+        only_peer=to_main == in_all,
         answered=answered if view and 2 * entry["failed"] > entry["flows"] else [],
     )
     proto, port = split_service(service) if view else (None, None)
@@ -109,7 +110,7 @@ def _reason(
             for axis, (feature, unit) in enumerate(names)
         ],
         peer=peer,
-        peer_ranges=[peers[0][0]] if is_aimed else list(map(str, networks)),
+        peer_ranges=[main_peer] if is_aimed else list(map(str, networks)),
         answered=answered,
         flows=flows,
         bytes_sent=sent,
@@ -119,11 +120,8 @@ def _reason(
 
 
 def _answered(behaviour: np.void, networks: list[Network]) -> list[str]:
-    return [
-        address_text(hi, lo)
-        for hi, lo in behaviour["answered"][: behaviour["answers"]].tolist()
-        if any(network.holds(hi, lo) for network in networks)
-    ]
+    peers = behaviour["answered"][: behaviour["answers"]].tolist()
+    return [address_text(hi, lo) for hi, lo in within(networks, peers)]
 
 
 def top_peers(entry: np.void) -> list[Count]:
@@ -136,11 +134,15 @@ def top_ports(entry: np.void) -> list[Count]:
     return [Count(name=name, flows=flows) for name, flows in top if name]
 
 
-def _top(items: np.ndarray, counts: np.ndarray, name: Callable[[int, int], str]) -> list[tuple[str, int]]:
+def _top(
+    items: np.ndarray, counts: np.ndarray, name: Callable[[int, int], str], most: int | None = None
+) -> list[tuple[str, int]]:
     """Each with the count that is certain, highest first."""
     pairs = zip(items.tolist(), counts.tolist(), strict=True)
-    top = [(name(hi, lo), count - error) for (hi, lo), (count, error) in pairs if count]
-    return sorted(top, key=lambda pair: -pair[1])
+    top = sorted(
+        [(item, count - error) for item, (count, error) in pairs if count], key=itemgetter(1), reverse=True
+    )
+    return [(name(*item), count) for item, count in top[:most]]
 
 
 def trail_ends(entry: np.void) -> list[TrailPoint]:

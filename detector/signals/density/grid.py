@@ -8,15 +8,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from stream_features.kernels import inline, kernel, mix
-from stream_features.table import Table, clear, find, insert, keyed, new_table, room, used_rows
+from stream_features.kernels import brief_kernel, inline, kernel, mix
+from stream_features.table import Table, clear, find, insert, keyed, new_table, put_all, room, used_rows
 
 STEP = 0.05
 _BELOW = 3  # steps: going quiet is no threat, so all below the ceiling is squashed into these
 _ABOVE = 250
 NORMAL_DIAMETER = 0.34  # no two points at or below their ceilings are further apart
 
-_CELL = keyed(point=("f4", 5), rho="i4", reach="f4", group="u1")
+_CELL = keyed(point=("f4", 5), rho="i4", reach="f4", group="u1", wanted="?")
 _CELLS = 1 << 16
 
 Ask = Callable[[int, bool, np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -35,7 +35,17 @@ class Memo:
     def __init__(self, ask: Ask) -> None:
         self._ask = ask
         self._cells = new_table(_CELL, _CELLS)
+        self._used = self._cells.meta["used"]
         self._lock = threading.Lock()
+
+    def anticipate(self, earlier: "Memo") -> None:
+        """Asks at once for the points that another was asked for. No answer depends on it."""
+        with earlier._lock, self._lock:
+            cells = used_rows(earlier._cells)
+            put_all(self._cells, cells.compress(cells["wanted"]))
+            if len(new := used_rows(self._cells)[1:]):
+                new["wanted"] = False
+                self._answer(new)
 
     def measure(
         self, points: np.ndarray, home: np.ndarray, rows: np.ndarray
@@ -46,10 +56,10 @@ class Memo:
         first, cells = 0, self._cells
         with self._lock:
             while first < len(rows):
-                known = len(used_rows(cells))
+                known = int(self._used[0])
                 end = first + _look_up(cells, points, home, rows[first:], places[first:])
-                if len(new := used_rows(cells)[known:]):
-                    self._answer(new)
+                if self._used[0] > known:
+                    self._answer(used_rows(cells)[known:])
                 _read(cells.rows, places[first:end], rho[first:], reach[first:])
                 if end < len(rows):
                     clear(cells)
@@ -85,11 +95,9 @@ def _look_up(cells: Table, points: np.ndarray, home: np.ndarray, rows: np.ndarra
     return len(rows)
 
 
-@kernel
+@brief_kernel
 def _read(cells: np.ndarray, places: np.ndarray, rho: np.ndarray, reach: np.ndarray) -> None:
     for index in range(len(places)):
         for view in range(2):
-            rho[index, view], reach[index, view] = (
-                cells[places[index, view]].rho,
-                cells[places[index, view]].reach,
-            )
+            cell = cells[places[index, view]]
+            rho[index, view], reach[index, view], cell.wanted = cell.rho, cell.reach, True

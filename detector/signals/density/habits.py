@@ -9,7 +9,7 @@ from detector.signals.base import DAY, EPOCH
 from detector.signals.density.cohorts import cohort_of
 from detector.signals.density.echoes import ECHO_FIELDS
 from detector.signals.density.levels import REGULARITY
-from stream_features.kernels import inline, kernel
+from stream_features.kernels import brief_kernel, inline, kernel
 from stream_features.table import Table, find, insert, keyed, remove, room
 
 WAIT = 2  # whole epochs before a level becomes a habit: time for an incident to open and stop that
@@ -59,7 +59,7 @@ def is_among(sorted_keys: np.ndarray, key: Any) -> bool:
     return low < len(sorted_keys) and sorted_keys[low] == key
 
 
-@kernel
+@brief_kernel
 def settle(
     habits: Table,
     rulings: Table,

@@ -5,19 +5,22 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
+import polars as pl
 from msgspec import Struct
 
 from detector.config.detection import DetectionSettings
-from detector.manifold.calibration import PValues
+from detector.manifold.calibration import bin_of, p_values
 from detector.records.commands import Verdict
-from detector.records.status import ReviewEntry
+from detector.records.status import ReferenceStatus, ReviewEntry
 from detector.signals.base import Stage, Stored
 from detector.signals.batch import Batch
 from detector.signals.density.cohorts import CENSUS
-from stream_features.kernels import kernel, record
+from stream_features.features import VIEWS
+from stream_features.kernels import brief_kernel, record
 from stream_features.rows import Rows
 
 SAMPLE = record(priority="f8", point=("f4", (2, 5)), home="?")  # a point for each view
+_MAP_POINTS = 300
 
 
 class Learned(Struct, kw_only=True, frozen=True):
@@ -45,15 +48,19 @@ class Reference(ABC):
         self.epsilons = np.array((outside, self.epsilon), np.float32)  # by whether a host is at home
 
     @cached_property
-    def _p_values(self) -> PValues:
-        return PValues(self.reaches + self.outside_reaches if len(self.outside_reaches) else self.reaches)
+    def _p_values(self) -> np.ndarray:
+        return p_values(self.reaches + self.outside_reaches if len(self.outside_reaches) else self.reaches)
+
+    @cached_property
+    def described(self) -> list[ReferenceStatus]:
+        views, zones = range(len(self.profile.lengths)), self.profile.zones
+        return [_describe(self.points(view, home), view, home) for view in views for home in zones]
 
     def score(self, batch: Batch, rows: np.ndarray, version: int) -> None:
         """Applies the rule ρ < MinPts to flows whose points are in place."""
         rho, reach = self.measure(batch.points, batch.home, rows)
-        p_values = self._p_values.of(np.maximum(reach[:, 0], reach[:, -1]))
         rule = self.epsilons, self.profile.min_pts, version
-        _choose(rows, batch.home, rho, reach, p_values, *rule, batch.past, batch.scores)
+        _choose(rows, batch.home, rho, reach, self._p_values, *rule, batch.past, batch.scores)
 
     @abstractmethod
     def measure(
@@ -76,6 +83,10 @@ class Reference(ABC):
     @abstractmethod
     def fullness(self) -> float:
         """1 or more when it holds enough to score with."""
+
+    def succeed(self, earlier: "Reference") -> None:
+        """Before its first use, it may prepare for what the version before it was asked."""
+        return None
 
     def built_in(self, service: int, home: bool) -> list[bool]:
         """Which of `similar` were not measured."""
@@ -150,13 +161,19 @@ class Profile(ABC):
         return sample
 
 
-@kernel
+def _describe(points: np.ndarray, view: int, home: bool) -> ReferenceStatus:
+    some = pl.DataFrame(points[: 10 * _MAP_POINTS].astype(float).round(3), orient="row")
+    distinct = some.unique(maintain_order=True).head(_MAP_POINTS).to_numpy().tolist()
+    return ReferenceStatus(view=VIEWS[view], home=home, size=len(points), sample=distinct)
+
+
+@brief_kernel
 def _choose(
     rows: np.ndarray,
     home: np.ndarray,
     rho: np.ndarray,
     reach: np.ndarray,
-    p_values: np.ndarray,
+    p_by_bin: np.ndarray,
     epsilons: np.ndarray,
     min_pts: int,
     version: int,
@@ -174,6 +191,6 @@ def _choose(
             past[row, view] = reach[index, view] - epsilon
         score = scores[row]
         score.view_number, score.rho = lowest, rho[index, lowest]
-        score.p_value, score.reference = p_values[index], version
+        score.p_value, score.reference = p_by_bin[bin_of(farthest)], version
         score.anomaly = score.rho < min_pts
         score.distance = max(farthest - epsilon, 0) if score.anomaly else 0

@@ -8,7 +8,7 @@ import numpy as np
 from detector.signals.base import DAY
 from detector.signals.density.habits import WAIT, is_among
 from stream_features.flows import SECOND
-from stream_features.kernels import inline, kernel, mix, uniform
+from stream_features.kernels import brief_kernel, inline, mix, uniform
 from stream_features.table import Table, find, insert, keyed, remove, room
 
 OFFER = keyed(flows="u4", host="u8", point=("f4", (2, 5)), minute="i4", age="u1", home="?")
@@ -56,7 +56,7 @@ def plausible(sample: np.ndarray) -> np.ndarray:
     return marks
 
 
-@kernel
+@brief_kernel
 def _mark_plausible(sample: np.ndarray, marks: np.ndarray) -> None:
     for row in range(len(sample)):
         marks[row] = _is_plausible(sample[row].point)
@@ -74,7 +74,7 @@ def _drop_ramps(offers: Table) -> None:
                     remove(offers, near)
 
 
-@kernel
+@brief_kernel
 def release_offers(offers: Table, held: np.ndarray, clock: int, learning: bool, out: np.ndarray) -> int:
     """Moves those that have waited into `out`, and drops those of held hosts. Returns how many moved."""
     count = 0

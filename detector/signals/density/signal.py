@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from detector.config.detection import DetectionSettings
+from detector.manifold.exact import ExactIndex
 from detector.records.status import Counters
 from detector.signals.answers import Answers
 from detector.signals.base import Context, Signal, Stage, Stored
@@ -15,7 +16,7 @@ from detector.signals.density.baseline import Baseline, Contribution
 from detector.signals.density.suspects import Suspects
 from detector.signals.finding import Finding
 from stream_features.features import Windows
-from stream_features.kernels import kernel, record
+from stream_features.kernels import brief_kernel, record
 from stream_features.rows import Rows
 
 _WINDOWS, _HABITS, _EVIDENCE = 0.7, 0.15, 0.18  # of the memory
@@ -69,6 +70,13 @@ class Density(Signal):
 
     def current(self, context: Context) -> Iterator[Finding]:
         return self._suspects.current(context.known.reference(self.profile), context)
+
+    def rehearse(self, batch: Batch, context: Context) -> None:
+        list(self._suspects.gather(batch, np.arange(1), context.known.reference(self.profile), context))
+        index, points = ExactIndex(np.eye(5)), np.eye(5)
+        index.count(points, 1)
+        index.kth_distance(points, 1)
+        self._windows.tidy(0)
 
     def obey(self, answers: Answers) -> None:
         self._learner.obey(answers.lessons)
@@ -126,7 +134,7 @@ def _version_is_due(stage: Stage) -> bool:
     return not stage.frozen and stage.epochs % every == 0
 
 
-@kernel
+@brief_kernel
 def _count(totals: np.ndarray, rows: np.ndarray, features: np.ndarray, scores: np.ndarray) -> int:
     """Returns how many of the rows are flagged."""
     total = totals[0]

@@ -9,7 +9,7 @@ from detector.signals.sums.rows import EPOCHS_AN_HOUR, WARM_UP, YOUTH, add, new_
 from detector.signals.sums.votes import voters
 from stream_features.flows import REFUSED, UNANSWERED
 from stream_features.formats.protocols import UDP
-from stream_features.kernels import inline, kernel, mix, record
+from stream_features.kernels import brief_kernel, inline, kernel, mix, record
 from stream_features.services import port_of, proto_of
 from stream_features.table import Table, find, insert, keyed, room
 
@@ -70,7 +70,7 @@ class Store(NamedTuple):
     entry_count: np.ndarray  # ever
 
 
-@kernel
+@brief_kernel
 def note_flows(store: Store, counts: np.ndarray, flows: np.ndarray, rows: np.ndarray) -> tuple[int, int, int]:
     """Stops after a flow with urgent news.
 

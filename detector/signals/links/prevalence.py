@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from detector.signals.links.tables import COMMON, DAY, HOUR, MINUTE, Store
-from stream_features.kernels import inline, kernel, record
+from stream_features.kernels import brief_kernel, inline, record
 from stream_features.table import Table, find
 
 USE = record(network="u8", born="i4", users="u2", callers="u2")
@@ -52,7 +52,7 @@ def rest(links: np.ndarray, rows: np.ndarray, clock: int) -> None:
     links["due_at"][rows] = np.maximum(links["due_at"][rows], due_at)
 
 
-@kernel
+@brief_kernel
 def _count_users(table: Table, keys: np.ndarray, use: np.ndarray) -> int:
     found = 0
     for index in range(len(keys)):
@@ -73,7 +73,7 @@ def _bits(mask: np.uint64) -> int:
     return count
 
 
-@kernel
+@brief_kernel
 def take_due(
     store: Store, answers: np.ndarray, clock: int, ready: np.ndarray, asks: np.ndarray
 ) -> tuple[int, int]:

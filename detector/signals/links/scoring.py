@@ -14,7 +14,7 @@ from detector.signals.links.routine import NTP, is_everyday, is_private, is_publ
 from detector.signals.links.tables import COMMON, DAY, HOUR, LASTING, LEAST_HELD, MINUTE, has_lasted
 from stream_features.domains import is_popular
 from stream_features.flows import SECOND
-from stream_features.kernels import inline, inner, kernel, record
+from stream_features.kernels import brief_kernel, inline, inner, kernel, record
 from stream_features.packing import CLAIMED, PROXIED
 from stream_features.services import INSIDE, port_of
 
@@ -56,7 +56,7 @@ def scored(links: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return terms[:-1]
 
 
-@kernel
+@brief_kernel
 def _weigh_all(links: np.ndarray, rows: np.ndarray) -> None:
     """Works out the terms that a link has by itself."""
     for row in rows:

@@ -106,6 +106,9 @@ class Links(Signal):
                 findings = list(self._judge(store.links.rows, ready[:readied], seconds, held, context))
         return Exchange(asked, use) if asked or use else None, findings
 
+    def rehearse(self, batch: Batch, context: Context) -> None:
+        scored(self._store.links.rows, np.arange(1))
+
     @classmethod
     def merge(
         cls,

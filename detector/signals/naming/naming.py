@@ -14,7 +14,7 @@ from detector.signals.naming.matching import name_rows
 from detector.signals.naming.tables import make_room, new_store
 from stream_features.domains import is_popular, owner_of, parent_with
 from stream_features.formats.limits import MAX_NAME_BYTES
-from stream_features.kernels import kernel, mix
+from stream_features.kernels import brief_kernel, mix
 from stream_features.networks import address_text, network_bits
 from stream_features.packing import CLAIMED, RESOLVED, key_of_host
 from stream_features.table import Table, find, size
@@ -135,11 +135,11 @@ def _row_of(table: Table, key: int, part: int) -> int:
     return _find(table._replace(rows=table.links), np.uint64(key), np.uint64(part))
 
 
-@kernel
+@brief_kernel
 def _find(table: Table, key: np.uint64, part: np.uint64) -> int:
     return find(table, mix(key, part) if part else key)
 
 
-@kernel
+@brief_kernel
 def _peer_key(hi: np.uint64, lo: np.uint64) -> int:
     return mix(hi, lo)  # type: ignore[return-value]

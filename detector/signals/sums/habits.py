@@ -3,7 +3,7 @@
 import numpy as np
 
 from detector.signals.sums.rows import MARGIN
-from stream_features.kernels import inline, kernel
+from stream_features.kernels import brief_kernel, inline
 from stream_features.table import Table, remove, size, used_rows
 
 _FADE = 0.5 ** (1 / (28 * 24))  # an hour's. A habit halves in four weeks, so a weekly job is remembered.
@@ -41,7 +41,11 @@ def is_crowded(table: Table) -> bool:
 def drop(table: Table, chosen: np.ndarray) -> None:
     """`chosen` marks some of the used rows."""
     if len(places := np.flatnonzero(chosen & (used_rows(table)["key"] != 0))):
-        _remove_all(table._replace(rows=table.links), places)  # one compiled kernel serves every table
+        remove_all(table, places)
+
+
+def remove_all(table: Table, places: np.ndarray) -> None:
+    _remove_all(table._replace(rows=table.links), places)  # one compiled kernel serves every table
 
 
 def drop_least(table: Table, worth: np.ndarray) -> None:
@@ -52,7 +56,7 @@ def drop_least(table: Table, worth: np.ndarray) -> None:
     drop(table, chosen)
 
 
-@kernel
+@brief_kernel
 def _remove_all(table: Table, places: np.ndarray) -> None:
     for place in places:
         remove(table, place)

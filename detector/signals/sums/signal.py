@@ -65,6 +65,9 @@ class Summing(Signal):
             sums = used_rows(self._sums)
             habits.drop_least(self._sums, habits.importance(sums) * np.where(sums["home"], 1, 0.1))
 
+    def rehearse(self, batch: Batch, context: Context) -> None:
+        habits.remove_all(self._sums, np.arange(0))
+
     def obey(self, answers: Answers) -> None:
         self._threats = [
             key_of_host(verdict.host, verdict.site, verdict.machine)

@@ -15,7 +15,7 @@ from detector.signals.sums import habits
 from detector.signals.targets.loads import ATTEMPT, SESSION, login_shape, login_weight
 from detector.signals.targets.wording import span_text
 from stream_features.flows import SECOND
-from stream_features.kernels import kernel, mix
+from stream_features.kernels import brief_kernel, mix
 from stream_features.services import service_text
 from stream_features.table import Table, find, insert, keyed, new_table, room, row_bytes, size, used_rows
 
@@ -66,7 +66,7 @@ class BreakIns(Signal):
         return None, ()
 
 
-@kernel
+@brief_kernel
 def _follow(callers: Table, flows: np.ndarray, rows: np.ndarray) -> tuple[int, int]:
     """Stops at a session that follows a brute force. Returns how many rows it took, and its caller or 0."""
     for index in range(len(rows)):

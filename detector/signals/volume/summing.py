@@ -7,7 +7,7 @@ import numpy as np
 from detector.signals.sums.habits import is_crowded
 from detector.signals.sums.rows import MARGIN, add, new_sum, usual_day
 from detector.signals.sums.votes import voters
-from stream_features.kernels import inline, inner, kernel, mix, uniform
+from stream_features.kernels import brief_kernel, inline, inner, mix, uniform
 from stream_features.networks import IPV4_MAPPED
 from stream_features.table import Table, find, room
 
@@ -28,7 +28,7 @@ _LEAST_COUNTED = 64_000
 _LEAST_FIRST = 1 * MB
 
 
-@kernel
+@brief_kernel
 def add_flows(
     sums: Table, states: np.ndarray, counts: np.ndarray, flows: np.ndarray, rows: np.ndarray
 ) -> tuple[int, int, int]:
