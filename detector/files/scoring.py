@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
-from typing import get_args
+from typing import cast, get_args
 
 import polars as pl
 
@@ -135,7 +135,7 @@ class Scoring:
             account.events += events.height
             account.scored += events["rho"].count()
             account.flagged += int(events["anomaly"].sum())
-            first, last = events.select(first=pl.min("ts"), last=pl.max("ts")).row(0)
+            first, last = cast(datetime, events["ts"].min()), cast(datetime, events["ts"].max())
             account.first = min(first, account.first or first)
             account.last = max(last, account.last or last)
 

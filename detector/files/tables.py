@@ -12,6 +12,7 @@ from stream_features.errors import UserError
 ROW_GROUP = 60_000
 _UNCOPIED = pl.CompatLevel.newest()  # hands over strings as views
 _RANDOM = ("uid", "community_id", "src_port", "duration", "gap_variance", "z")  # they hardly compress
+_PACKED = ("ts", "bytes_sent", "bytes_received")  # as bits, which is quicker and no larger
 JSON_SUFFIXES = (".ndjson", ".jsonl", ".json", "")
 
 
@@ -49,7 +50,8 @@ class Parquet:
             self._writer = ParquetWriter(
                 draft.file,
                 self._schema,
-                compression={name: "none" if name in _RANDOM else "snappy" for name in schema},
+                compression={name: "none" if name in _RANDOM + _PACKED else "snappy" for name in schema},
+                column_encoding={name: "DELTA_BINARY_PACKED" for name in _PACKED if name in schema},
                 write_batch_size=1 << 14,
                 use_dictionary=False,
                 write_statistics=["ts"],
@@ -57,7 +59,7 @@ class Parquet:
             )
 
     def write(self, rows: pl.DataFrame) -> None:
-        self._waiting = self._waiting.vstack(rows.select(self._waiting.columns))
+        self._waiting = self._waiting.vstack(rows)
         if self._waiting.height >= ROW_GROUP:
             self._flush()
 

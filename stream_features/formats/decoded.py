@@ -10,7 +10,6 @@ import polars as pl
 
 from stream_features.flows import SCHEMA
 from stream_features.formats import limits
-from stream_features.text import printable as printable
 
 _SKIPS = {
     "not_a_flow": "not a flow record",

@@ -16,10 +16,12 @@ from stream_features.formats.limits import LATEST, MAX_FLOW_BYTES
 from stream_features.formats.numbers import ABSENT
 from stream_features.formats.options import ReadOptions
 from stream_features.formats.recognise import recognise
+from stream_features.formats.scan_rows import filled_part
 from stream_features.formats.spans import PADDING
 from stream_features.formats.streams import HEAD_BYTES, Unreadable
 from stream_features.formats.tables import TableShape
 from stream_features.formats.text import Batch
+from stream_features.kernels import kernel
 
 _MOST = {"port": 65535, "src_port": 65535, "missed": MAX_FLOW_BYTES} | {
     f"{unit}_{way}": MAX_FLOW_BYTES
@@ -84,17 +86,21 @@ def _cells(frame: pl.DataFrame, layout: TableShape, options: ReadOptions) -> Cel
             typed[name], span[1] = values, values >= 0
             continue
         for column in reversed(columns):  # the best has the last word
-            text = column.str.strip_chars() if column.dtype == pl.String else column.cast(pl.String)
-            _, offsets, content = text.to_arrow().buffers()
-            ends = (np.frombuffer(offsets, np.int64, frame.height + 1) + sum(map(len, pieces))).astype(
-                np.int32
-            )
-            given = (text != "-").fill_null(False).to_numpy() & (ends[1:] > ends[:-1])
-            for bounds, own in zip(span, (ends[:-1], ends[1:]), strict=True):
-                np.copyto(bounds, own, where=given)
+            _, offsets, content = column.cast(pl.String).rechunk().to_arrow().buffers()
+            ends = np.frombuffer(offsets, np.int64, frame.height + 1).copy()
+            _note_cells(np.frombuffer(content, np.uint8).copy(), ends, sum(map(len, pieces)), span)
             pieces.append(content)
     marks = layout.decimal_mark, layout.count_mark
     return _FrameCells(b"".join([*pieces, PADDING]), spans, slots, False, *marks, typed)
+
+
+@kernel
+def _note_cells(text: np.ndarray, ends: np.ndarray, shift: int, span: np.ndarray) -> None:
+    """Those that are filled, as they will lie once `text` stands `shift` bytes in."""
+    for row in range(len(ends) - 1):
+        first, last = filled_part(text, ends[row], ends[row + 1])
+        if last > first:
+            span[0, row], span[1, row] = shift + first, shift + last
 
 
 def _typed(name: str, column: pl.Series, layout: TableShape, options: ReadOptions) -> np.ndarray | None:

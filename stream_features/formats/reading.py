@@ -14,7 +14,7 @@ import polars as pl
 from stream_features.errors import UserError
 from stream_features.flows import INTERIM
 from stream_features.formats.catalog.zeek import RUNNING_TOTALS
-from stream_features.formats.decoded import Decoded, Tally, explain, printable
+from stream_features.formats.decoded import Decoded, Tally, explain
 from stream_features.formats.frame_cells import frame_batches, frame_layout
 from stream_features.formats.frames import HEAD_ROWS, spelled
 from stream_features.formats.inputs import NAME_LOGS, Input, Survey, settled
@@ -24,6 +24,7 @@ from stream_features.formats.order import Merge, Sift, oldest_first
 from stream_features.formats.spool import Spool
 from stream_features.formats.streams import HEAD_BYTES, Stream, Unreadable
 from stream_features.formats.text import Batch, TextReader
+from stream_features.text import printable
 
 _FRAME_ROWS = 1 << 16
 _FLOWS_TO_HOLD_A_PIPE = 200
@@ -103,7 +104,7 @@ def _from_pandas(frame: Any) -> pl.DataFrame:
 
 
 def _decoded(tally: Tally, places: np.ndarray, prefix: str, offset: int = 0) -> Decoded:
-    return tally.decoded(places, lambda some: prefix + pl.Series(some + offset).cast(pl.String))
+    return tally.decoded(places, lambda some: pl.Series([prefix]) + pl.Series(some + offset).cast(pl.String))
 
 
 def _log_of(source: Input) -> str | None:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from stream_features.formats.spans import UNRANKED, Spans, int64
-from stream_features.kernels import kernel
+from stream_features.kernels import inline, kernel
 
 _SPACE, _QUOTE, _DASH = b' "-'
 
@@ -18,6 +18,16 @@ def scan_rows(rows: Spans, separator: str, targets: np.ndarray, slots: int) -> t
     ranks = np.empty(slots + 1, np.int8)
     _scan(rows.text, rows.begins, rows.ends, ord(separator), targets, ranks, cells, widths, filled)
     return cells, widths, filled
+
+
+@inline
+def filled_part(text: np.ndarray, first: int, last: int) -> tuple[int, int]:
+    """Of a cell, without the blanks around it. A dash is nothing."""
+    while first < last and text[np.uint64(first)] <= _SPACE:
+        first += 1
+    while last > first and text[np.uint64(last - 1)] <= _SPACE:
+        last -= 1
+    return first, last - (last == first + 1 and text[np.uint64(first)] == _DASH)
 
 
 @kernel
@@ -60,11 +70,8 @@ def _scan(
                     last -= 1
                 if quote_end == last - 1:
                     first, last = first + 1, last - 1
-                    while first < last and text[first] <= _SPACE:
-                        first += 1
-                    while last > first and text[last - 1] <= _SPACE:
-                        last -= 1
-                if last > first and (last > first + 1 or text[first] != _DASH):
+                first, last = filled_part(text, first, last)
+                if last > first:
                     target = targets[column, 0]
                     ranks[target] = targets[column, 1]
                     cells[target, 0, row], cells[target, 1, row] = first, last

@@ -104,10 +104,11 @@ class TextReader:
         first, self._next_line = self._next_line, self._next_line + records.size
         wanted = records.ends > records.begins
         wanted[: max(self._shape.first_row - first, 0)] = False
-        firsts = records.text[records.begins]
+        firsts = records.text.take(records.begins)
         sections = {}
         # Few lines are comments or blank, so the likely ones can be looked at one by one.
-        blank_ends = (firsts <= 32) & (records.text[records.ends - 1] <= 32)
+        blank_ends = firsts <= 32
+        blank_ends[blank_ends] = records.text[records.ends[blank_ends] - 1] <= 32
         for row in np.flatnonzero(wanted & ((firsts == ord("#")) | blank_ends)).tolist():
             line = records.raw(row)
             wanted[row] = bool(line.strip()) and not COMMENT.match(line)
