@@ -119,11 +119,12 @@ def pack(rows: pl.DataFrame, day: int) -> tuple[Part, bytes, bytes]:
 
     def noted(stored: pl.DataFrame) -> pl.DataFrame:
         own = stored.select("address_hi", "address_lo", pl.when(~pl.col("outbound")).then("peer_name"))
-        keys.append(own.filter(pl.any_horizontal(pl.all().ne_missing(pl.all().shift()))))
+        own = own.filter(pl.any_horizontal(pl.all().ne_missing(pl.all().shift())))
+        keys.append(own.unique(maintain_order=True))  # one that two pieces share does no harm
         return stored
 
     totals = _parquet(map(noted, both_ways(completed(rows))), _GROUP_ROWS, _WORDY)
-    contents = totals, _parquet(iter([pl.concat(keys).unique(maintain_order=True)]), 2 * rows.height, [])
+    contents = totals, _parquet(iter(keys), _PIECE_ROWS, [])
     first, last = rows.select(pl.min("first"), last=LAST.max()).row(0)
     return Part(uuid.uuid4().hex, day, rows.height, sum(map(len, contents)), first, last), *contents
 

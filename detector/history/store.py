@@ -44,7 +44,7 @@ class Store:
             index.advance(lot)
             days = lot.rows["first"] // DAY
             for day in days.unique().sort():
-                own = completed(lot.rows).filter(days == day)
+                own = completed(lot.rows if days.min() == days.max() else lot.rows.filter(days == day))
                 self._unwritten += [(day, some) for some in own.iter_slices(self._most)]
         with self._explained():
             index.drop_missing(self._folder)

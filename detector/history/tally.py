@@ -49,12 +49,15 @@ class Tally:
         flows, row = batch.records, 0
         if not len(flows):
             return
-        founders = np.empty(len(flows), np.uint32)
+        founders, keys = np.empty(len(flows), np.uint32), np.empty(len(flows), np.uint64)
+        _fill_keys(flows, keys)
         self._until, self._clock = int(flows["now"][-1]), int(flows["clock"][-1])
         while row < len(flows):
             if not (before := self._count):
                 self._since = int(flows["now"][row])
-            row, self._count = _count(flows, batch.sizes, row, self._slots, self._totals, before, founders)
+            row, self._count = _count(
+                flows, keys, batch.sizes, row, self._slots, self._totals, before, founders
+            )
             new = founders[: self._count - before]
             if batch.has_sites:
                 self._pad("site", before).append(batch.flows["site"][new])
@@ -110,8 +113,15 @@ def _names(batch: Batch, rows: np.ndarray) -> pl.Series:
 
 
 @kernel
+def _fill_keys(flows: np.ndarray, keys: np.ndarray) -> None:
+    for row in range(len(flows)):
+        keys[row] = _key(flows[row])
+
+
+@kernel
 def _count(
     flows: np.ndarray,
+    keys: np.ndarray,
     sizes: np.ndarray,
     row: int,
     slots: np.ndarray,
@@ -126,12 +136,12 @@ def _count(
     before, mask = count, len(slots) - 1
     while row < len(flows) and count < len(totals):
         if row + 16 < len(flows):
-            prefetch(slots, _slot(_key(flows[row + 16]), mask))
-            prefetch(totals, slots[_slot(_key(flows[row + 8]), mask)] - 1)
+            prefetch(slots, _slot(keys[row + 16], mask))
+            prefetch(totals, slots[_slot(keys[row + 8], mask)] - 1)
         flow = flows[row]
         asked = flow.about == A_LOOKUP
         if flow.about == A_FLOW or (asked and flow.name):
-            key, (service, time, end) = _key(flow), _service_and_times(flow)
+            key, (service, time, end) = keys[row], _service_and_times(flow)
             slot = _slot(key, mask)
             while slots[slot] and totals[slots[slot] - 1].key != key:
                 slot = (slot + 1) & mask
