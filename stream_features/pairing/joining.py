@@ -11,7 +11,7 @@ from stream_features.formats.protocols import ACK, FIN, RST, SYN
 from stream_features.kernels import inline, inner, kernel
 from stream_features.pairing.known import know
 from stream_features.pairing.lags import is_lagging_copy
-from stream_features.pairing.queue import push
+from stream_features.pairing.queue import first_due, push
 from stream_features.pairing.tables import BYTES, FLOW_BYTES, FLUSH, ONE_WAY, PACKETS, TICK, WAIT, Store
 from stream_features.pairing.telling import IDLE, is_coarse, remember, spread, tell, visit
 from stream_features.table import allocate, expect
@@ -37,11 +37,14 @@ def join(store: Store, records: np.ndarray, first: int, rows: np.ndarray) -> tup
         state.clock, state.now = record.clock, record.now
         time = record.clock + state.idle
         full = record.kind == FLUSH or state.weight + record.weight > len(store.queue) * FLOW_BYTES
-        if state.queued and (full or store.queue[0].time <= time):
+        if state.queued and (full or first_due(store).time <= time):
             made += visit(store, time, full, record.kind == FLUSH, rows[made])
             continue
         if index + 8 < len(records):
-            expect(store.known, records[index + 8].key, records[index + 4].key)
+            far, near = records[index + 8], records[index + 4]
+            expect(store.known, far.key, near.key)
+            for place in range(2):
+                expect(store.known, far.senders[place], near.senders[place])
         if record.kind < TICK:
             made += _take(store, record, time, rows[made])
         index += 1
@@ -220,7 +223,7 @@ def _open(store: Store, known: Any, record: Any, time: int) -> int:
         # Each flow gets a moment of its interval, and they go out in that order, after the next interval.
         due += min(max(record.start + record.shift - record.now, -manner.interval), manner.interval)
         due += manner.interval + spread(record.key, record.start, record.duration)
-    push(store.queue, state, due, row)
+    push(store, due, row)
     flow.earlier, flow.earlier_ticket = known.flow, store.flows.rows[known.flow].ticket
     flow.ticket, flow.identity, known.flow = state.tickets, record.key, row
     flow.start = flow.end = record.start

@@ -9,6 +9,7 @@ from stream_features.flows import SCHEMA, filled
 from stream_features.pairing.held import NAMING, NO_NAMES, OTHER_END, Held, names_of
 from stream_features.pairing.joining import join
 from stream_features.pairing.lags import SURE
+from stream_features.pairing.queue import in_order
 from stream_features.pairing.records import COUNTS, observers, pack
 from stream_features.pairing.tables import FLOW_BYTES, FLUSH, RECORD, ROW, TICK, WAIT, new_store
 from stream_features.sensors import STAMP
@@ -138,9 +139,9 @@ class Pairing:
     def parts(self, whole: bool = False) -> dict[str, Table | np.ndarray]:
         """All the state but `names`: the parts in use, or the `whole` arrays to restore them to."""
         store = self.store
-        return store._asdict() | {
+        return {name: part for name, part in store._asdict().items() if name not in ("line", "span")} | {
             "sides": store.sides if whole else store.sides[: 2 * len(used_rows(store.flows))],
-            "queue": store.queue if whole else store.queue[: self._figure("queued")],
+            "queue": store.queue if whole else in_order(store),
         }
 
     def _passes(self, batch: pl.DataFrame, stamps: np.ndarray) -> bool:

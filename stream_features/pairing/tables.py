@@ -149,6 +149,8 @@ class Store(NamedTuple):
     flows: Table
     sides: Any  # two for each row of `flows`
     queue: Any  # a binary heap of DUE
+    line: Any  # a ring of DUE
+    span: Any  # the part of that in use
     known: Table
     manners: Any
 
@@ -158,5 +160,6 @@ def new_store(budget: int) -> Store:
     capacity = budget * 4 // 5 // FLOW_BYTES + 1
     flows = new_table(FLOW, capacity)
     known = new_table(KNOWN, max(budget // 5 // row_bytes(KNOWN), 2 * capacity + 2))
-    sides, queue = blank(2 * len(flows.rows), SIDE), blank(capacity, DUE)
-    return Store(np.zeros(1, STATE), flows, sides, queue, known, np.zeros(MOST_SENSORS, MANNER))
+    sides, queue, line = blank(2 * len(flows.rows), SIDE), blank(capacity, DUE), blank(capacity, DUE)
+    span, manners = np.zeros(1, record(first="i8", count="i8")), np.zeros(MOST_SENSORS, MANNER)
+    return Store(np.zeros(1, STATE), flows, sides, queue, line, span, known, manners)

@@ -9,11 +9,11 @@ from stream_features.formats.orient import LIKELY, PERHAPS, PLAINLY, SURELY
 from stream_features.formats.outcome import outcome_of
 from stream_features.formats.protocols import ACK, FIN, PSH, RST, SYN, TCP
 from stream_features.kernels import inline, inner, uniform
-from stream_features.pairing.queue import pop, push
+from stream_features.pairing.queue import first_due, in_line, pop, push
 from stream_features.pairing.sockets import note_call, socket_lean
 from stream_features.pairing.tables import BYTES, PACKETS, WAIT, Store
 from stream_features.prefetch import prefetch
-from stream_features.table import find, release
+from stream_features.table import expect, find, release
 
 IDLE = 300 * SECOND  # an open TCP session that is silent for longer has ended, as in Zeek
 _LONG = 30 * SECOND
@@ -42,8 +42,8 @@ def remember(known: Any, start: int, end: int, observer: int, client: int) -> No
 def visit(store: Store, time: int, full: bool, flush: bool, out: Any) -> bool:
     """Deals with the flow that is due first, and says whether it filled `out`."""
     state = store.state[0]
-    due, row = store.queue[0].time, store.queue[0].flow
-    pop(store.queue, state)
+    due, row = first_due(store).time, first_due(store).flow
+    pop(store)
     _expect_next(store)
     flow = store.flows.rows[row]
     waits = flow.ticket > 0
@@ -54,7 +54,7 @@ def visit(store: Store, time: int, full: bool, flush: bool, out: Any) -> bool:
     if tells:
         tell(store, row, max(time - due, 0), not stays, out)
     if stays:
-        push(store.queue, state, max(time + WAIT, state.last_due if full else 0), row)
+        push(store, max(time + WAIT, state.last_due if full else 0), row)
     else:
         state.weight -= flow.weight
         release(store.flows, row)
@@ -63,12 +63,14 @@ def visit(store: Store, time: int, full: bool, flush: bool, out: Any) -> bool:
 
 @inline
 def _expect_next(store: Store) -> None:
-    """A flow has waited a minute, so its rows have left the cache. The next few lie at the heap's top."""
-    for place in range(min(store.state[0].queued, 7)):
-        row = store.queue[place].flow
+    """A flow has waited a minute, so its rows have left the cache. The heap's next few lie at its top."""
+    for place in range(-1, min(store.state[0].queued - store.span[0].count, 7)):
+        row = in_line(store, 12).flow if place < 0 else store.queue[place].flow
         prefetch(store.flows.rows, row)
         prefetch(store.sides, 2 * row)
         prefetch(store.sides, 2 * row + 1)
+    far, near = store.flows.rows[in_line(store, 6).flow], store.flows.rows[in_line(store, 3).flow]
+    expect(store.known, far.identity, near.identity)
 
 
 @inline

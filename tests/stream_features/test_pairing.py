@@ -321,8 +321,8 @@ def test_a_flood_stays_inside_the_budget_and_ends_no_session():
     sensors, pairing, made = Sensors(), Pairing(budget), 0
     for part in (batch(session[:1]), *flood.iter_slices(1000), batch(session[1:])):
         made += pairing.pair(part, sensors.stamp(part)).flows.height
-    state, flows, sides, queue, known, manners = pairing.store
-    arrays = state, flows.rows, sides, queue, known.rows, known.buckets, manners
+    state, flows, sides, queue, line, _, known, manners = pairing.store
+    arrays = state, flows.rows, sides, queue, line, known.rows, known.buckets, manners
     assert sum(array.nbytes for array in arrays) + 2 * pairing.names.estimated_size() < budget
     rest = pairing.flush().flows
     assert made + rest.height == count + 2 and rest.filter(port=443)["bytes_sent"].item() == 200
