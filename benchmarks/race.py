@@ -1,5 +1,6 @@
 """Today's code against the first release, which had the density rule alone, and against one DuckDB query."""
 
+import json
 import os
 import pickle
 import subprocess
@@ -102,7 +103,8 @@ def _library(traffic: Usual, count: int, turns: int, folder: Path) -> Row:
         path.write_bytes(b"".join(pickle.dumps(as_zeek(part)) for part in sliced(traffic.laps(flows))))
 
     def cpu(frames: Path) -> float:
-        return run_process([sys.executable, "-m", "benchmarks.library", frames, traffic.home]).cpu
+        script = ROOT / "benchmarks" / "library.py"  # today's, whichever version it imports
+        return json.loads(run_process([sys.executable, "-P", script, frames, traffic.home]).stdout)["cpu"]
 
     now, then = (_beyond_learning(cpu, first, whole, count) for _ in range(2))
     ours, theirs = _in_turns(turns, now, _released(then))
