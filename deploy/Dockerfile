@@ -18,9 +18,7 @@ USER 10001:10001
 WORKDIR /data
 
 # The cache stays writable: on another model of CPU, the kernels are compiled again.
-RUN python -c "import detector.engine as e, detector.history.tally as t, stream_features.formats as f; \
-    e.warm_up(); t.warm_up(); f.warm_up()" \
- && rhowatch demo && rm rhowatch-report.html
+RUN python -c "from detector.kafka.service.worker import warm_up; warm_up()"
 
 ENTRYPOINT ["rhowatch"]
 CMD ["worker"]

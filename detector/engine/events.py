@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from detector.signals.batch import Batch
 from stream_features.features import VIEWS
@@ -107,9 +108,9 @@ def _fill_columns(
         durations[row] = flows[source].duration / SECOND
 
 
-def to_json(rows: pl.DataFrame) -> list[bytes]:
+def to_json(rows: pl.DataFrame) -> pa.LargeBinaryArray:
     """The lines of `to_ndjson`, without its hand-over to another thread, which small batches would feel."""
-    return rows.to_struct().struct.json_encode().cast(pl.Binary).to_list()
+    return rows.to_struct().struct.json_encode().cast(pl.Binary).rechunk().to_arrow()
 
 
 def to_ndjson(rows: pl.DataFrame) -> bytes:

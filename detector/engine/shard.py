@@ -4,6 +4,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy, deepcopy
+from functools import partial
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -136,7 +137,8 @@ class Shard:
         for name, own, findings in self.signals.end_epoch(clock, held, network):
             if own is not None:
                 summary.signals[name] = to_raw(own)
-            changes += self._take(findings, clock, network)
+            if findings:
+                changes += self._take(findings, clock, network)
         if (live := self._ledger.live()) and (notes := self._notes(live, take=True)):
             summary.stories = notes
             changes += noting.sent(live, notes)
@@ -305,10 +307,10 @@ class Shard:
         storage.fill(self.signals.stored(), sections)
         return self
 
-    def save(self, file: IO[bytes], network: Network) -> None:
-        """For a shard that runs apart from the others."""
+    def saver(self, network: Network) -> Callable[[IO[bytes]], None]:
+        """For a shard that runs apart from the others. It saves a copy, so the shard need not wait."""
         head = ("settings", FixedSettings.of(self._detection)), ("network", network.stored())
-        storage.write(file, "shard", (*head, *self.sections()))
+        return partial(storage.write, kind="shard", sections=storage.copied((*head, *self.sections())))
 
     @classmethod
     def load(cls, file: IO[bytes], detection: DetectionSettings, number: int) -> tuple["Shard", Network]:

@@ -65,6 +65,16 @@ def write(file: IO[bytes], kind: str, sections: Iterable[tuple[str, Any]]) -> No
     _write_item(file, b"")
 
 
+def copied(sections: Iterable[tuple[str, Any]]) -> list[tuple[str, Any]]:
+    """As they are now, to be written while their owner goes on."""
+    return [
+        (name, part.view(np.uint8).copy().view(part.dtype))
+        if isinstance(part, np.ndarray)
+        else (name, msgspec.Raw(msgspec.msgpack.encode(part)))
+        for name, part in _flattened(sections)
+    ]
+
+
 def _flattened(sections: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
     for name, content in sections:
         if isinstance(content, Table):

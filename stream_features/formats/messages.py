@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from stream_features.formats.decoded import Decoded, Tally, join
 from stream_features.formats.envelopes import read_envelopes, which_are_envelopes
@@ -20,6 +21,7 @@ _BATCH_BYTES = 32 << 20
 _OPENS_JSON = np.isin(np.arange(256), list(b"{["))
 _PLAIN_START = np.isin(np.arange(256), range(33, 128))  # no blank, and no byte order mark
 _BOM = "\ufeff".encode()
+_NOTHING, _NEWLINE = pa.array([b"", b"\n"], pa.large_binary())
 
 
 class MessageDecoder:
@@ -31,16 +33,17 @@ class MessageDecoder:
         self._options, self._protobuf = options, protobuf
         self._layouts = [layout for layout in bare_layouts(options) if not layout.lacks()]
 
-    def decode(self, values: Sequence[bytes | None], ids: pl.Series) -> Decoded:
+    def decode(self, values: Sequence[bytes | None] | pa.LargeBinaryArray, ids: pl.Series) -> Decoded:
         """A message's first record has its id, and later ones that id with #2, #3 and so on.
 
         A message is rejected at most once, for its first bad record. Its good records are still flows.
         """
-        return self._decode(values, ids, 0)
+        return self._decode(pa.array(values, pa.large_binary()), ids, 0)
 
-    def _decode(self, values: Sequence[bytes | None], ids: pl.Series, first: int) -> Decoded:
-        messages: Sequence[bytes] = [value or b"" for value in values] if None in values else values  # type: ignore[assignment]
-        sizes = np.fromiter(map(len, messages), np.int64, len(messages))
+    def _decode(self, messages: pa.LargeBinaryArray, ids: pl.Series, first: int) -> Decoded:
+        import pyarrow.compute as pc  # slow to import, and a file run does without
+
+        sizes = pc.binary_length(messages).fill_null(0).to_numpy()
         total = int(sizes.sum())
         if total > _BATCH_BYTES and len(messages) > 1:
             half = len(messages) // 2
@@ -49,11 +52,14 @@ class MessageDecoder:
             )
 
         ends = ((sizes + 1).cumsum() - 1).astype(np.int32)
-        segments = Spans(b"\n".join([*messages, PADDING]), ends - sizes.astype(np.int32), ends)
+        lines = pc.binary_join_element_wise(messages, _NOTHING, _NEWLINE, null_handling="replace")
+        segments = Spans(
+            b"".join([lines.buffers()[2][: total + len(sizes)], PADDING]), ends - sizes.astype(np.int32), ends
+        )
         is_protobuf = self._protobuf.which_are_protobuf(segments)
         unusual = ~_PLAIN_START[segments.text[segments.begins]] & ~is_protobuf
         for number in np.flatnonzero(unusual & (sizes <= MAX_MESSAGE_BYTES)).tolist():
-            content = messages[number].removeprefix(_BOM)
+            content = segments.raw(number).removeprefix(_BOM)
             opens_json = content.lstrip()[:1] in (b"{", b"[", b"")
             segments.begins[number] = ends[number] - len(content.lstrip() if opens_json else content)
         too_large, empty = sizes > MAX_MESSAGE_BYTES, segments.begins == ends

@@ -33,7 +33,7 @@ def take(service, saved=None, rounds=10**6):
             await reader.client.set_topics(kafka.inputs)
             merged = Inputs(reader, kafka, RouterCheckpoint(state=b"", inputs={kafka.inputs[0]: saved or {}}))
             while len(taken) < rounds and (messages := await merged.take()):
-                taken.append([int(value) for value in messages.values])
+                taken.append([int(value) for value in messages.values.to_pylist()])
             return taken, {number: position for (_, number), position in merged.positions.items()}
 
     return asyncio.run(run())

@@ -34,7 +34,7 @@ class Reading:
             for _ in range(rounds):
                 if not (messages := await self.inputs.take()):
                     break
-                values += [value.decode() for value in messages.values]
+                values += [value.decode() for value in messages.values.to_pylist()]
                 self.ids.extend(messages.ids)
             return values
 

@@ -82,13 +82,19 @@ class Cursor:
 
     def batches(self, until: float = float("inf")) -> Iterator[list[Record]]:
         """Unpacks what was fetched, as far as the caller iterates."""
+        for batch, _, first in self.committed(until):
+            yield list(batch) if batch.base_offset >= first else [r for r in batch if r.offset >= first]
+
+    def committed(self, until: float = float("inf")) -> Iterator[tuple[Any, memoryview, int]]:
+        """Each batch with its bytes, and the least offset in it that is new."""
         while self.position < until and (batch := self._fetched.next_batch()) is not None:
             if not batch.validate_crc():
                 raise errors.CorruptRecordException(f"bad checksum in {self.partition}")
             if not hasattr(batch, "base_offset"):
                 raise UserError(f"{self.partition.topic} holds messages in a format older than Kafka 0.11")
             size, self.epoch = _BATCH_HEAD.unpack_from(self._content, self._at)
-            self._at += 12 + size
+            content = memoryview(self._content)[self._at : self._at + 12 + size]
+            self._at += len(content)
             while self._aborted and self._aborted[-1][1] < batch.next_offset:
                 self._aborting.add(self._aborted.pop()[0])
             first, self.position = self.position, max(self.position, batch.next_offset)
@@ -96,7 +102,7 @@ class Cursor:
                 if any(ControlRecord.parse(marker.key) == ABORT_MARKER for marker in batch):
                     self._aborting.discard(batch.producer_id)
             elif not (batch.is_transactional and batch.producer_id in self._aborting):
-                yield list(batch) if batch.base_offset >= first else [r for r in batch if r.offset >= first]
+                yield batch, content, first
 
 
 def _answers(response: Any, number_at: int = 0, code_at: int = 1) -> Iterator[Answer]:

@@ -5,8 +5,11 @@ import contextlib
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
+import numpy as np
+import pyarrow as pa
 from aiokafka import AIOKafkaProducer, TopicPartition, errors
 from aiokafka.producer.message_accumulator import BatchBuilder
 
@@ -19,12 +22,19 @@ BATCH_BYTES = 1_000_000  # before compression; a broker takes a little more by d
 TRANSACTION_TIMEOUT = 60  # seconds
 
 
+class _Run(NamedTuple):
+    """Records without keys, which are made into batches as they are sent."""
+
+    values: list[pa.LargeBinaryArray]
+    times: list[np.ndarray]
+
+
 class Outbox:
     """Records to send, packed into batches. It may be filled in another thread."""
 
     def __init__(self, producer: AIOKafkaProducer, timestamp: int | None = None) -> None:
         self._producer = producer
-        self._batches: dict[TopicPartition, list[BatchBuilder]] = defaultdict(list)
+        self._batches: dict[TopicPartition, list[BatchBuilder | _Run]] = defaultdict(list)
         self.timestamp = timestamp  # milliseconds; without it, the time of adding
 
     def add(
@@ -36,20 +46,17 @@ class Outbox:
     ) -> None:
         record = {"timestamp": self.timestamp, "key": key, "value": value, "headers": list(headers)}
         batches = self._batches[partition]
-        if not batches or batches[-1].append(**record) is None:
-            batches.append(self._producer.create_batch())
-            batches[-1].append(**record)
+        if not batches or isinstance(batches[-1], _Run) or batches[-1].append(**record) is None:
+            batches.append(batch := self._producer.create_batch())
+            batch.append(**record)
 
-    def extend(self, partition: TopicPartition, values: Iterable[bytes]) -> None:
+    def extend(self, partition: TopicPartition, values: Sequence[bytes] | pa.LargeBinaryArray) -> None:
         """Many records without keys."""
-        timestamp = self.timestamp or time.time_ns() // 1_000_000
         batches = self._batches[partition]
-        append = batches[-1].append if batches else lambda **_: None
-        for value in values:
-            if append(timestamp=timestamp, key=None, value=value) is None:
-                batches.append(self._producer.create_batch())
-                append = batches[-1].append
-                append(timestamp=timestamp, key=None, value=value)
+        if not batches or not isinstance(batches[-1], _Run):
+            batches.append(_Run([], []))
+        batches[-1].values.append(pa.array(values, pa.large_binary()))
+        batches[-1].times.append(np.full(len(values), self.timestamp or time.time_ns() // 1_000_000))
 
     def add_pieces(self, partition: TopicPartition, name: str, payload: bytes) -> None:
         for key, value in pieces.split(name, payload):
@@ -58,9 +65,9 @@ class Outbox:
     async def send(self) -> None:
         """Returns once the brokers have every batch, and raises if they refused one."""
 
-        async def send_in_order(partition: TopicPartition, batches: list[BatchBuilder]) -> None:
+        async def send_in_order(partition: TopicPartition, batches: list[BatchBuilder | _Run]) -> None:
             topic, number = partition
-            for batch in batches:
+            for batch in chain.from_iterable(map(self._ready, batches)):
                 try:
                     await (await self._producer.send_batch(batch, topic, partition=number))
                 except errors.KafkaError as error:
@@ -71,6 +78,19 @@ class Outbox:
         for outcome in await asyncio.gather(*sending, return_exceptions=True):
             if outcome is not None:
                 raise outcome
+
+    def _ready(self, batch: BatchBuilder | _Run) -> Iterable[BatchBuilder]:
+        if not isinstance(batch, _Run):
+            return [batch]
+        from detector.kafka.client.batches import seal  # one that only sends answers needs no kernel
+
+        compression, manager = (
+            self._producer._message_accumulator._compression_type,
+            self._producer._txn_manager,
+        )
+        values = pa.concat_arrays(batch.values) if len(batch.values) > 1 else batch.values[0]
+        transactional = bool(manager and manager.transactional_id)
+        return seal(values, np.concatenate(batch.times), BATCH_BYTES, compression, transactional)
 
 
 @contextlib.asynccontextmanager

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 from aiokafka import TopicPartition
 from msgspec.structs import replace
 
 from detector.config.kafka import KafkaSettings
+from detector.kafka.client.batches import opened, unpack
 from detector.kafka.client.reader import Cursor, Reader
 from detector.kafka.service.checkpoint import Origin, RouterCheckpoint
 from detector.kafka.service.resume import resume
@@ -18,12 +20,13 @@ log = logging.getLogger(__name__)
 # What all partitions together hold unpacked, and so the most in one round.
 _MESSAGES = 80_000
 _BYTES = 48 * 2**20
-_QUEUED = np.dtype([("offset", np.int64), ("time", np.int64), ("size", np.int64)])
+_QUEUED = np.dtype([("offset", np.int64), ("time", np.int64)])
+_NO_VALUES = pa.array([], pa.large_binary())
 
 
 @dataclass(frozen=True)
 class Messages:
-    values: np.ndarray  # of bytes or None
+    values: pa.LargeBinaryArray
     ids: pl.Series  # topic:partition:offset, with @generation after the topic from the second on
     topics: np.ndarray  # each message's place in kafka.inputs
     oldest: int  # Kafka timestamp, in milliseconds
@@ -41,7 +44,7 @@ class Queue:
         )
         self.seek(position, origin)
         self.rows = np.empty(0, _QUEUED)
-        self.values = np.empty(0, object)
+        self.values = _NO_VALUES
 
     @property
     def position(self) -> int:
@@ -65,30 +68,29 @@ class Queue:
     def top_up(self, parts: int) -> bool:
         """Unpacks up to its part of a round, and says whether there is room for more."""
         room = max(_MESSAGES // parts, 1) - len(self.rows)
-        free = _BYTES // parts - int(self.rows["size"].sum())
+        free = _BYTES // parts - self.values.nbytes
         if room <= 0 or free <= 0:
             return False
-        offsets, times, values, size = [], [], [], 0
-        for batch in self.cursor.batches():
-            offsets += [record.offset for record in batch]
-            times += [record.timestamp for record in batch]
-            values += (unpacked := [record.value for record in batch])
-            size += sum(map(len, filter(None, unpacked)))
-            if len(values) >= room or size >= free:
+        batches, count, size = [], 0, 0
+        for _, content, first in self.cursor.committed():
+            batches.append(batch := opened(content, first))
+            count, size = count + batch.records, size + len(batch.body)
+            if count >= room or size >= free:
                 break
-        if values:
+        if batches:
+            offsets, times, values = unpack(batches)
             rows = np.empty(len(values), _QUEUED)
-            rows["offset"], rows["time"], rows["size"] = offsets, times, size // len(rows)  # on average
+            rows["offset"], rows["time"] = offsets, times
+            self.values = pa.concat_arrays([self.values, values]) if len(self.rows) else values
             self.rows = np.concatenate([self.rows, rows])
-            self.values = np.concatenate([self.values, np.fromiter(values, object, len(rows))])
             # No message waits behind a later one of its own partition whose timestamp is wrong.
             self.rows["time"] = np.minimum.accumulate(self.rows["time"][::-1])[::-1]
-        return len(values) < room and size < free
+        return count < room and size < free
 
-    def take(self, horizon: float) -> tuple[np.ndarray, np.ndarray]:
+    def take(self, horizon: float) -> tuple[np.ndarray, pa.LargeBinaryArray]:
         cut = int(np.searchsorted(self.rows["time"], horizon, side="right"))
         taken = self.rows[:cut], self.values[:cut]
-        self.rows, self.values = self.rows[cut:], self.values[cut:].copy()
+        self.rows, self.values = self.rows[cut:], self.values[cut:] if cut < len(self.rows) else _NO_VALUES
         return taken
 
 
@@ -204,14 +206,15 @@ def merge(queues: list[Queue], horizon: float) -> Messages | None:
     if not queues:
         return None
     taken = [queue.take(horizon) for queue in queues]
-    rows, values = (np.concatenate(column) for column in zip(*taken, strict=True))
+    rows, values = np.concatenate([part for part, _ in taken]), taken[0][1]
     source = np.repeat(np.arange(len(queues)), [len(part) for part, _ in taken])
     if len(queues) > 1:
         # Within a millisecond the partitions take turns.
         turns = [np.arange(len(part)) - np.searchsorted(part["time"], part["time"]) for part, _ in taken]
         order = np.lexsort((np.concatenate(turns), rows["time"]))
-        rows, values, source = rows[order], values[order], source[order]
+        values = pa.concat_arrays([part for _, part in taken]).take(order)
+        rows, source = rows[order], source[order]
     prefixes = pl.Series([queue.id_prefix for queue in queues])
     ids = prefixes.gather(source) + pl.Series(np.ascontiguousarray(rows["offset"])).cast(pl.String)
     topics = np.array([queue.topic for queue in queues])[source]
-    return Messages(values, ids.alias("id"), topics, int(rows["time"][0]), int(rows["size"].sum()))
+    return Messages(values, ids.alias("id"), topics, int(rows["time"][0]), values.nbytes)

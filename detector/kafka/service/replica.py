@@ -116,20 +116,23 @@ class Replica:
         context, detection = self._context, self._context.settings.detection
         if detection.model_dump_json().encode() == self._settings:
             return self
-        snapshot = await self.snapshot()
+        snapshot = await (await self.begin_snapshot())
         snapshot.readline()
         state = await context.compute(Shard.load, snapshot, detection, self.number)
         return type(self)(context, self._networks, self.number, detection, state, self.position)
 
-    async def snapshot(self) -> io.BytesIO:
-        """A line with the settings, then the shard and its network."""
-        file = io.BytesIO()
-        file.write(
-            msgspec.json.encode(msgspec.json.decode(self._settings) | {_WRITER: sources_digest()}) + b"\n"
-        )
-        await self._context.compute(self.shard.save, file, self.network)
-        file.seek(0)
-        return file
+    async def begin_snapshot(self) -> asyncio.Future[io.BytesIO]:
+        """A line with the settings, then the shard and its network. The shard may go on meanwhile."""
+        line = msgspec.json.encode(msgspec.json.decode(self._settings) | {_WRITER: sources_digest()})
+        save, file = await self._context.compute(self.shard.saver, self.network), io.BytesIO()
+
+        def pack() -> io.BytesIO:
+            file.write(line + b"\n")
+            save(file)
+            file.seek(0)
+            return file
+
+        return asyncio.ensure_future(self._context.compute(pack))
 
     async def fetch(self, waiter: RecordWaiter | None = None) -> None:
         """With a waiter, it waits a few seconds for the log to grow."""

@@ -12,6 +12,7 @@ from functools import partial
 import msgspec
 import numpy as np
 import polars as pl
+import pyarrow as pa
 from aiokafka import TopicPartition
 
 from detector.config.assets import read_assets
@@ -189,9 +190,10 @@ class RouterStage:
         parts = []
         for topic in np.flatnonzero(np.bincount(messages.topics)):
             places = np.flatnonzero(messages.topics == topic)
-            decoded = self._decoders[topic].decode(
-                messages.values[places].tolist(), messages.ids.gather(places)
-            )
+            values, ids = messages.values, messages.ids
+            if len(places) < len(ids):
+                values, ids = values.take(places), ids.gather(places)
+            decoded = self._decoders[topic].decode(values, ids)
             this.skipped.update(decoded.skipped)
             self._reject_all(decoded.rejected, messages.values, places, this)
             if len(inputs := self._context.settings.kafka.inputs) > 1:
@@ -211,13 +213,15 @@ class RouterStage:
         this.skipped.update(routed.skipped)
 
     def _reject_all(
-        self, rejected: pl.DataFrame, values: np.ndarray, places: np.ndarray, this: Round
+        self, rejected: pl.DataFrame, values: pa.LargeBinaryArray, places: np.ndarray, this: Round
     ) -> None:
         # A message can hold many flows, and its bytes go with the first of them that is rejected.
         carried, columns = set(), map(rejected.get_column, ("id", "reason", "detail", "index"))
         for position, reason, detail, index in zip(*columns, strict=True):
             place = places[index]
-            self._reject(None if place in carried else values[place], position, reason, detail or "", this)
+            self._reject(
+                None if place in carried else values[place].as_py(), position, reason, detail or "", this
+            )
             carried.add(place)
 
     def _reject(self, value: bytes | None, position: str, reason: str, detail: str, this: Round) -> None:

@@ -14,7 +14,6 @@ from aiokafka import TopicPartition
 
 from detector import feed
 from detector.engine.events import to_json
-from detector.history import tally
 from detector.kafka.client import pieces
 from detector.kafka.client.reader import RecordWaiter
 from detector.kafka.client.writer import Outbox, Writer
@@ -33,6 +32,7 @@ _FLOWS_A_TRANSACTION = 30_000
 _PIECES_A_TRANSACTION = 4
 # A snapshot is due once replaying would take this long, or 20 times as long as the last snapshot did.
 _REPLAY_SECONDS, _REPLAY_RATIO = 5, 20
+_PACKING_PAUSE = 0.05  # seconds between looks at the log, while a snapshot is compressed
 _REPLAY_EPOCHS = 48  # bounds the summaries that are kept
 
 
@@ -68,7 +68,6 @@ class Scorer:
         context, number = self._context, self._number
         _, shards = await Checkpoints(context.reader, context.topics, [number]).read()
         restored = None
-        await context.compute(tally.warm_up)
         with context.metrics.timed("restore"):
             if saved := shards.get(number):
                 began = time.monotonic()
@@ -182,7 +181,7 @@ class Scorer:
                     await self._score()
 
     async def _write_snapshot(self) -> AsyncGenerator[None, None]:
-        """Pauses between its transactions, where the shard may score on."""
+        """Pauses now and then, where the shard may score on."""
         context, replica = self._context, self._replica
         partition = TopicPartition(context.topics.snapshots, self._number)
         async with context.snapshot_turn:
@@ -196,8 +195,11 @@ class Scorer:
                 epoch=replica.network.epoch,
             )
             # 2. The pieces, a few at a time. Nothing refers to them yet.
-            content = (await replica.snapshot()).getbuffer()
+            packing = await replica.begin_snapshot()
             self._snapshot_at, self._replay_seconds = time.monotonic(), 0
+            while not (await asyncio.wait([packing], timeout=_PACKING_PAUSE))[0]:
+                yield
+            content = packing.result().getbuffer()
             unsent = pieces.split(manifest.name, content)
             while some := list(islice(unsent, _PIECES_A_TRANSACTION)):
                 paused = time.monotonic()

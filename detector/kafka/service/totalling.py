@@ -50,7 +50,8 @@ class Totalling:
             if not (is_old or self.is_stranded or self._tally.full or self._written < replay_from):
                 return self._written
             for totals in self._tally.take():
-                outbox.extend(self._partition, _messages(totals))
+                for message in _messages(totals):
+                    outbox.add(self._partition, message)
             self._metrics.totalled()
         self._written, self._written_at = position, time.monotonic()
         return position

@@ -14,7 +14,8 @@ from aiokafka import errors
 from detector import engine
 from detector.config import Settings
 from detector.cores import cores
-from detector.kafka.client import topics
+from detector.history import tally
+from detector.kafka.client import batches, topics
 from detector.kafka.client.connection import Unreachable, describe
 from detector.kafka.client.reader import Reader
 from detector.kafka.service import lists
@@ -39,6 +40,12 @@ _DENIED = (
     errors.ClusterAuthorizationFailedError,
 )
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 15  # seconds
+
+
+def warm_up() -> None:
+    """Compiles or loads the kernels that every service needs."""
+    for part in (formats, batches, engine, tally):
+        part.warm_up()
 
 
 class Worker:
@@ -83,8 +90,7 @@ class Worker:
             if self.stopping.is_set():
                 return
             if not self._warm:  # before joining: the others must not wait for our compiler
-                await context.compute(formats.warm_up)
-                await context.compute(engine.warm_up)
+                await context.compute(warm_up)
                 if settings.indicators:
                     await context.compute(lists.warm_up)
                 # Records come in such numbers that the collector would keep walking the compiler's objects.

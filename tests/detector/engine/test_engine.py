@@ -171,7 +171,7 @@ def test_shards_that_read_their_logs_apart_equal_the_engine(profile):
             networks[number] = networks[number].advance(shares) if ended[-1] else networks[number]
             if number == epoch % len(shards):
                 file = io.BytesIO()
-                shards[number].save(file, networks[number])
+                shards[number].saver(networks[number])(file)
                 shards[number], networks[number] = Shard.load(io.BytesIO(file.getvalue()), detection, number)
         shares = ended if all(ended) else shares
 
@@ -180,6 +180,18 @@ def test_shards_that_read_their_logs_apart_equal_the_engine(profile):
     assert_frame_equal(got.sort("id"), events.sort("id"), check_exact=True)
     assert by_incident(change for outcome in outcomes for change in outcome.changes) == by_incident(changes)
     assert outlook.incidents(shards, networks[0], shares) == incidents
+
+
+def test_a_shard_that_goes_on_is_saved_as_it_was():
+    detection, flows = smallest("default"), log("default")[1]
+    shard, network = Shard(detection, 0), Network.of(detection)
+    entry = next(entry for number, entry in Router(detection).route(flows).log_entries() if number == 0)
+    shard.saver(network)(at_once := io.BytesIO())
+    save = shard.saver(network)
+    shard.process(entry, network)
+    save(later := io.BytesIO())
+    shard.saver(network)(after := io.BytesIO())
+    assert later.getvalue() == at_once.getvalue() != after.getvalue()
 
 
 @pytest.mark.parametrize("signal", SIGNALS, ids=lambda signal: signal.name)

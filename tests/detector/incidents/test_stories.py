@@ -214,6 +214,6 @@ def test_cuts_restarts_brevity_and_shards_apart_change_no_story():
         if len(ended) == len(shards):
             network, summaries, ended = network.advance(summaries), ended, []
             if network.epoch > 12:
-                shards[0].save(file := io.BytesIO(), network)
+                shards[0].saver(network)(file := io.BytesIO())
                 shards[0], network = Shard.load(io.BytesIO(file.getvalue()), detection, 0)
     assert sorted(changes, key=lambda c: c.incident.id) == sorted(whole.changes, key=lambda c: c.incident.id)
