@@ -88,18 +88,19 @@ def _cells(frame: pl.DataFrame, layout: TableShape, options: ReadOptions) -> Cel
         for column in reversed(columns):  # the best has the last word
             _, offsets, content = column.cast(pl.String).rechunk().to_arrow().buffers()
             ends = np.frombuffer(offsets, np.int64, frame.height + 1).copy()
-            _note_cells(np.frombuffer(content, np.uint8).copy(), ends, sum(map(len, pieces)), span)
+            given = column.is_not_null().to_numpy(writable=True)  # a null may have text under it
+            _note_cells(np.frombuffer(content, np.uint8).copy(), ends, given, sum(map(len, pieces)), span)
             pieces.append(content)
     marks = layout.decimal_mark, layout.count_mark
     return _FrameCells(b"".join([*pieces, PADDING]), spans, slots, False, *marks, typed)
 
 
 @kernel
-def _note_cells(text: np.ndarray, ends: np.ndarray, shift: int, span: np.ndarray) -> None:
+def _note_cells(text: np.ndarray, ends: np.ndarray, given: np.ndarray, shift: int, span: np.ndarray) -> None:
     """Those that are filled, as they will lie once `text` stands `shift` bytes in."""
     for row in range(len(ends) - 1):
         first, last = filled_part(text, ends[row], ends[row + 1])
-        if last > first:
+        if given[row] and last > first:
             span[0, row], span[1, row] = shift + first, shift + last
 
 

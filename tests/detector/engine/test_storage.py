@@ -57,7 +57,7 @@ def test_what_a_newer_version_wrote_is_refused(monkeypatch):
 @pytest.mark.parametrize("change", [{"shards": 2}, {"shards": 4}, {"window": 30}, {"profile": "paper"}])
 def test_a_state_made_with_other_settings_is_refused_and_the_setting_named(change):
     shard = io.BytesIO()
-    Shard(settings(), 0).save(shard, Network.of(settings()))
+    Shard(settings(), 0).saver(Network.of(settings()))(shard)
     for load in (
         lambda detection: loaded(learned_state(), detection),
         lambda detection: Router.restore(Router(settings()).state(), detection),
@@ -69,7 +69,7 @@ def test_a_state_made_with_other_settings_is_refused_and_the_setting_named(chang
 
 def test_one_shards_snapshot_is_not_taken_for_anothers():
     file = io.BytesIO()
-    Shard(settings(), 0).save(file, Network.of(settings()))
+    Shard(settings(), 0).saver(Network.of(settings()))(file)
     with pytest.raises(StateError, match="shard 0 stands where 1 belongs"):
         Shard.load(io.BytesIO(file.getvalue()), settings(), 1)
 

@@ -18,7 +18,7 @@ from detector.signals.density.levels import fill_levels, from_plain
 from detector.signals.density.paper import UniformLearner
 from detector.signals.density.profile import SAMPLE, Learned
 from detector.signals.density.sampling import plausible
-from detector.signals.ranges import RANGE_FIELDS, note_peer, peer_networks
+from detector.signals.ranges import RANGE_FIELDS, note_peer, peer_networks, within
 from stream_features.kernels import mix, record, uniform
 from stream_features.networks import address_text, lies_within
 from stream_features.services import ALL_SERVICES, join_service
@@ -188,7 +188,8 @@ def test_ranges_of_peers(peers):
     networks = list(map(str, peer_networks(row)))
     outside = [peer for peer in peers if not any(lies_within(address_text(0, peer), n) for n in networks)]
     assert len(outside) <= 0.05 * len(peers)
-    assert outside == [peer for peer in peers if not any(each.holds(0, peer) for each in peer_networks(row))]
+    inside = [[0, peer] for peer in peers if peer not in outside]
+    assert within(peer_networks(row), [[0, peer] for peer in peers]) == inside
 
 
 @given(st.integers(0, 2**16), st.integers(1, 2**12))
