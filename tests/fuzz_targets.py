@@ -1,9 +1,11 @@
 """What `fuzz.py` starts from, and what must hold for any bytes. A reader's first byte picks its options."""
 
 import json
+from contextlib import suppress
 from unicodedata import category
 
 import polars as pl
+from aiokafka.errors import CorruptRecordException
 
 from detector.engine import Engine
 from detector.history.terms import Terms
@@ -11,12 +13,14 @@ from detector.history.totals import ASKED
 from detector.indicators import misp
 from detector.indicators.entries import SCHEMA
 from detector.indicators.reading import read_content
+from detector.kafka.client.batches import opened, unpack
 from detector.triage.lookup import typed_terms
 from stream_features.domains import name_facts, parent_with
 from stream_features.errors import UserError
 from stream_features.formats import write_records
 from stream_features.networks import network_bits
 from tests.detector.indicators import test_reading as lists
+from tests.kafka import test_batches
 from tests.stream_features.formats import invariants, test_clouds, test_damage, test_firewalls, test_names
 from tests.stream_features.formats.test_archives import tarred
 from tests.support import names
@@ -145,9 +149,25 @@ def _check_found(texts):
         assert terms.among_addresses(terms.near(keys)).height == keys.height
 
 
+def batch_seeds():
+    records = [(1, 5, None, b"{}", []), (70, 2**40, b"key", None, [("a", b"b")]), (1, 0, b"", b"v" * 200, [])]
+    return [test_batches.built(0, records[:count], 7, stamped) for count in (1, 3) for stamped in (0, 1)]
+
+
+def check_batch(data, _):
+    """Without compression, which is a library's. aiokafka has checked the length and the checksum by then."""
+    batch = bytearray(data.ljust(61, b"\0"))
+    batch[22] &= ~7
+    with suppress(CorruptRecordException):
+        values = unpack([opened(memoryview(batch), 0)]).values
+        values.validate(full=True)
+        assert all(value in batch for value in values.to_pylist() if value)
+
+
 TARGETS = {
     "flows": (flow_seeds, check_engine),
     "firewalls-and-clouds": (firewall_and_cloud_seeds, check_records),
     "names": (name_seeds, check_names),
     "indicators": (indicator_seeds, check_indicators),
+    "batches": (batch_seeds, check_batch),
 }
