@@ -16,7 +16,7 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # glibc's malloc.h
 def prepare() -> None:
     """Call it before the heavy imports."""
     # Those leave a great many objects and no garbage, which the collector would search again and again.
-    gc.set_threshold(200_000)
+    gc.set_threshold(500_000)
     atexit.register(gc.freeze)
     # Arrow's default pool holds on to freed memory, and in glibc's heap its buffers leave ever more gaps.
     has_jemalloc = sys.platform == "linux" and platform.machine() == "x86_64"
