@@ -11,9 +11,9 @@ from detector.incidents.cases import Case
 from detector.incidents.stories.joining import Stories
 from detector.incidents.stories.notes import HOUR, MINUTE, Deed, Note, Notes, Reach
 from detector.incidents.stories.novelty import Familiarity
-from detector.incidents.stories.ties import AFTER_REACH
+from detector.incidents.stories.ties import AFTER_REACH, LOGIN_SERVICES
 from detector.records.incident import Change, Incident, Reason, telling
-from detector.records.kinds import LOGINS, kind_of
+from detector.records.kinds import kind_of
 from detector.records.ties import Part, Tie
 from detector.records.times import to_datetime, to_micros
 from detector.signals.finding import Finding
@@ -22,7 +22,6 @@ from stream_features.networks import address_text
 from stream_features.services import service_text
 
 _ROUNDING = HOUR // 2
-_LOGINS = {f"tcp/{port}" for port in LOGINS}
 _MOST_DEEDS = 16  # of one incident
 # How long the density rule's flags may have gone on when a deed is first seen, and still be its own.
 _AT_OPENING, _WITHIN_EPOCH = 2 * MINUTE, 5 * MINUTE
@@ -133,7 +132,7 @@ def _began(reason: Reason, finding: Finding, reaches_back: int) -> int:
 def _attacks_on_peers(note: Note) -> Iterator[Reach]:
     """Guessing at one peer's logins, or probing all its ports. What a target suffers reaches its own host."""
     for deed in note.deeds:
-        is_guessing = deed.kind == "burst" and deed.service in _LOGINS
+        is_guessing = deed.kind == "burst" and deed.service in LOGIN_SERVICES
         if deed.kind == "spray" or (deed.kind == "break_in" and not deed.inside):
             yield Reach(note.incident, note.site, note.host, deed.service, deed.began, deed.until)
         elif deed.peer and (

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from detector.incidents.stories.notes import HOUR, MINUTE, Deed, Member, Note, Reach
+from detector.records.kinds import LOGINS
 from detector.records.ties import Tie
 from detector.records.times import to_datetime, to_micros
 
@@ -18,6 +19,7 @@ _SKEW = MINUTE  # between two sensors' clocks
 _TOGETHER = 30 * MINUTE
 _SPREADING = 6 * HOUR  # from one host to the next, while those before still go on
 _CROWD = 3  # hosts; fewer may well do the same vague thing by chance
+_AT_ONCE = 2 * MINUTE  # strangers meet at any server within half an hour, but a flood's sources start as one
 _SAME_HOST = 6 * HOUR
 _MOST_TRIED = 8  # of one peer's reaches, or of one host's incidents: the latest
 
@@ -25,6 +27,7 @@ _MOST_TRIED = 8  # of one peer's reaches, or of one host's incidents: the latest
 _CONTROL = ("beacon", "long_session", "dns_tunnel", "indicator")
 _EVERYDAY = ("tcp/80", "tcp/443", "udp/443", "udp/53")
 _SUFFERED = ("flood", "spray", "break_in")
+LOGIN_SERVICES = {f"tcp/{port}" for port in LOGINS}
 
 
 def likeness(deed: Deed) -> tuple[str, int] | None:
@@ -39,6 +42,13 @@ def likeness(deed: Deed) -> tuple[str, int] | None:
     if deed.new_peer and deed.kind in ("burst", "regular", "upload"):
         return f"{deed.kind} to {deed.peer}", 2
     return None
+
+
+def _aim(deed: Deed, note: Note) -> tuple[str | None, str, str] | None:
+    """The home service that a burst is aimed at. Strangers guess at the same login all day long."""
+    at_home = deed.inside or not note.home
+    is_aimed = deed.kind == "burst" and deed.peer and deed.service and deed.service not in LOGIN_SERVICES
+    return (note.site, deed.peer, deed.service) if at_home and is_aimed else None
 
 
 def _controllers(deed: Deed) -> list[str]:
@@ -93,6 +103,14 @@ class Index:
                 self._controllers.setdefault(controller, (note, deed.began))
             if like := likeness(deed):
                 self._add_to_wave(self._waves[like[0]], deed, note)
+        self._volleys: dict[tuple[str | None, str, str], list[_Wave]] = defaultdict(list)
+        notes = (member.note for member in members.values())
+        aimed = ((deed, note, aim) for note in notes for deed in note.deeds if (aim := _aim(deed, note)))
+        for deed, note, aim in sorted(aimed, key=lambda each: (each[0].began, each[1].incident)):
+            volleys = self._volleys[aim]
+            if not volleys or deed.began > volleys[-1].began + _AT_ONCE:
+                volleys.append(_Wave(note, deed.began, deed.began, deed.until, set()))
+            volleys[-1].hosts.add((note.site, note.host))
 
     @staticmethod
     def _add_to_wave(waves: list[_Wave], deed: Deed, note: Note) -> None:
@@ -107,6 +125,16 @@ class Index:
         if note.home:
             for rule in (self._reached, self._same_controller, self._together, self._same_host):
                 yield from rule(note)
+        yield from self._same_flood(note)
+
+    def _same_flood(self, note: Note) -> Iterator[Tie]:
+        """A flood from too few sources to be raised on its target. This alone ties outside hosts."""
+        for deed in note.deeds:
+            for volley in self._volleys.get(aim, ()) if (aim := _aim(deed, note)) else ():
+                is_part = 0 <= deed.began - volley.began <= _AT_ONCE and len(volley.hosts) >= _CROWD
+                if is_part and _differ(note, volley.first):
+                    what = f"burst to {deed.peer} on {deed.service}"
+                    yield _tie("together", volley.first, what, deed.began, volley.began)
 
     def _reached(self, note: Note) -> Iterator[Tie]:
         """Only by the last to get in: one entry explains it, and the others would join strangers."""

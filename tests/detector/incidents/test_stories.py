@@ -152,6 +152,22 @@ def test_bursts_to_one_peer_are_joined_unless_it_is_popular(peer, joined):
     assert len(watch.incidents()) == 3 and len(stories) == joined
 
 
+@pytest.mark.parametrize(
+    ("count", "apart", "port", "joined"),
+    [(5, 0.2, 443, True), (2, 0.2, 443, False), (5, 5, 443, False), (5, 0.2, 22, False)],
+    ids=["a flood", "only two", "one after another", "guessing"],
+)
+def test_the_outside_sources_of_one_flood_are_joined(count, apart, port, joined):
+    hosts = [f"203.0.113.{number + 1}" for number in range(count)]
+    bursts = [
+        made(f"b{host}", spread(70 + apart * n, 2, 3000), host, "10.0.9.80", port, 500, 500)
+        for n, host in enumerate(hosts)
+    ]
+    watch, stories = told(*bursts, until=105)
+    assert sorted(incident.host for incident in watch.incidents()) == hosts
+    assert [story.hosts for story in stories] == [hosts] * joined
+
+
 def test_when_two_stories_merge_the_larger_keeps_its_id_and_the_other_leads_to_it():
     watch, stories = told(*worm(61, INFECTED[:2], port=22), *worm(65, INFECTED[2:6]), until=80)
     small, large = sorted(stories, key=lambda story: len(story.hosts))
