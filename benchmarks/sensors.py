@@ -25,7 +25,7 @@ from stream_features.pairing import Pairing
 from stream_features.sensors import Sensors
 from tests.stream_features.formats.test_producers import backlog, free_port, running, wait_for
 from tests.support.needs import program, sample
-from tests.support.records import ORIGIN, c, one_way, seen_twice, share_found
+from tests.support.records import ORIGIN, c, in_intervals, one_way, seen_twice, share_found
 
 _HEADERS = 40
 _PACKET = np.dtype(
@@ -91,15 +91,8 @@ def pairing(flows: pl.DataFrame, victims: set[str]) -> None:
 def intervals(flows: pl.DataFrame, victims: set[str]) -> None:
     """As VPC logs without TCP flags. Without counts of packets, the stamps are taken at their word."""
     for seconds, packets in ((60, True), (600, True), (600, False)):
-        length = seconds * SECOND
-        records = one_way(flows.with_columns(duration=0), reply_after=0).with_columns(
-            start=c("start") // length * length,
-            duration=pl.lit(length, pl.Int64),
-            tcp_flags=pl.lit(None, pl.UInt8),
-            packets_sent=pl.when(packets).then(1 + c("bytes_sent") // 300),
-        )
-        shuffled = records.sample(fraction=1, shuffle=True, seed=1).sort("start", maintain_order=True)
-        detect(f"intervals of {seconds} s, spread: {packets}", in_batches(shuffled), flows, victims)
+        records = in_intervals(flows, seconds, packets)
+        detect(f"intervals of {seconds} s, spread: {packets}", in_batches(records), flows, victims)
 
 
 def exporters(flows: pl.DataFrame, victims: set[str]) -> None:

@@ -43,6 +43,31 @@ def one_way(flows, active_timeout=60, reply_after=2000):
     return flow_batch(in_order_of_export(records).select(*kept, "one_way", "label", "site"))
 
 
+def in_intervals(flows, seconds, packets=True):
+    """As VPC logs without TCP flags: a record for each direction and interval, stamped with its bounds.
+
+    A flow with less than a packet for each of its intervals is written whole in the first.
+    """
+    length = seconds * SECOND
+    spanned = c("duration").fill_null(0) // length + 1
+    is_busy = (c("bytes_received") > 0) & (c("bytes_sent") + c("bytes_received") >= 300 * spanned)
+    parts = flows.with_columns(parts=pl.when(is_busy).then(spanned).otherwise(1))
+    parts = parts.with_columns(part=pl.int_ranges("parts")).explode("part")
+    sizes = c("bytes_sent", "bytes_received")
+    parts = parts.with_columns(
+        sizes * (c("part") + 1) // c("parts") - sizes * c("part") // c("parts"),
+        start=c("start") + c("part") * length,
+        duration=0,
+    )
+    records = one_way(parts.drop("part", "parts"), reply_after=0).with_columns(
+        start=c("start") // length * length,
+        duration=pl.lit(length, pl.Int64),
+        tcp_flags=pl.lit(None, pl.UInt8),
+        packets_sent=pl.when(packets).then(1 + c("bytes_sent") // 300),
+    )
+    return records.sample(fraction=1, shuffle=True, seed=1).sort("start", maintain_order=True)
+
+
 def in_order_of_export(records):
     return records.sort(c("start") + c("duration").fill_null(0), maintain_order=True)
 
