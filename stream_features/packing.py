@@ -26,6 +26,8 @@ PROXIED = 3  # the host asked the peer, a web proxy, for it
 # A flow's part in what many sources do to one target. It is then no evidence against its own host.
 IN_WAVE, IN_ATTACK = 1, 2
 
+BLUR = 10  # seconds
+
 FLOW = record(
     start="i8",
     clock="i8",
@@ -61,6 +63,7 @@ FLOW = record(
     peer_home="?",
     interim="?",  # a running total of a flow that goes on, which makes no event
     continued="?",  # an interim row of this flow came before
+    blur="u1",  # in units of BLUR: the length of the interval within which its start is made up, or 0
 )
 
 _BARE_PACKETS = 120  # bytes: two packets with no payload

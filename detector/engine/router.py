@@ -116,6 +116,7 @@ class Router:
         packed["start"] += stamps["shift"]
         if rows is not None:
             packed["interim"], packed["continued"] = rows["interim"], rows["continued"]
+            packed["blur"] = rows["blur"]
             if len(again := np.flatnonzero(rows["continued"])):
                 # Each byte counts once, in the first row that has it.
                 told = self._packer.pack(paired.told(again), stamps["clock"][again], stamps["now"][again])

@@ -107,7 +107,7 @@ def _pass_on(state: Any, record: Any, out: Any) -> None:
     out.serial, out.clock, out.now, out.shift = record.serial, record.clock, record.now, record.shift
     out.start, out.duration, out.outcome = record.start, record.duration, record.outcome
     out.turned = out.interim = out.continued = False
-    out.unchanged, state.told_clock = True, record.clock
+    out.unchanged, out.blur, state.told_clock = True, 0, record.clock
     for count in range(6):
         out.counts[count], out.told[count] = record.counts[count], -1
 

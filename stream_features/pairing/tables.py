@@ -137,6 +137,7 @@ ROW = record(
     counts=("i8", 6),
     told=("i8", 6),
     outcome="u1",
+    blur="u1",  # as in a packed flow
     turned="?",  # that record's sender is the peer
     interim="?",
     continued="?",

@@ -9,6 +9,7 @@ from stream_features.formats.orient import LIKELY, PERHAPS, PLAINLY, SURELY
 from stream_features.formats.outcome import outcome_of
 from stream_features.formats.protocols import ACK, FIN, PSH, RST, SYN, TCP
 from stream_features.kernels import inline, inner, uniform
+from stream_features.packing import BLUR
 from stream_features.pairing.queue import first_due, in_line, pop, push
 from stream_features.pairing.sockets import note_call, socket_lean
 from stream_features.pairing.tables import BYTES, PACKETS, WAIT, Store
@@ -140,9 +141,12 @@ def tell(store: Store, row: int, overdue: int, last: bool, out: Any) -> None:
     state.told_clock = out.clock = max(state.clock - overdue, state.told_clock)
     out.now, out.start, out.shift = state.now - (state.clock - out.clock), flow.start, flow.shift
     out.duration = flow.end - flow.start if flow.timed or flow.end > flow.start else -1
+    out.blur = 0
     if is_coarse(manner) and not flow.two_way:
         opener = store.sides[2 * row + flow.opener]
-        out.shift += spread(flow.identity, opener.start, min(opener.end - opener.start, manner.interval))
+        length = min(opener.end - opener.start, manner.interval)
+        out.shift += spread(flow.identity, opener.start, length)
+        out.blur = round(length / (BLUR * SECOND))
         out.duration = out.duration if max(client.parts, server.parts) > 1 else -1
     out.serial, out.turned = flow.serial, flow.namer != flow.client
     out.interim, out.continued, out.unchanged = not last, flow.told, False

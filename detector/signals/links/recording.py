@@ -15,6 +15,7 @@ from detector.signals.links.tables import (
     HOUR,
     LEAST_HELD,
     MINUTE,
+    TIMED_OVER,
     Store,
     has_lasted,
 )
@@ -249,11 +250,25 @@ def _note_call(link: Any, flow: Any) -> None:
     link.company += (1 - link.company) * weight
     link.unanswered += ((flow.outcome >= REFUSED) - link.unanswered) * weight
     link.well_formed += (is_well_formed(flow) - link.well_formed) * weight
-    if gap >= _ONE_CALL:
+    link.blur = flow.blur
+    if gap >= _ONE_CALL and flow.blur:
+        _observe_blurred(link, gap)
+    elif gap >= _ONE_CALL:
         _observe(link.gaps, gap)
     if gap >= MINUTE:
         _observe(link.wakes, (flow.start - link.woke) / SECOND)
         link.woke = flow.start
+
+
+@inner
+def _observe_blurred(link: Any, gap: float) -> None:
+    """Made-up moments make any link look uneven, so its gaps are averaged over two intervals or more."""
+    calls, seconds = link.untimed_calls + 1, link.untimed_for + gap
+    if seconds < TIMED_OVER * link.blur:
+        link.untimed_calls, link.untimed_for = calls, round(seconds)
+    else:
+        _observe(link.gaps, seconds / calls)
+        link.untimed_calls = link.untimed_for = 0
 
 
 @inner

@@ -11,7 +11,16 @@ from typing import Any
 import numpy as np
 
 from detector.signals.links.routine import NTP, is_everyday, is_private, is_public_resolver, is_standing
-from detector.signals.links.tables import COMMON, DAY, HOUR, LASTING, LEAST_HELD, MINUTE, has_lasted
+from detector.signals.links.tables import (
+    COMMON,
+    DAY,
+    HOUR,
+    LASTING,
+    LEAST_HELD,
+    MINUTE,
+    TIMED_OVER,
+    has_lasted,
+)
 from stream_features.domains import is_popular
 from stream_features.flows import SECOND
 from stream_features.kernels import brief_kernel, inline, inner, kernel, record
@@ -27,6 +36,7 @@ _LEAST_CALLING = 40 * MINUTE
 _FEWEST_CALLS = 12
 _LEAST_WATCH = 15 * MINUTE
 _STEADY, _ERRATIC = 0.55, 0.95  # scatter: 50% jitter gives 0.3, and independent arrivals 0.95
+_AVERAGES = 1.0, 4.0  # of blurred gaps, over which their steadiness comes to be believed
 _GATEWAY = 500.0, 1500.0  # new peers an hour, over which a host is taken to stand for many machines
 _BULK = 18.0, 21.0  # log2 of the bytes of a call: from a quarter of a megabyte to two
 _TRANSFER = 10_000  # bytes a second, above which a session is a stream or a tunnel rather than a shell
@@ -68,6 +78,8 @@ def _weigh_all(links: np.ndarray, rows: np.ndarray) -> None:
         rhythm = link.wakes if bursts else link.gaps
         link.pace = rhythm.level
         link.unevenness = max(_ramp(rhythm.scatter, _STEADY, _ERRATIC), _ramp(link.company, 2.5, 4.0))
+        if link.blur and not bursts:  # averages come slowly, and one or two agree by chance
+            link.unevenness = max(link.unevenness, 1 - _ramp(link.gaps.count, *_AVERAGES))
 
         # A controller may vary its times or its sizes. To vary both is the mark of a person or a busy
         # program, but neither of those keeps calling a dead peer.
@@ -75,7 +87,9 @@ def _weigh_all(links: np.ndarray, rows: np.ndarray) -> None:
         if not (link.knows_sent or link.knows_received):  # sizes that nobody counted only seem steady
             sizes = 0.5
         dead = _ramp(link.unanswered, 0.25, 0.75) * _ramp(link.beats, 16.0, 64.0)
-        link.erratic = -(1.5 * (link.unevenness + sizes) + 4 * link.unevenness * sizes) * (1 - dead)
+        # A busy program keeps a steady average too, so that does not excuse uneven sizes.
+        both = sizes if _is_averaged(link) and not bursts else link.unevenness * sizes
+        link.erratic = -(1.5 * (link.unevenness + sizes) + 4 * both) * (1 - dead)
         # Orders and answers are small. Megabytes a call are a video or a backup, or for the volume signal.
         link.erratic -= 5 * _ramp(max(link.sent_sizes.level, link.received_sizes.level), *_BULK)
 
@@ -100,6 +114,12 @@ def _weigh_all(links: np.ndarray, rows: np.ndarray) -> None:
 
 
 @inline
+def _is_averaged(link: Any) -> bool:
+    """Whether its calls come too fast for the sensor's intervals to show their single gaps."""
+    return link.blur > 0 and 2.0**link.gaps.level < TIMED_OVER * link.blur
+
+
+@inline
 def _novelty(link: Any, new_network: bool) -> float:
     """A link is new if it would have been seen several times, had it been there."""
     if link.unseen_for < _LEAST_WATCH or (link.unseen_for < 8 * 2.0**link.pace and not link.held):
@@ -116,7 +136,7 @@ def _novelty(link: Any, new_network: bool) -> float:
 def _is_routine(link: Any) -> bool:
     if link.well_formed >= 0.8 and port_of(link.service) == NTP:
         return link.last - link.first >= 12 * SECOND * (link.flows - 8)
-    if link.well_formed >= 0.8 and (link.gaps.scatter > _STEADY or link.company > 1.5):
+    if link.well_formed >= 0.8 and (link.gaps.scatter > _STEADY or link.company > 1.5 or _is_averaged(link)):
         return True  # lookups come when programs need them
     if link.unanswered > 0.99 and is_private(link.peer_hi, link.peer_lo):
         return True  # a laptop that looks for its printer at home

@@ -10,6 +10,7 @@ import numpy as np
 
 from detector.signals.finding import HOST_FIELDS
 from stream_features.kernels import inline, record
+from stream_features.packing import BLUR
 from stream_features.table import Table, keyed, new_table, row_bytes
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
@@ -27,6 +28,10 @@ TREND = record(
     last="f4",
     before_last="f4",
 )
+
+TIMED_OVER = (
+    2 * BLUR
+)  # seconds for each unit of blur. Made-up moments move so long a gap less than jitter does.
 
 CONTACT = keyed(
     link="i4",  # its full row, once it has one
@@ -76,6 +81,8 @@ LINK = record(
     gateway="f4",
     routine="?",
     # Of its flows.
+    blur="u1",  # of the latest call
+    untimed_calls="u2",  # blurred calls that are not yet in `gaps`
     sent_sizes=TREND,
     received_sizes=TREND,
     gaps=TREND,  # between calls
@@ -119,6 +126,7 @@ LINK = record(
     asked="i4",  # the epoch in which its network's users were asked for, while there is no answer
     answered_at="i4",
     callers="u2",
+    untimed_for="u2",  # the seconds that `untimed_calls` cover
     network_born="i4",
     hour="i4",  # since 1970, of the newest of `hourly`
     hourly=("u2", CHART_HOURS),  # flows, in a ring
