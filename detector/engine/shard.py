@@ -85,6 +85,7 @@ class Shard:
         self._ledger = Ledger(
             detection, round(unit * ledger.MEMORY), density.profile.min_pts, cases or Cases(), self._answers
         )
+        self.signals.told = self._ledger.told
 
     @property
     def epoch(self) -> int:

@@ -1,6 +1,6 @@
 """One shard's signals as a whole: each gets the rows that it sees, and what it finds gets its names."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from operator import itemgetter
 from typing import Any, TypeVar
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from detector.config.detection import DetectionSettings
 from detector.engine.network import Network
+from detector.records.incident import Reason
 from detector.signals.base import Context, Signal, Stored
 from detector.signals.batch import Batch
 from detector.signals.finding import Finding
@@ -41,7 +42,9 @@ class Signals:
             for kind in SIGNALS
         }
         self.names = naming.Naming(round(unit * naming.MEMORY * growth.get(_NAMES, 1)))
-        self.brief = False  # see `Context`
+        # See `Context` for these two.
+        self.brief = False
+        self.told: Callable[[int], Sequence[Reason]] = lambda _: ()
         self._sites = sites
         self._sights = {signal.sees for signal in SIGNALS}
 
@@ -110,7 +113,9 @@ class Signals:
                 self._sites[code] = batch.flows["site"][row]
 
     def _context(self, signal: Signal, network: Network) -> Context:
-        return Context(network.known[signal.name], network.stage, self._sites, self.brief, self.names.text)
+        return Context(
+            network.known[signal.name], network.stage, self._sites, self.brief, self.names.text, self.told
+        )
 
     def _labelled(
         self, signal: Signal, finding: Finding, batch: Batch | None = None, row: int = 0

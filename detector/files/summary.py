@@ -14,7 +14,8 @@ from detector.files.scoring import Account
 from detector.incidents.stories.telling import stories_of
 from detector.owners import in_words
 from detector.records.hunt import HuntRow
-from detector.records.incident import Incident
+from detector.records.incident import Incident, telling
+from detector.records.kinds import kind_of
 from detector.records.status import BaselineStatus, EngineStatus, SensorStatus
 from detector.records.story import Story
 from stream_features.formats import explain
@@ -220,6 +221,14 @@ def print_reference(out: Printer, status: EngineStatus) -> None:
     print_review(out, baseline)
 
 
+def also(incident: Incident) -> str:
+    """What its one sentence leaves out, such as ". Also: Large upload"."""
+    _, *others = dict.fromkeys(
+        kind_of(reason.kind).title for reason in (*incident.reasons[:1], *telling(incident.reasons))
+    )
+    return f". Also: {', '.join(others)}" if others else ""
+
+
 def _incident_row(rank: int, incident: Incident) -> list[Text]:
     peer = next((reason.peer for reason in incident.reasons if reason.peer in incident.owners), None)
     owner = f"; {peer} is in {in_words(incident.owners[peer])}" if peer else ""
@@ -227,7 +236,7 @@ def _incident_row(rank: int, incident: Incident) -> list[Text]:
         _plain(f"{rank}."),
         _plain(incident.severity, _COLOURS[incident.severity]),
         _plain(_time(incident.reopened_at or incident.opened_at)),
-        _plain(f"{incident.summary}{owner} ({incident.status}, score {incident.score:.1f})"),
+        _plain(f"{incident.summary}{owner}{also(incident)} ({incident.status}, score {incident.score:.1f})"),
     ]
 
 

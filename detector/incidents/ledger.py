@@ -244,6 +244,11 @@ class Ledger:
         case = self.state.closed.get(id_) or next((c for c in self.live() if c.incident.id == id_), None)
         return case.incident if case else None
 
+    def told(self, host: int) -> list[Reason]:
+        """The reasons of the host's open incident."""
+        incidents = (case.incident for case in self.state.live.get(host, ()))
+        return [reason for incident in incidents if incident.status == "open" for reason in incident.reasons]
+
     def held(self) -> np.ndarray:
         """The sorted keys of the hosts that must not be learned from."""
         return np.array(sorted([*self.state.live, *self._unraised()]), np.uint64)

@@ -9,6 +9,7 @@ import numpy as np
 from msgspec import Struct
 
 from detector.config.detection import DetectionSettings
+from detector.records.incident import Reason
 from detector.signals.answers import Answers
 from detector.signals.batch import Batch
 from detector.signals.finding import Finding, Host
@@ -45,6 +46,7 @@ class Context:
     sites: Mapping[int, str]  # by their codes
     brief: bool  # only how incidents end is wanted, so explaining can wait for the end of the epoch
     name_text: Callable[[int], str | None] = lambda _: None  # of a flow's `name`; see `naming`
+    told: Callable[[int], Sequence[Reason]] = lambda _: ()  # by the open incident of the host with that key
 
     def host(self, row: np.void) -> Host:
         """Of a FLOW, or of any row with HOST_FIELDS."""

@@ -58,10 +58,11 @@ def _move(ranges: np.ndarray, flows: np.ndarray, source: int, target: int) -> No
         ranges[target, part] = ranges[source, part]
 
 
-def peer_networks(row: np.void) -> list[Network]:
+def peer_networks(row: np.void, among_others: bool = False) -> list[Network]:
     """Addresses where they are few, and else whole blocks, less the odd peer that lies apart.
 
-    An attack draws in some of the host's ordinary flows, which must not widen an answer to it.
+    An attack draws in some of the host's ordinary flows, which must not widen an answer to it. Where it is
+    `among_others` of all services, they fill whole ranges.
     """
     spans: list[list[int]] = []  # first, last, flows
     for (a, b, c, d), flows in zip(row["ranges"].tolist(), row["range_flows"].tolist(), strict=True):
@@ -73,7 +74,7 @@ def peer_networks(row: np.void) -> list[Network]:
             spans.append([a << 64 | b, c << 64 | d, flows])
     spare = _STRAY * sum(flows for _, _, flows in spans)
     for span in sorted(spans, key=lambda span: span[2]):
-        if span[0] == span[1] and (spare := spare - span[2]) >= 0:
+        if (among_others or span[0] == span[1]) and (spare := spare - span[2]) >= 0:
             spans.remove(span)
     return [network for first, last, _ in spans for network in _networks(first, last)]
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from detector.files.summary import Printer, print_timeline
+from detector.files.summary import Printer, also, print_timeline
 from detector.records.commands import Command
 from detector.records.story import STORY_ID
 from detector.triage.actions import Triage
@@ -33,7 +33,8 @@ class Terminal:
             reopened = incident.status == "open" and incident.opening > 1
             state = " ".join(filter(None, ["reopened" if reopened else incident.status, incident.verdict]))
             cells = [incident.id, f"{incident.severity:8}", f"{state:10}", moment(incident.last_seen)]
-            self._print(incident, as_json, *cells, incident.site and f"[{incident.site}]", incident.summary)
+            site = incident.site and f"[{incident.site}]"
+            self._print(incident, as_json, *cells, site, incident.summary + also(incident))
         if incident is None and search.q:
             hint = "`rhowatch lookup` says what an address, a network or a domain has done."
             Printer(sys.stderr).line(f"No incident matches {search.q} with --status {search.status}. {hint}")

@@ -18,7 +18,7 @@ from stream_features.features import NAMES, VIEWS
 from stream_features.networks import address_text
 from stream_features.services import ALL_SERVICES, service_text, split_service
 
-_NEARLY_ALL = 0.9
+_NEARLY_ALL, _AN_AIM = 0.9, 0.05  # of a behaviour's flows or bytes
 
 
 def reasons_of(
@@ -62,12 +62,15 @@ def _reason(
     shares = (squares / max(squares.sum(), 1e-12)).tolist()
 
     flows, sent = int(behaviour["flows"]), int(behaviour["sent"])
-    ((main_peer, to_main),) = _top(behaviour["peer_items"], behaviour["peer_counts"], address_text, 1)
+    peers = _top(behaviour["peer_items"], behaviour["peer_counts"], address_text, 1 if view else None)
+    main_peer, to_main = peers[0]
     in_all = sum(behaviour["peer_counts"][:, 0].tolist())
     peer = main_peer if 2 * to_main > in_all else None
     # Whatever else the host does meanwhile is flagged in its own window too.
-    is_aimed = not view and to_main >= _NEARLY_ALL * in_all
-    networks = [] if is_aimed else peer_networks(behaviour)
+    aims = [] if view else [(name, count) for name, count in peers if count >= _AN_AIM * in_all]
+    aims = peers[:1] if aims and to_main >= _NEARLY_ALL * in_all else aims
+    is_aimed = sum(count for _, count in aims) >= _NEARLY_ALL * in_all
+    networks = [] if is_aimed else peer_networks(behaviour, among_others=not view)
     answered = _answered(behaviour, networks) if level == PEERS else []
     deed = Deed(
         level=level,
@@ -110,7 +113,7 @@ def _reason(
             for axis, (feature, unit) in enumerate(names)
         ],
         peer=peer,
-        peer_ranges=[main_peer] if is_aimed else list(map(str, networks)),
+        peer_ranges=sorted(name for name, _ in aims) if is_aimed else list(map(str, networks)),
         answered=answered,
         flows=flows,
         bytes_sent=sent,

@@ -87,7 +87,8 @@ def _mostly(deed: Deed) -> str:
 
 def _burst(deed: Deed) -> str:
     to = "" if deed.peers_then is None else f" to {_hosts(deed, deed.peers_then)}"
-    to = f" to {deed.peer}" if deed.peers_then == 1 and deed.only_peer else to
+    if deed.peers_then == 1 and deed.peer:
+        to = f" to {deed.peer}" if deed.only_peer else ""
     mostly = f", mostly to {deed.peer}" if deed.peer and deed.peer not in to else ""
     flows = _counted(deed.value[FLOWS], "flow")
     did = f"opened flows at a rate of {_whole(deed.value[FLOWS])}" if deed.overflowed else f"opened {flows}"

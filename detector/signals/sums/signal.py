@@ -15,11 +15,11 @@ from detector.signals.batch import Batch
 from detector.signals.finding import Finding, sample_of
 from detector.signals.sums import habits
 from detector.signals.sums.reading import Reading
-from detector.signals.sums.rows import EPOCHS_AN_HOUR, HOUR, STATE, SUM, WARM_UP, weigh
+from detector.signals.sums.rows import EPOCHS_AN_HOUR, HOUR, MARGIN, STATE, SUM, WARM_UP, weigh
 from detector.signals.sums.votes import PERIOD, Ballot, Votes, counted
 from stream_features.packing import key_of_host
 from stream_features.rows import Rows
-from stream_features.services import service_text
+from stream_features.services import service_text, split_service
 from stream_features.table import new_table, row_bytes, size, used_rows
 
 LASTS = HOUR  # so a strong finding sees an hour's end, where its host is kept from being learned
@@ -76,7 +76,7 @@ class Summing(Signal):
         ]
 
     def end_epoch(self, clock: int, held: np.ndarray, context: Context) -> tuple[Any, Iterable[Finding]]:
-        findings = self._tell_due(held, context) if self._due[0] else ()
+        findings = self._tell_due(context) if self._due[0] else ()
         self._age[0] = age = int(self._age[0]) + 1
         self._weakest[0] = min(self.weakest, 1 / self.detection.sensitivity)
         if self._period[0] != clock // PERIOD:
@@ -104,14 +104,27 @@ class Summing(Signal):
             habits.drop(self._sums, is_idle & (sums["voted"] == 0))
         return votes
 
-    def _tell_due(self, held: np.ndarray, context: Context) -> list[Finding]:
-        self._due[0] = False
-        # A sum that has waited makes no weak finding, and none for a host that has an incident by now.
-        sums = used_rows(self._sums)
-        is_open = (sums["told"] >= 1) & (sums["clock"] < sums["until"])
-        opens = (sums["weight"] * self.detection.sensitivity >= 1) & ~np.isin(sums["host"], held)
-        sums["due"] &= ~sums["waits"] | is_open | opens
-        return [finding for row in self._due_rows() for finding in self._tell(row, context)]
+    def _tell_due(self, context: Context) -> list[Finding]:
+        self._due[0], findings = False, list[Finding]()
+        for row in self._due_rows():
+            # A sum that has waited makes no weak finding, and none that another signal has made by now.
+            has_waited = row.waits and not (row.told >= 1 and row.clock < row.until)
+            if has_waited and row.weight * self.detection.sensitivity < 1:
+                row.due = False
+            elif has_waited and self._is_told(row, context):
+                row.due, row.untold = False, 0
+            else:
+                findings += self._tell(row, context)
+        return findings
+
+    def _is_told(self, row: Any, context: Context) -> bool:
+        """Whether its host's open incident accounts for most of what is new in it."""
+        reading = Reading(row, self._state.view((np.record, STATE))[0])
+        peers = {None, *(peer.name for peer in reading.peers)}
+        ports = {None, *(split_service(service)[1] for service, _ in reading.services)}
+        alike = (r for r in context.told(int(row.host)) if r.kind in self.kinds and r.port in ports)
+        new = min(reading.judged.amount, row.untold * max(row.least_hour, MARGIN * row.usual_hour))
+        return any(r.peer in peers and (r.amount is None or 2 * r.amount >= new) for r in alike)
 
     def current(self, context: Context) -> Iterable[Finding]:
         live = [row for row in self._due_rows() if row.clock < row.until] if self._due[0] else []

@@ -19,6 +19,8 @@ from detector.engine import Engine, events
 from detector.files import run
 from detector.files.summary import Printer, print_unraised
 from detector.study.simulator import demo_attacks
+from stream_features.formats import write_records
+from tests.support.engine import HOST, STORE, calm, made, merged, sweep
 from tests.support.needs import sample
 from tests.support.office_log import COMMAND, SCANNER, SWEEPER, of_host, office_lines, read_lines, write_log
 
@@ -94,10 +96,10 @@ def test_hosts_that_found_no_place_for_an_incident_are_not_passed_over():
 
 
 def test_a_home_that_matches_no_host_is_named(cli, log):
-    printed = cli(
-        "detect", log, "--home", "10.0.0.0/8", "--home", "10.0.0.0/16", "--home", "192.168.7.0/24"
-    ).out
+    homes, report = ("10.0.0.0/8", "10.0.0.0/16", "192.168.7.0/24"), log.with_name("report.html")
+    printed = cli("detect", log, *(f"--home={home}" for home in homes), "--report", report).out
     assert re.findall(r"in the home network (\S+);", printed) == ["192.168.7.0/24"]
+    assert re.findall(r"in the home network (\S+);", report.read_text()) == ["192.168.7.0/24"]
     Path("public.csv").write_text("ts,host,peer\n1772528400,198.51.100.1,203.0.113.1\n")
     assert "no host counts as yours" in cli("detect", "public.csv").out
     assert "--home" not in cli("detect", log).out
@@ -257,3 +259,10 @@ def test_the_demo_finds_its_attacks(cli):
 def test_help_imports_nothing_heavy():
     check = "import sys, rhowatch, detector.cli; print({'numpy', 'polars', 'pydantic'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", check], text=True) == "set()\n"
+
+
+def test_a_second_kind_of_behaviour_is_named_beside_the_sentence(cli):
+    rows = merged(calm(0, 80), sweep(61), made("up", [64, 65, 66], HOST, STORE, 443, 10**9))
+    Path("flows.ndjson").write_text("\n".join(write_records(rows)) + "\n")
+    printed = cli("detect", "flows.ndjson", "--state", "state").out, cli("incidents", "--state", "state").out
+    assert all(re.search("Also: (Large upload|Network sweep)", " ".join(each.split())) for each in printed)

@@ -5,7 +5,19 @@ import pytest
 from detector.config.detection import SuppressionRule
 from detector.engine import Engine
 from detector.records.commands import Verdict
-from tests.support.engine import HOST, OTHER, STORE, Watch, addresses, calm, made, merged, settings
+from tests.support.engine import (
+    HOST,
+    OTHER,
+    STORE,
+    Watch,
+    addresses,
+    calm,
+    made,
+    merged,
+    settings,
+    spread,
+    sweep,
+)
 
 MB, GB, HOUR, DAY = 10**6, 10**9, 60, 24 * 60
 FILES, OUTSIDER = "10.1.0.1", "198.51.100.99"
@@ -83,6 +95,42 @@ def test_large_flows_are_told_once_by_whichever_signal_finds_them():
     views = {one.host: {r.view for r in one.reasons if r.kind == "upload"} for one in engine.incidents()}
     assert views[HOST] == {"sum"}
     assert "sum" not in views[OTHER]
+
+
+@pytest.mark.parametrize("wait", [1, 11, 31])
+@pytest.mark.parametrize(("total", "raised"), [(GB, False), (200 * GB, True)])
+def test_far_more_of_an_expected_upload_is_raised_however_soon_it_follows(wait, total, raised):
+    watch = Watch()
+    watch.run(75, pieces(70, 1, GB, piece=GB // 5))
+    first = watch.only()
+    watch.tell(Verdict(id="v", verdict="expected", incident=first.id, host=HOST, reasons=first.reasons))
+    watch.run(90 + wait, pieces(75 + wait, 5, total, piece=GB // 5))
+    told = [reason.amount for _, reason in sums(watch, "open")]
+    assert told == [pytest.approx(201 * GB, rel=0.01)] * raised and len(watch.incidents("open")) == raised
+
+
+def test_an_upload_of_usual_flows_is_told_although_its_host_has_an_incident():
+    engine = Engine(settings())
+    usual, more = pieces(0, 30, 2 * GB, piece=GB // 5), pieces(100, 3, 20 * GB, HOST, "192.0.2.1", GB // 5)
+    engine.process(merged(calm(0, 115), usual, sweep(95), more))
+    (incident,) = engine.incidents()
+    assert {reason.kind for reason in incident.reasons if reason.major} >= {"sweep", "upload"}
+
+
+def test_expected_port_scans_of_two_servers_excuse_no_third_and_no_web_site():
+    def scan(minute, peer):
+        return made(f"scan{peer}", spread(minute, 1, 1000), HOST, peer, np.arange(1, 1001))
+
+    watch = Watch()
+    browsing = made("web", spread(70, 3, 40), HOST, addresses("93.184", np.arange(40) * 99), 443, 900, 9000)
+    watch.run(80, scan(70, "10.7.0.60"), scan(72, "10.7.0.61"), browsing)
+    first = watch.only()
+    assert first.reasons[0].peer_ranges == ["10.7.0.60", "10.7.0.61"]
+    watch.tell(Verdict(id="v", verdict="expected", incident=first.id, host=HOST, reasons=first.reasons))
+    watch.run(130, scan(120, "10.7.0.61"))
+    assert not watch.incidents("open")
+    watch.run(160, scan(150, "10.7.0.99"))
+    assert watch.only("open").reasons[0].peer == "10.7.0.99"
 
 
 def test_a_session_of_weeks_is_not_charged_to_the_hour_in_which_it_is_logged():
