@@ -24,7 +24,7 @@ from detector.incidents.cases import Case
 from detector.incidents.ledger import Cases, Ledger
 from detector.incidents.stories import noting
 from detector.incidents.stories.notes import Notes
-from detector.incidents.stories.novelty import Familiarity, familiarity
+from detector.incidents.stories.novelty import familiarity
 from detector.records.commands import Configure, Logged, Rebase, Recall, StoryVerdict, Suppress, Undo, Verdict
 from detector.records.incident import Change, Incident
 from detector.records.status import Counters, listed_sites
@@ -86,6 +86,9 @@ class Shard:
             detection, round(unit * ledger.MEMORY), density.profile.min_pts, cases or Cases(), self._answers
         )
         self.signals.told = self._ledger.told
+        # The ledger keeps it, so it must not hold the shard: a cycle would keep the tables alive.
+        links, header = self.signals[Links], self._header
+        self._familiarity = lambda peer: familiarity(links.use, peer, header.clock)
 
     @property
     def epoch(self) -> int:
@@ -148,7 +151,7 @@ class Shard:
         return formats.message(summary), changes
 
     def _welcome(self, network: Network) -> Callable[[Case], None]:
-        return lambda case: noting.welcome(case, network.stories, self._familiarity)
+        return partial(noting.welcome, stories=network.stories, knowing=self._familiarity)
 
     def _hear_of_stories(self, network: Network) -> Iterable[Change]:
         if not network.stories.stored.changed or self._header.heard == network.epoch:
@@ -161,9 +164,6 @@ class Shard:
             case.host for case in live if (case.incident.status, case.incident.role) == ("open", "source")
         ]
         return noting.news(live, self.signals[Lateral].entries(hosts, take), self._familiarity)
-
-    def _familiarity(self, peer: str) -> Familiarity:
-        return familiarity(self.signals[Links].use, peer, self._header.clock)
 
     def _take(self, findings: Iterable[Finding], clock: int, network: Network) -> list[Change]:
         provisional = network.stage.provisional

@@ -1,8 +1,10 @@
 """The same flows and commands give the same results, however the engine is run."""
 
+import gc
 import io
 import subprocess
 import sys
+import weakref
 from collections import defaultdict
 from functools import cache
 from itertools import pairwise
@@ -180,6 +182,19 @@ def test_shards_that_read_their_logs_apart_equal_the_engine(profile):
     assert_frame_equal(got.sort("id"), events.sort("id"), check_exact=True)
     assert by_incident(change for outcome in outcomes for change in outcome.changes) == by_incident(changes)
     assert outlook.incidents(shards, networks[0], shares) == incidents
+
+
+def test_an_engine_that_is_let_go_frees_its_tables_at_once():
+    engine = Engine(smallest("default"))
+    engine.process(log("default")[1])
+    engine.incidents()
+    parts = [weakref.ref(each) for shard in engine._shards for each in shard.signals.by_name.values()]
+    gc.disable()
+    try:
+        del engine
+        assert not any(part() for part in parts)
+    finally:
+        gc.enable()
 
 
 def test_a_shard_that_goes_on_is_saved_as_it_was():
