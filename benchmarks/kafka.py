@@ -114,9 +114,12 @@ def _bytes(broker: Broker, one: Bench) -> Iterator[Row]:
 
 
 def _half_load(one: Bench, more: Next, rate: float, seconds: float) -> Iterator[Row]:
-    values = more(round(rate * seconds))
+    """A broker that has just started takes much of the cores to compile itself, so that time stands apart."""
+    early = round(rate * seconds / 3)
+    values = more(early + round(rate * seconds))
     with stolen_time(stolen := []):
-        waits = asyncio.run(one.latencies(rate, values))
+        first, waits = np.split(asyncio.run(one.latencies(rate, values)), [early])
+    yield Row(f"Kafka, the first {seconds / 3:.0f} s at half load: p99", float(np.quantile(first, 0.99)), "s")
     yield Row("Kafka, flow to alert at half load: median", float(np.median(waits)), "s")
     yield Row("Kafka, flow to alert at half load: p99", float(np.quantile(waits, 0.99)), "s", at_most=0.5)
     yield from stolen
