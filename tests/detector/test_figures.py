@@ -18,9 +18,14 @@ from detector.signals.density import cohorts
 from detector.signals.density.learner import HabitLearner
 from detector.signals.density.levels import to_plain
 from detector.signals.density.wording import KINDS, leading_level, size_text
+from detector.signals.sums.signal import Summing
+from detector.signals.sums.votes import COUNT
+from detector.signals.volume import Volume
+from detector.signals.volume.summing import UPLOAD
 from detector.study.simulator import HOME, demo_traffic
 from stream_features.flows import ANSWERED, REFUSED
 from stream_features.formats import ReadOptions, find_inputs, read_flows
+from stream_features.kernels import mix
 from stream_features.networks import lies_within
 from stream_features.services import ALL_SERVICES, INSIDE, join_service, service_text
 from tests.support import density as slow
@@ -36,6 +41,7 @@ class Run(NamedTuple):
     epochs: list  # the held hosts, the reference and the stage at the end of each
     explained_in: dict  # the last epoch in which each window's habit was looked up
     censuses: dict  # that each reference's cohorts came from
+    votes: list  # on who uploads where, as known in each epoch
 
 
 def demo():
@@ -51,14 +57,14 @@ def ctu13():
 @pytest.fixture(scope="module", params=[demo, ctu13], ids=["demo", "ctu13"])
 def run(request):
     batches, home = request.param()
-    seen, epochs, explained_in, censuses = [], [], {}, {}
+    seen, epochs, explained_in, censuses, votes = [], [], {}, {}, []
     end_epoch, usual, cohort_ceilings = HabitLearner.end_epoch, HabitLearner.usual, cohorts.cohort_ceilings
 
     def observe(flows, batch, events):
         columns = {f"key_{name}": batch.records[name] for name in ("host", "service")}
         columns |= {
             name: batch.records[name]
-            for name in ("clock", "now", "home", "peer_home", "outcome", "log_carried")
+            for name in ("clock", "now", "home", "peer_home", "outcome", "log_carried", "sent", "received")
         }
         flagged = events["anomaly"].to_numpy()
         for view in (0, 1):
@@ -82,7 +88,12 @@ def run(request):
         censuses[ceilings.tobytes()] = census.copy()
         return ceilings
 
+    def note_votes(volume, clock, held, context):
+        votes.append({key: max(counts) for key, *counts in context.known.counts.read(COUNT).tolist()})
+        return Summing.end_epoch(volume, clock, held, context)
+
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Volume, "end_epoch", note_votes)
         patch.setattr(HabitLearner, "end_epoch", note_epoch)
         patch.setattr(HabitLearner, "usual", note_explaining)
         patch.setattr("detector.signals.density.default.cohort_ceilings", note_census)
@@ -93,7 +104,7 @@ def run(request):
     epochs.append((None, engine._network.baseline.reference(engine._shards[0].density.profile), None))
     flows = pl.concat(seen)
     flows = flows.with_columns(epoch=(pl.col("clock") // EPOCH).rank("dense") - 1)
-    return Run(flows, incidents, epochs, explained_in, censuses)
+    return Run(flows, incidents, epochs, explained_in, censuses, [*votes, votes[-1]])
 
 
 def of_hosts(run):
@@ -331,24 +342,51 @@ def is_size(text, amount, slack):
     return low <= said <= high
 
 
-def with_slack(sizes):
+def with_slack(flows):
     """Their sum, and how far sampling and 32-bit floats may take it: three standard deviations.
 
-    A flow is sampled if it is under 64 kB, or under 1 MB while the sum has not begun.
+    A flow is sampled if it is under 64 kB, or under 1 MB while its network's sum has not begun.
     """
-    sizes = sizes.to_numpy().astype(float)
-    units = np.where(np.maximum.accumulate(sizes) < 1e6, 1e6, 64e3) if len(sizes) else sizes
+    has_begun = flows.select(pl.col("size").cum_max().over(pl.col("peer_lo") // 256) >= 1e6)["size"]
+    sizes, units = flows["size"].to_numpy().astype(float), np.where(has_begun.to_numpy(), 64e3, 1e6)
     return sizes.sum(), 3 * math.sqrt((sizes * (units - sizes).clip(0)).sum()) + 1e-5 * sizes.sum()
 
 
 def one_way(run, reason):
-    there, back = ("bytes_sent", "bytes_received")[:: 1 if reason.kind == "upload" else -1]
+    """The lesser direction is without its acknowledgements."""
+    there, back = ("sent", "received")[:: 1 if reason.kind == "upload" else -1]
     flows = run.flows.filter(pl.col(there) > 2 * pl.col(back), peer_home=reason.kind == "download")
     return flows.with_columns(size=there)
 
 
 def in_network_of(peer):
     return pl.col("peer").str.starts_with(peer.rpartition(".")[0] + ".")
+
+
+def check_sum(reason, own):
+    """It tells of the flows up to the one at which it was last written. Sampling blurs which that is."""
+    total, slack = with_slack(own)
+    assert slack < (0.002 if reason.peer else 0.01) * total and reason.amount > 0.9 * total
+    assert reason.amount == (reason.bytes_sent or reason.bytes_received)
+    assert sum(reason.chart.values) == pytest.approx(reason.amount, rel=1e-5)
+    did = reason.text.split("; ")[0]
+    said = re.findall(r"([\d.]+ [kMGT]B) .*?in (\d+) min", did)
+    assert 2 * len(said) == len(NUMBER.findall(did)) > 0
+
+    def fits(flows, size, span):
+        ages = pl.col("now").max() - pl.col("now")
+        # The span is rounded too.
+        sums = [flows.filter(ages <= (int(span) + more) * slow.MINUTE)["size"].sum() for more in (-0.5, 0.5)]
+        has_lasted = int(span) <= minutes(flows["now"].max() - flows["now"].min())
+        return has_lasted and is_size(size, np.mean(sums), np.ptp(sums) / 2 + slack)
+
+    ends = ((own["size"].cum_sum() - reason.amount).abs() <= slack).arg_true()
+    flows = next((own[: end + 1] for end in ends if all(fits(own[: end + 1], *each) for each in said)), None)
+    assert flows is not None, reason.text
+    has_begun = pl.col("size").cum_max().over(pl.col("peer_lo") // 256) >= 1e6
+    assert (
+        flows.filter(has_begun, pl.col("size") >= 64e3).height <= reason.flows <= own[: ends[-1] + 1].height
+    )
 
 
 def test_sums_for_one_peer(run):
@@ -358,32 +396,11 @@ def test_sums_for_one_peer(run):
         there = in_network_of(reason.peer) if reason.kind == "upload" else pl.col("peer") == reason.peer
         everyone = one_way(run, reason).filter(there)
         own = everyone.filter(host=incident.host)
-        # It tells of the flows up to the one at which it was last written.
-        flows = own[: int((own["size"].cum_sum() - reason.amount).abs().arg_min()) + 1]
-        total, slack = with_slack(flows["size"])
-        assert slack < 0.002 * total and total > 0.9 * own["size"].sum()
-        assert (
-            reason.amount == (reason.bytes_sent or reason.bytes_received) == pytest.approx(total, abs=slack)
-        )
-        assert sum(reason.chart.values) == pytest.approx(total, abs=slack)
-        counted = flows.filter(pl.col("size").cum_max() >= 1e6, pl.col("size") >= 64e3)
-        assert counted.height <= reason.flows <= flows.height
-
-        did, usually = reason.text.split("; ")
-        said = re.findall(r"([\d.]+ [kMGT]B) .*?in (\d+) min", did)
-        assert 2 * len(said) == len(NUMBER.findall(did)) > 0
-        for size, span in said:  # the span is rounded too
-            ages = pl.col("now").max() - pl.col("now")
-            sums = [
-                with_slack(flows.filter(ages <= (int(span) + more) * slow.MINUTE)["size"])[0]
-                for more in (-0.5, 0.5)
-            ]
-            assert is_size(size, np.mean(sums), np.ptp(sums) / 2 + slack), reason.text
-            assert int(span) <= minutes(flows["now"].max() - flows["now"].min())
+        check_sum(reason, own)
 
         # These runs are too short for any habit but that of the first 40 minutes, which fades a little.
-        early, slack = with_slack(own.filter(pl.col("epoch") < 8)["size"])
-        usual, *others = NUMBER.findall(usually) or [None]
+        early, slack = with_slack(own.filter(pl.col("epoch") < 8))
+        usual, *others = NUMBER.findall(reason.text.split("; ")[1]) or [None]
         assert is_size(usual, 1.5 * early, 1.5 * slack + 0.005 * early) if usual else early < 1e6
         for most in others:  # twice a power of two that three of them have reached
             days = everyone.filter(pl.col("host") != incident.host).group_by("host").agg(pl.sum("size"))
@@ -391,19 +408,36 @@ def test_sums_for_one_peer(run):
             assert most in [size_text(2e6 * 2**power) for power in range(reached.bit_length())]
 
 
+def to_odd_peers(run, own):
+    """A host's uploads to networks that are not shared, not its habit, and not over their own limit.
+
+    Which are shared is taken on trust, as a small flow votes by chance.
+    """
+    networks, epochs, sizes = (
+        column.to_numpy() for column in (own["peer_lo"] // 256, own["epoch"], own["size"])
+    )
+    habits, odd = Counter(), []
+    for network, size in zip(networks[epochs < 8], sizes[epochs < 8], strict=True):
+        habits[network] += 1.5 * size
+    least = max(250e6, 3 * habits.total())
+    for row, (network, epoch) in enumerate(zip(networks, epochs, strict=True)):
+        hour = sizes[: row + 1][(networks[: row + 1] == network) & (epochs[: row + 1] + 12 >= epoch)]
+        with np.errstate(over="ignore"):
+            is_shared = run.votes[epoch].get(int(mix(network, UPLOAD)), 0) >= 3
+        is_over = hour.sum() - hour.max() >= least
+        odd.append(epoch < 8 or not (is_shared or is_over or 3 * habits[network] > least))
+    return own.filter(np.array(odd))
+
+
 def test_sums_for_all_odd_peers(run):
-    """Which peers were odd changes from flow to flow, so the flows only give bounds."""
     for incident, reason in reasons_in(run, "sum", "upload"):
-        if not reason.peer:
-            flows = one_way(run, reason).filter(host=incident.host)
-            total, slack = with_slack(flows["size"])
-            assert reason.amount == reason.bytes_sent == pytest.approx(sum(reason.chart.values), rel=1e-5)
-            assert reason.amount <= total + slack and reason.flows <= flows.height
-            now, sizes = flows["now"].to_numpy(), flows["size"].to_numpy()
-            for size, span in re.findall(r"([\d.]+ [kMGT]B) [^;]*?in (\d+) min", reason.text):
-                reach = (int(span) + 0.5) * slow.MINUTE
-                most = max(sizes[(end - reach <= now) & (now <= end)].sum() for end in now)
-                assert is_size(size, most / 2, most / 2 + slack)
+        if reason.peer:
+            continue
+        own = to_odd_peers(run, one_way(run, reason).filter(host=incident.host))
+        check_sum(reason, own)
+        early, slack = with_slack(own.filter(pl.col("epoch") < 8))
+        (usual,) = NUMBER.findall(reason.text.split("; ")[1]) or [None]
+        assert is_size(usual, 1.5 * early, 1.5 * slack + 0.005 * early) if usual else early < 1e6
 
 
 @cache
