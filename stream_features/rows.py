@@ -46,6 +46,11 @@ def read_all(parts: Iterable[Rows], dtype: np.dtype) -> np.ndarray:
     return joined([np.zeros(0, dtype), *(part.read(dtype) for part in parts)])
 
 
+def copy_of(array: np.ndarray) -> np.ndarray:
+    # NumPy would copy records field by field.
+    return array.view(np.uint8).copy().view(array.dtype)
+
+
 def joined(arrays: Sequence[np.ndarray]) -> np.ndarray:
     # Joining structured arrays field by field is many times slower than joining their bytes.
     return np.frombuffer(bytearray().join(array.tobytes() for array in arrays), arrays[0].dtype)

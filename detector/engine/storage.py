@@ -14,7 +14,7 @@ import numpy as np
 
 from detector.config.detection import DetectionSettings
 from stream_features.errors import StateError
-from stream_features.rows import Rows, layout_of
+from stream_features.rows import Rows, copy_of, layout_of
 from stream_features.table import Table, used_parts, whole_parts
 
 VERSION = 2
@@ -68,7 +68,7 @@ def write(file: IO[bytes], kind: str, sections: Iterable[tuple[str, Any]]) -> No
 def copied(sections: Iterable[tuple[str, Any]]) -> list[tuple[str, Any]]:
     """As they are now, to be written while their owner goes on."""
     return [
-        (name, part.view(np.uint8).copy().view(part.dtype))
+        (name, copy_of(part))
         if isinstance(part, np.ndarray)
         else (name, msgspec.Raw(msgspec.msgpack.encode(part)))
         for name, part in _flattened(sections)

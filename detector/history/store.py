@@ -43,8 +43,8 @@ class Store:
         for lot in lots:
             index.advance(lot)
             days = lot.rows["first"] // DAY
-            for day in days.unique().sort():
-                own = completed(lot.rows if days.min() == days.max() else lot.rows.filter(days == day))
+            for day in (distinct := days.unique().sort()):
+                own = completed(lot.rows if len(distinct) == 1 else lot.rows.filter(days == day))
                 self._unwritten += [(day, some) for some in own.iter_slices(self._most)]
         with self._explained():
             index.drop_missing(self._folder)

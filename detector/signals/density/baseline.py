@@ -49,8 +49,8 @@ class Baseline(Struct, frozen=True, dict=True):
         if parts[0].census is None:
             return self._with(offers=offers)
         points, census = read_all(offers, SAMPLE), read_all([part.census or Rows() for part in parts], CENSUS)
-        zones = [reservoir.keep_lowest(points.compress(points["home"] == home)) for home in profile.zones]
-        points = reservoir.keep_lowest(*zones, size=len(points))
+        kept = points.take(reservoir.lowest_in_zones(points, profile.zones))
+        points = reservoir.keep_lowest(kept, size=len(kept))
         learned = self.reference(profile).rebuilt(points, census, clock - self.built_clock)
         built = self._with(learned=learned, offers=[], version=self.version + 1, built_clock=clock)
         built.reference(profile).succeed(self.reference(profile))

@@ -24,7 +24,7 @@ from detector.signals.links.wording import domain_of, peer_of, sentence
 from detector.signals.naming.naming import Naming
 from stream_features.flows import SECOND
 from stream_features.packing import PROXIED
-from stream_features.rows import Rows, read_all
+from stream_features.rows import Rows, copy_of, read_all
 from stream_features.services import service_text, split_service
 from stream_features.table import size, used_rows
 
@@ -190,14 +190,13 @@ class Links(Signal):
         )
 
     def for_hunt(self, sites: dict[int, str], clock: int, naming: Naming) -> ShardLinks:
-        links, use = self._copy(), self.use(used_rows(self._store.networks)["key"].copy())
+        links, use = (
+            copy_of(used_rows(self._store.links)),
+            self.use(used_rows(self._store.networks)["key"].copy()),
+        )
         names = {name: naming.text(name) for name in np.unique(links["name"]).tolist()}
         host_names = {host: naming.of_host(host) for host in np.unique(links["host"]).tolist()}
         return ShardLinks(links, use, sites, names, host_names, clock // SECOND)
-
-    def _copy(self) -> np.ndarray:
-        links = used_rows(self._store.links)
-        return links.view(np.uint8).copy().view(links.dtype)
 
     def unjudged_networks(self) -> np.ndarray:
         """Those of the sessions that are yet to be scored. A log's longest sessions are its last lines."""
@@ -210,7 +209,7 @@ class Links(Signal):
         """What those sessions will raise once `use` has come round. It changes nothing."""
         if not len(rows := self._unjudged()):
             return []
-        links = self._copy()
+        links = copy_of(used_rows(self._store.links))
         note_use(links, rows, use)
         findings = self._judge(links, rows, clock // SECOND, np.zeros(0, _KEY), context)
         return [finding for finding in findings if finding.reasons[0].major]

@@ -29,9 +29,8 @@ TREND = record(
     before_last="f4",
 )
 
-TIMED_OVER = (
-    2 * BLUR
-)  # seconds for each unit of blur. Made-up moments move so long a gap less than jitter does.
+# Seconds for each unit of blur. Made-up moments move so long a gap less than jitter does.
+TIMED_OVER = 2 * BLUR
 
 CONTACT = keyed(
     link="i4",  # its full row, once it has one

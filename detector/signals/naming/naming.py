@@ -95,8 +95,7 @@ class Naming:
 
     def as_leased(self, host: Host) -> Host:
         """With its name, and the address that it has now: a signal may have noted one that it has left."""
-        hosts = self._store.hosts
-        if size(hosts) and (lease := hosts.rows[_row_of(hosts, host.key, 0)])["key"]:
+        if (lease := self._lease(host.key)) is not None:
             address = host.address if ":" in host.address else address_text(0, lease["address"])
             host = replace(host, address=address, name=self.text(int(lease["name"])))
         is_own = host.key == key_of_host(host.address, host.site)
@@ -104,9 +103,11 @@ class Naming:
 
     def of_host(self, key: int) -> str | None:
         """The name in its lease."""
+        return None if (lease := self._lease(key)) is None else self.text(int(lease["name"]))
+
+    def _lease(self, key: int) -> np.void | None:
         hosts = self._store.hosts
-        lease = hosts.rows[_row_of(hosts, key, 0)] if size(hosts) else None
-        return self.text(int(lease["name"])) if lease is not None and lease["key"] else None
+        return hosts.rows[row] if size(hosts) and (row := _row_of(hosts, key, 0)) else None
 
     def _domain(self, name: int, how: int) -> str | None:
         """What an answer for a peer of that name holds for. A claim of a popular name may be forged."""

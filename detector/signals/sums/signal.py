@@ -41,6 +41,7 @@ class Summing(Signal):
         super().__init__(detection, shard, budget)
         self._sums = new_table(SUM, budget // row_bytes(SUM))
         self._state = np.zeros(1, STATE)
+        self._shared: Any = self._state.view((np.record, STATE))[0]  # with its fields as attributes
         # Views, as each is read at every epoch's end.
         self._age, self._period, self._weakest, self._due, self._crowded = (
             self._state[name] for name in ("age", "period", "least_weight", "due", "crowded")
@@ -119,7 +120,7 @@ class Summing(Signal):
 
     def _is_told(self, row: Any, context: Context) -> bool:
         """Whether its host's open incident accounts for most of what is new in it."""
-        reading = Reading(row, self._state.view((np.record, STATE))[0])
+        reading = Reading(row, self._shared)
         peers = {None, *(peer.name for peer in reading.peers)}
         ports = {None, *(split_service(service)[1] for service, _ in reading.services)}
         alike = (r for r in context.told(int(row.host)) if r.kind in self.kinds and r.port in ports)
@@ -167,11 +168,11 @@ class Summing(Signal):
         if repeats and was_early and int(row.host) not in self._threats:
             row.usual_hour = max(row.usual_hour, row.raised_hour)
             row.usual_day = max(row.usual_day, row.raised_day)
-            weigh(row, self._state.view((np.record, STATE))[0])
+            weigh(row, self._shared)
         row.raised_at, row.raised_hour, row.raised_day = row.last_seen, 0, 0
 
     def _finding(self, row: Any, context: Context) -> Finding:
-        reading = Reading(row, self._state.view((np.record, STATE))[0])
+        reading = Reading(row, self._shared)
         weight = float(row.weight)
         ports = [Count(name=service_text(service), flows=flows) for service, flows in reading.services]
         return Finding(
