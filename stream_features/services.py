@@ -8,6 +8,7 @@ from stream_features.kernels import inline
 
 ALL_SERVICES = 0xFFFFFFFF  # what a host's own window is keyed by
 INSIDE = 1 << 26  # set where the peer is a home host
+UPDATE_SHARING = 7680  # the TCP port on which Windows tries other PCs for its updates
 _PORT_BITS = 17
 _NUMBERS = {name: number for number, name in PROTOCOL_NAMES.items()}
 

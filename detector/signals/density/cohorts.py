@@ -7,7 +7,7 @@ import numpy as np
 
 from detector.signals.density.levels import ENTROPY, MOST_REGULAR, PEERS, REGULARITY, from_plain
 from stream_features.kernels import inline, record
-from stream_features.services import ALL_SERVICES, INSIDE, join_service
+from stream_features.services import ALL_SERVICES, INSIDE, UPDATE_SHARING, join_service
 
 CENSUS = record(host_hi="u8", host_lo="u8", habit=("f4", 5), service="u4", home="?")
 COHORT = record(key="i8", ceiling=("f4", 5))
@@ -31,7 +31,7 @@ _REMOTE_ACCESS = from_plain(flows=30, bits=1.5, regularity=2, peers=3, sent=5e6)
 _CHATTER = from_plain(flows=1800, bits=3, regularity=MOST_REGULAR, peers=8, sent=5e6)
 _PINGS = from_plain(flows=700, bits=3, regularity=MOST_REGULAR, peers=8, sent=5e6)  # one a second
 _DISCOVERY = tuple(("udp", port) for port in (137, 1900, 3702, 5353, 5355))  # of names and devices nearby
-_SHARED_UPDATES = ("tcp", 7680)  # Windows fetches them from other PCs
+_SHARED_UPDATES = ("tcp", UPDATE_SHARING)
 _WEB = ((None, None), ("udp", 443), *(("tcp", port) for port in (80, 443, 3128, 8080)))
 _REMOTE = tuple(("tcp", port) for port in (22, 23, 135, 139, 445, 3389, 5900, 5985, 5986))
 _BUILT_IN = {

@@ -8,13 +8,14 @@ from detector.signals.sums.habits import is_crowded
 from detector.signals.sums.rows import EPOCHS_AN_HOUR, WARM_UP, YOUTH, add, new_sum
 from detector.signals.sums.votes import voters
 from stream_features.flows import REFUSED, UNANSWERED
-from stream_features.formats.protocols import UDP
-from stream_features.kernels import brief_kernel, inline, kernel, mix, record
-from stream_features.services import port_of, proto_of
+from stream_features.formats.protocols import TCP, UDP
+from stream_features.kernels import brief_kernel, inline, inner, kernel, mix, record
+from stream_features.services import UPDATE_SHARING, port_of, proto_of
 from stream_features.table import Table, find, insert, keyed, room
 
-# The ways of using a peer, as bits. The last two are never weighed: they tell what the peer is.
-SMB, RPC, RDP, WINRM, SSH, VNC, TELNET, DIRECTORY, DEVICE = (1 << bit for bit in range(9))
+# The ways of using a peer, as bits.
+SMB, RPC, RDP, WINRM, SSH, VNC, TELNET, DIRECTORY, DEVICE, OTHER_PORT = (1 << bit for bit in range(10))
+_UNWEIGHED = DIRECTORY | DEVICE  # they only tell what the peer is
 _PORTS = {
     SMB: (139, 445),
     RPC: (135,),
@@ -35,12 +36,15 @@ ENTERED, TRIED = range(2)  # the subjects of a host's two sums
 LEAST_HOUR, LEAST_DAY = 3.5, 11.5  # peers
 _FEW = 3  # clients; a peer with fewer is no server
 _SSH_WORTH = 0.4  # it is an everyday tool for many who are not administrators
+_OTHER_PORT_WORTH = 0.2  # of a failed attempt; one that gets through is everyday use
+_FIRST_CLIENT_PORT = 32768  # a failed flow to one is a reply that was taken for a request
 _FURTHER_WAY = 0.25  # into a peer that the host has only just entered
 _LEAST_WORTH = 0.1
 _WIDE = 16  # peers entered; such a host goes everywhere, and its visit makes no peer a server
 # Where a quarter of the hosts enter such peers, as desks that share folders do, the limits are higher.
-_ROAMING, _FEWEST_ROAMERS, _MESHED = 2, 5, 4  # peers, hosts, and times the limits
-_EVERY_HOST, _ROAMERS = np.uint64(1), np.uint64(2)  # keys to vote for
+ROAMING, _FEWEST_ROAMERS, _MESHED = 2, 5, 4  # peers, hosts, and times the limits
+# Keys to vote for. Four times a way's bit is the key of those who roam in that way.
+_EVERY_HOST, _ROAMERS, DISOWNED = np.uint64(1), np.uint64(2), np.uint64(3)
 _SWEEPING = 256  # peers tried in an hour; from there on they are not remembered
 _HANDSHAKE = 600  # bytes: a SYN with all its repeats
 _BARE = 60  # bytes: one packet with no payload, such as a SYN or the reset that answers it
@@ -54,6 +58,8 @@ HOST = keyed(
     ways="u2",  # in which it has ever entered a peer
     period="i4",  # in which it has voted, from 1
     entered="f4",  # the worth of its first flows in that period
+    roamed="u2",  # the ways of those
+    disowned="?",  # its vote as a roamer is cancelled, as it was called a threat
 )
 LINK = keyed(seen="i4", first="i4", period="i4", entered="u2", tried="u2", voted="u2", carried="u2")
 # A host got into a peer that is no server. Stories ask for these, once the host has an incident.
@@ -91,7 +97,7 @@ def note_flows(store: Store, counts: np.ndarray, flows: np.ndarray, rows: np.nda
         host = hosts.rows[place]
         host.seen = state.age
         if host.period <= state.period and _vote(store, _EVERY_HOST):
-            host.period, host.entered = state.period + 1, 0
+            host.period, host.entered, host.roamed, host.disowned = state.period + 1, 0, 0, False
         host.peers |= np.uint64(1) << (flow.peer & np.uint64(63))
         way = _way_of(flow) if flow.peer_home else 0
         if way:
@@ -118,6 +124,10 @@ def is_login(service: int) -> bool:
     return bool(_way_at(service) & _LOGINS)
 
 
+def has_known_users(service: int) -> bool:
+    return bool(_way_at(service))
+
+
 @inline
 def _rarity(clients: int) -> float:
     return min(1.0, (_FEW / (clients + 1)) ** 2)
@@ -130,9 +140,11 @@ def _way_at(service: int) -> Any:
 
 @inline
 def _way_of(flow: Any) -> int:
-    way = _way_at(flow.service)
+    way, port = _way_at(flow.service), port_of(flow.service)
+    if not way and proto_of(flow.service) == TCP and 0 < port < _FIRST_CLIENT_PORT:
+        way = OTHER_PORT * (port != UPDATE_SHARING)
     is_to_itself = flow.host_lo == flow.peer_lo and flow.host_hi == flow.peer_hi
-    return 0 if is_to_itself or (proto_of(flow.service) == UDP and way < DIRECTORY) else way
+    return 0 if is_to_itself or (proto_of(flow.service) == UDP and not way & _UNWEIGHED) else way
 
 
 @inline
@@ -146,30 +158,37 @@ def _note_link(store: Store, counts: np.ndarray, host: Any, flow: Any, way: int)
     place = find(links, key)
     if not place:
         state.crowded |= is_crowded(links)
-        if room(links) <= failed * (len(links.rows) // 8) or (failed and _is_sweeping(store, flow, way)):
+        if room(links) <= (failed or way == OTHER_PORT) * (len(links.rows) // 8):
+            return 0, 0
+        if failed and (way & _UNWEIGHED or _tried_lately(store, flow) > _SWEEPING):
             return 0, 0
         place = insert(links, key)
         links.rows[place].first = -EPOCHS_AN_HOUR
     link, peer = links.rows[place], mix(flow.peer, flow.site)
     link.seen = state.age
+    if way == OTHER_PORT and (link.entered or not failed):  # a known peer that fails is down
+        link.entered |= way
+        return 0, 0
     if link.period != state.period:
         link.period, link.voted = state.period, 0
     if not (failed or link.voted & way) and host.entered < _WIDE and _vote(store, peer + np.uint64(way)):
         link.voted |= way
-    if way >= DIRECTORY:
+    if way & _UNWEIGHED:
         return 0, 0
     if not (failed or link.carried & way or 0 <= flow.sent <= _HANDSHAKE):
         link.carried |= way
         is_new = not link.entered & way or state.age - link.first < EPOCHS_AN_HOUR
-        if is_new and state.age >= WARM_UP and voters(counts, peer + np.uint64(way)) <= _FEW:
+        is_rare = is_new and state.age >= WARM_UP and voters(counts, peer + np.uint64(way)) <= _FEW
+        if is_rare and not (_is_meshed(counts) and _is_roamed(counts, way)):
             _note_entry(store, flow)
     if (link.entered | link.tried * failed) & way:
         return 0, 0
 
     clients = voters(counts, peer + np.uint64(way))
-    is_further = state.age - link.first < EPOCHS_AN_HOUR and (link.tried if failed else link.entered) != 0
-    worth = _rarity(clients)
-    worth *= _FURTHER_WAY if is_further else _SSH_WORTH if way == SSH else 1
+    earlier = link.tried if failed else link.entered & ~OTHER_PORT
+    earlier *= state.age - link.first < EPOCHS_AN_HOUR
+    worth = _SSH_WORTH if way == SSH else _OTHER_PORT_WORTH if way == OTHER_PORT else 1.0
+    worth = _rarity(clients) * (min(worth, _FURTHER_WAY) if earlier & ~OTHER_PORT else worth)
     link.first, hub = state.age, 0
     if failed:
         link.tried |= way
@@ -179,10 +198,9 @@ def _note_link(store: Store, counts: np.ndarray, host: Any, flow: Any, way: int)
             hub *= hub >= max(_FEW, 4 * clients)  # a terminal server is there to be logged in to
         link.entered |= way
         host.ways |= way
-        before = host.entered
-        host.entered += worth * (state.age >= WARM_UP)  # at first no peer is known for a server
-        if before < _ROAMING <= host.entered:
-            _vote(store, _ROAMERS)
+        # At first no peer is known for a server. And a worm must not pass for desks that share folders.
+        if state.age >= WARM_UP and _tried_lately(store, flow) < LEAST_HOUR:
+            _note_roaming(store, host, way, worth, clients)
 
     key = mix(flow.host, subject)
     own = find(store.sums, key)
@@ -191,12 +209,33 @@ def _note_link(store: Store, counts: np.ndarray, host: Any, flow: Any, way: int)
         return 0, hub
     own = own or new_sum(store.sums, key, np.int64(subject), flow)
     row = store.sums.rows[own]
-    is_meshed = voters(counts, _ROAMERS) >= max(_FEWEST_ROAMERS, voters(counts, _EVERY_HOST) // 4)
-    leeway = _MESHED if is_meshed and not failed else 1
+    leeway = _MESHED if not failed and _is_meshed(counts) else 1
+    worth *= 1 if leeway == 1 or _is_roamed(counts, way) else leeway  # shared folders excuse no remote shell
     # In the first days every link is new, so a day's count says nothing.
     row.least_hour, row.least_day = leeway * LEAST_HOUR, leeway * LEAST_DAY if state.age >= YOUTH else np.inf
     # Failed attempts always wait, as they may be the start of a loud sweep.
-    return own * add(row, state, flow, worth, np.int64(not is_further), False, 0.0 if failed else np.inf), hub
+    return own * add(row, state, flow, worth, np.int64(not earlier), False, 0.0 if failed else np.inf), hub
+
+
+@inline
+def _note_roaming(store: Store, host: Any, way: int, worth: float, clients: int) -> None:
+    before = host.entered
+    host.entered += worth
+    if before < ROAMING <= host.entered:
+        _vote(store, _ROAMERS)
+    if clients < _FEW and not host.roamed & way and _vote(store, np.uint64(4 * way)):
+        host.roamed |= way
+
+
+@inner
+def _is_meshed(counts: np.ndarray) -> bool:
+    roamers = voters(counts, _ROAMERS) - voters(counts, DISOWNED)
+    return roamers >= max(_FEWEST_ROAMERS, voters(counts, _EVERY_HOST) // 4)
+
+
+@inner
+def _is_roamed(counts: np.ndarray, way: int) -> bool:
+    return voters(counts, np.uint64(4 * way)) >= max(_FEW, voters(counts, _EVERY_HOST) // 10)
 
 
 @inline
@@ -219,9 +258,9 @@ def _vote(store: Store, key: np.uint64) -> bool:
 
 
 @inline
-def _is_sweeping(store: Store, flow: Any, way: int) -> bool:
+def _tried_lately(store: Store, flow: Any) -> float:
     tried = store.sums.rows[find(store.sums, mix(flow.host, TRIED))]
-    return way >= DIRECTORY or (tried.hour > _SWEEPING and store.state[0].age - tried.epoch < EPOCHS_AN_HOUR)
+    return tried.hour * (store.state[0].age - tried.epoch < EPOCHS_AN_HOUR)
 
 
 @inline

@@ -12,11 +12,16 @@ from detector.signals.base import Context, Stored
 from detector.signals.batch import Batch
 from detector.signals.finding import Finding, sample_of
 from detector.signals.lateral.entering import (
+    DISOWNED,
     ENTERED,
     ENTRY,
     HOST,
+    LEAST_HOUR,
     LINK,
+    OTHER_PORT,
+    ROAMING,
     Store,
+    has_known_users,
     is_login,
     note_flows,
     weigh_in_hindsight,
@@ -85,11 +90,23 @@ class Lateral(Summing):
         if self._age[0] % _A_DAY == 0:
             for table in (self._store.hosts, self._store.links):
                 habits.drop(table, self._age[0] - used_rows(table)["seen"] > _REMEMBERED)
+        if self._threats:
+            self._disown_threats()
         if not self._votes[0]:
             return None, findings
         ballot = Ballot(Rows.of(self._store.ballot[: self._votes[0]]))
         self._store.ballot[: self._votes[0]] = self._votes[0] = 0
         return ballot, findings
+
+    def _disown_threats(self) -> None:
+        """Or the hosts that an intruder has moved through would raise the limits for the next."""
+        hosts, cast = used_rows(self._store.hosts), int(self._votes[0])
+        rows = np.flatnonzero((hosts["entered"] >= ROAMING) & ~hosts["disowned"])
+        rows = rows[np.isin(hosts["key"][rows], np.array(self._threats, KEY))][
+            : len(self._store.ballot) - cast
+        ]
+        hosts["disowned"][rows], self._store.ballot[cast : cast + len(rows)] = True, DISOWNED
+        self._votes[0] += len(rows)
 
     def _end_warm_up(self, sums: np.ndarray, votes: Votes) -> None:
         weigh_in_hindsight(sums, votes.counts.read(COUNT))
@@ -98,12 +115,15 @@ class Lateral(Summing):
             sums[name] = 0  # those flows were first only because all were
 
     def _tell(self, row: Any, context: Context) -> Iterator[Finding]:
-        # On the first day everyone's file servers are new, so a few first flows to them are no hint.
-        is_early_and_weak = self._age[0] < _A_DAY and row.weight * self.detection.sensitivity < 1
-        if is_early_and_weak and not any(map(is_login, row.peer_service[row.peer_epoch > 0].tolist())):
+        if row.weight * self.detection.sensitivity < 1 and self._is_no_hint(row):
             row.due = False
         else:
             yield from super()._tell(row, context)
+
+    def _is_no_hint(self, row: Any) -> bool:
+        """Every desk has a few first flows where they use each other, and to SMB on the first day."""
+        services = row.peer_service[row.peer_epoch > 0].tolist()
+        return row.least_hour > LEAST_HOUR or (self._age[0] < _A_DAY and not any(map(is_login, services)))
 
     def _make_room(self) -> None:
         super()._make_room()
@@ -113,19 +133,22 @@ class Lateral(Summing):
             habits.drop_least(hosts, 2 * rows["seen"] - rows["born"])  # spoofed sources are seen only once
         if habits.is_crowded(links):
             rows = used_rows(links)
-            habits.drop_least(links, rows["seen"] + _REMEMBERED * ((rows["entered"] | rows["voted"]) > 0))
+            is_used = ((rows["entered"] | rows["voted"]) & ~np.uint16(OTHER_PORT)) > 0
+            habits.drop_least(links, rows["seen"] + _REMEMBERED * is_used)
 
     def _reason(self, reading: Reading) -> Reason:
         judged, day, names = reading.judged, reading.day, [peer.name for peer in reading.peers]
         entered = reading.row.subject == ENTERED
         did = "connected for the first time to" if entered else "tried in vain to connect to"
         if judged.flows <= 1:
-            text = f"{did} {names[0]}{reading.on_services()}, which few hosts use that way"
+            text = f"{did} {names[0]}{reading.on_services()}"
         else:
             text = (
                 f"{did} {judged.flows:,} hosts{reading.on_services()} {reading.during(judged)} "
-                f"({listed(names[: judged.flows], judged.flows)}), which few hosts use that way"
+                f"({listed(names[: judged.flows], judged.flows)})"
             )
+        if all(has_known_users(service) for service, _ in reading.services):
+            text += ", which few hosts use that way"
         if day.flows > judged.flows:
             text += f", and to {day.flows:,} {reading.during(day)}"
         if entered and judged.usual < 0.5:  # less is a trace of its first flows to the common servers

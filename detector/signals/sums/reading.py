@@ -51,7 +51,8 @@ class Reading:
         """Such as " on tcp/445 and tcp/3389"."""
         services = [self.service] if self.service is not None else [service for service, _ in self.services]
         names = [name for name in map(service_text, services) if name]
-        return f" on {listed(names)}" if names else ""
+        has_others = self.service is not None and float(self.row.lead) < 0.999 * float(self.row.day)
+        return f"{' mostly' * has_others} on {listed(names)}" if names else ""
 
     def during(self, window: Window) -> str:
         minutes = round((int(self.row.last_seen) - window.began) / (60 * SECOND))

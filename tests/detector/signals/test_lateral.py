@@ -4,6 +4,7 @@ import pytest
 
 from detector.config.detection import SuppressionRule
 from detector.engine import Engine
+from detector.records.commands import Verdict
 from tests.support.engine import HOST, OTHER, Watch, addresses, calm, made, merged, saved, settings, sweep
 
 HOUR, DAY = 60, 24 * 60
@@ -57,7 +58,13 @@ def test_54_hosts_over_three_hours_are_counted_to_the_end():
     [
         pytest.param([entering(70, 50, strangers(3))], id="three peers"),
         pytest.param([entering(70, 50, strangers(2) * 20)], id="the same two again"),
-        pytest.param([entering(70, 50, strangers(9), port=443)], id="another port"),
+        pytest.param([entering(70, 50, strangers(40), port=443)], id="another port"),
+        pytest.param([entering(70, 50, strangers(15), port=1433, received=0)], id="a few dead peers"),
+        pytest.param([entering(70, 50, strangers(30), port=7680, received=0)], id="sharing updates"),
+        pytest.param(
+            [entering(n, 50, strangers(40), port=10050, received=r) for n, r in ((10, 900), (130, 0))],
+            id="monitoring in an outage",
+        ),
         pytest.param([entering(70, 50, strangers(9)).with_columns(proto=pl.lit(17, pl.UInt8))], id="udp"),
         pytest.param([entering(70, 0, [DIRECTORY], port=3389)], id="a desk's one remote desktop"),
         pytest.param([logons(100, ["10.0.9.9"])], id="a new laptop"),
@@ -74,12 +81,52 @@ def test_an_inventory_makes_no_workstation_a_server():
     assert HOST in found(*rounds, entering(130, 50, strangers(4, first=50)))
 
 
-def test_desks_that_all_share_folders_are_given_more_room():
-    sharing = [
-        entering(60 + 7 * n, 6 * HOUR, strangers(9, 9 * n), host) for n, host in enumerate(DESKS[2:14])
+def sharing(port=445):
+    return [
+        entering(60 + 7 * n, 6 * HOUR, strangers(9, 9 * n), host, port) for n, host in enumerate(DESKS[2:14])
     ]
+
+
+def test_desks_that_all_share_folders_are_given_more_room():
     busy, wild = entering(5 * HOUR, 50, strangers(6, 200)), entering(5 * HOUR, 50, strangers(20, 300), OTHER)
-    assert list(found(*sharing, busy, wild, hours=7)) == [OTHER]
+    assert list(found(*sharing(), busy, wild, hours=7)) == [OTHER]
+
+
+@pytest.mark.parametrize("port", [3389, 5985])
+def test_shared_folders_excuse_no_logins(port):
+    assert list(found(*sharing(), entering(5 * HOUR, 50, strangers(4, 200), port=port), hours=7)) == [HOST]
+
+
+def test_where_desks_use_each_other_a_few_first_flows_are_no_hint():
+    upload = made("up", np.linspace(300, 305, 55), HOST, "198.51.100.7", 443, 4 * 10**6, 5000)
+    assert found(*sharing(3389), upload, entering(310, 30, strangers(3, 200), port=3389), hours=7) == {}
+
+
+def test_a_worms_finds_do_not_raise_the_limits_for_an_intruder():
+    worm = [sweep(70, host, count=200, minutes=1) for host in DESKS[2:14]]
+    finds = [entering(71, 1, strangers(3, 3 * n), host) for n, host in enumerate(DESKS[2:14])]
+    assert HOST in found(*worm, *finds, entering(5 * HOUR, 50, strangers(4, 200)), hours=7)
+
+
+@pytest.mark.parametrize(("word", "is_raised"), [("threat", True), ("acknowledged", False)])
+def test_nor_do_hosts_that_were_called_a_threat(word, is_raised):
+    watch = Watch()
+    watch.run(100, *(entering(70, 2, strangers(5, 5 * n), host) for n, host in enumerate(DESKS[2:10])))
+    for incident in watch.incidents():
+        watch.tell(Verdict(id=incident.id, incident=incident.id, host=incident.host, verdict=word))
+    watch.run(200, entering(130, 50, strangers(4, 200)))
+    assert (HOST in {incident.host for incident in watch.incidents()}) == is_raised
+
+
+def test_a_slow_sweep_of_any_port_is_raised():
+    (reason,) = found(entering(70, 120, strangers(60), port=1433, received=0))[HOST]
+    assert (reason.kind, reason.port, reason.amount) == ("sweep", 1433, 60)
+    assert "few hosts" not in reason.text  # they are not counted for that port
+
+
+def test_a_sentence_does_not_give_all_peers_the_main_service():
+    (reason,) = found(entering(70, 30, strangers(7)), entering(80, 0, strangers(1, 9), port=3389))[HOST]
+    assert reason.text.startswith("connected for the first time to 8 hosts mostly on tcp/445")
 
 
 @pytest.mark.parametrize(

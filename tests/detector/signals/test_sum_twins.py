@@ -202,12 +202,14 @@ def test_what_a_first_flow_is_worth_and_who_counts_as_a_client(seed):
     clients = {(peer, way): rng.choice([0, 0, 2, 3, 4, 8, 9]) for peer in peers for way in WAYS.values()}
     roamers, everyone = rng.choice([(0, 9), (4, 8), (5, 20), (5, 24), (10, 40)])
     votes = {key_of(peer) + way: hosts for (peer, way), hosts in clients.items()}
-    counts, is_meshed = as_counts(votes | {1: everyone, 2: roamers}), roamers >= max(5, everyone / 4)
+    threats, by_way = rng.choice([0, 0, 1]), {way: rng.choice([0, 2, 3, 4]) for way in WAYS.values()}
+    of_all = {1: everyone, 2: roamers, 3: threats} | {4 * way: hosts for way, hosts in by_way.items()}
+    counts, is_meshed = as_counts(votes | of_all), roamers - threats >= max(5, everyone / 4)
     used, latest, parts, voted = defaultdict(set), {}, defaultdict(list), set()
     for _ in range(40):
         now = wait(rng, store.sums, store.state)
         host, peer = rng.choice([*HOME[:2] * 4, "203.0.113.9"]), rng.choice([*peers, "203.0.112.9"])
-        port, proto = rng.choice([*WAYS, 443, 50_000, None]), rng.choice(["tcp"] * 9 + ["udp"])
+        port, proto = rng.choice([*WAYS, 443, 1433, 7680, 50_000, None]), rng.choice(["tcp"] * 9 + ["udp"])
         outcome, received = rng.choice(
             [(ANSWERED, 900), (ANSWERED, 54), (UNKNOWN, -1), (UNKNOWN, 0), (REFUSED, 40), (UNANSWERED, -1)]
         )
@@ -215,24 +217,27 @@ def test_what_a_first_flow_is_worth_and_who_counts_as_a_client(seed):
         flow = flow_of(host, peer, now, port, proto, outcome=outcome, sent=sent, received=received)
         note_flows(store, counts, flow, FIRST)
 
-        worth, way = (
-            0,
-            WAYS.get(port) if proto == "tcp" and host != peer and {host, peer} <= {*HOME} else None,
-        )
+        is_inside = proto == "tcp" and host != peer and {host, peer} <= {*HOME}
+        worth, way = 0, WAYS.get(port) if is_inside else None
         subject = TRIED if sent <= 600 and (outcome in (REFUSED, UNANSWERED) or not received) else ENTERED
         subject = TRIED if (sent, received) == (60, 54) else subject
         if way and subject == ENTERED:
             voted.add((host, key_of(peer) + way))
         if way and way not in used[host, peer, subject] | used[host, peer, ENTERED]:
-            is_further = used[host, peer, subject] and now - latest[host, peer] < 12
+            is_further = used[host, peer, subject] - {"other"} and now - latest[host, peer] < 12
             worth = rarity(clients[peer, way]) * (0.25 if is_further else 0.4 if port == 22 else 1)
             used[host, peer, subject].add(way)
             latest[host, peer] = now
+        elif is_inside and port in (443, 1433):
+            if subject == TRIED and not used[host, peer, ENTERED] and "other" not in used[host, peer, TRIED]:
+                worth, latest[host, peer] = 0.2, now
+            used[host, peer, subject].add("other")
         if worth < 0.1:
             assert used_rows(store.sums).tobytes() == before
             continue
-        parts[host, subject].append((now, worth, 0, False))
         leeway = 4 if is_meshed and subject == ENTERED else 1
+        is_unusual_way = leeway > 1 and by_way[way] < max(3, everyone // 10)
+        parts[host, subject].append((now, worth * (leeway if is_unusual_way else 1), 0, False))
         (row,) = sums_of(store.sums, host, subject)
         assert slow_sums(parts[host, subject], now, (3.5 * leeway, 11.5 * leeway)) == figures(row)
     assert sorted(key for key in store.ballot.tolist() if key in votes) == sorted(key for _, key in voted)

@@ -55,7 +55,7 @@ def test_a_wave_of_scanners_is_rolled_up_and_one_far_heavier_still_stands_out():
 def test_hosts_left_out_are_still_counted_when_all_is_over():
     watch, hosts = Watch(), addresses("10.3", range(200))
     # The lateral signal sees only those on 445, and raises some that the density rule has no place for.
-    ports = [445, 8000, 8000, 8000] * 50
+    ports = [445, 40_000, 40_000, 40_000] * 50
     watch.run(200, *(sweep(61, *each, count=150, minutes=1) for each in zip(hosts, ports, strict=True)))
     counters = watch.engine.status().counters
     raised = {change.incident.host for change in watch.changes}
