@@ -25,10 +25,12 @@ from detector.signals.density.sampling import OFFER, offer, release_offers
 from detector.signals.density.shapes import (
     POOL,
     RETRIES,
+    STREAM,
     SWARM,
     TRANSFERS,
     habit_of_entropy,
     is_in_pool,
+    is_in_stream,
     is_in_swarm,
     is_in_transfers,
     is_retry,
@@ -225,13 +227,13 @@ def _raise_ceilings(
         rulings, key, service, flow, view, habit, window, lengths[view]
     )
     swarm, transfers = is_in_swarm(windows, flow, view), is_in_transfers(window, view)
-    pool = is_in_pool(window, flow, view)
+    pool, stream = is_in_pool(window, flow, view), is_in_stream(flow)
     retries = not excused and _is_among_retries(habit, flow, window, view, lengths[view])
     for axis in range(5):
         shape = max(
             SWARM[axis] * swarm, TRANSFERS[axis] * transfers, POOL[axis] * pool, RETRIES[axis] * retries
         )
-        ceilings[axis] = max(ceilings[axis], shape, rulings.levels[0, axis] * excused)
+        ceilings[axis] = max(ceilings[axis], shape, STREAM[axis] * stream, rulings.levels[0, axis] * excused)
 
 
 @inline

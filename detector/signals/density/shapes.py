@@ -5,6 +5,7 @@ A sweep has many peers on one port, a port scan many ports of one peer, and most
 - Transfers, as in passive FTP, have a port each, and all are answered.
 - A pool, as of time servers, has a few dozen outside peers on one UDP port, and all answer.
 - Retries, as while a server is down, all fail and go to one port of a few home peers or resolvers.
+- A stream, as of a radio, fetches one large piece after another, like clockwork.
 """
 
 import math
@@ -23,6 +24,7 @@ SWARM = tuple(from_plain(flows=600, bits=9, regularity=0, peers=500, sent=0).tol
 TRANSFERS = tuple(from_plain(flows=1200, bits=11, regularity=0, peers=1, sent=0).tolist())
 POOL = tuple(from_plain(flows=600, bits=6, regularity=MOST_REGULAR, peers=64, sent=0).tolist())
 RETRIES = tuple(from_plain(flows=1800, bits=0, regularity=MOST_REGULAR, peers=1, sent=0).tolist())
+STREAM = tuple(from_plain(flows=1, bits=0, regularity=MOST_REGULAR, peers=1, sent=0).tolist())
 
 _NEARLY_ALL = 80  # of a window's `answered`
 _DNS = 53
@@ -31,6 +33,7 @@ _THREE_PEERS = 1.6  # bits
 _SHORTEST_RETRY = 1 / 3  # seconds, on average
 _HANDSHAKE = 600  # bytes: a first packet with all its repeats
 _MOST_PORTS_A_PEER = 3.0
+_LEAST_PIECE = 32_000  # bytes
 _FIRST_UNPRIVILEGED = 1024
 _FIRST_DYNAMIC = 49152  # from here on IANA assigns no service, so there is none to sweep for
 
@@ -61,6 +64,11 @@ def is_in_transfers(window: Any, view: int) -> bool:
 def is_in_pool(window: Any, flow: Any, view: int) -> bool:
     outside_udp = not flow.peer_home and proto_of(flow.service) == UDP and port_of(flow.service) != _DNS
     return view == SERVICE_VIEW and flow.home and outside_udp and window.answered > _NEARLY_ALL
+
+
+@inline
+def is_in_stream(flow: Any) -> bool:
+    return flow.home and not flow.peer_home and flow.received >= max(_LEAST_PIECE, 10 * flow.sent)
 
 
 @inline

@@ -34,6 +34,8 @@ _EARNING_CALLS = 3  # a minute or more apart
 _ONE_CALL = 0.5  # seconds within which flows belong together
 _MEMORY = 64  # values over which a trend or a share is taken
 _SCAN = 256  # new contacts of one host in an epoch
+_SETTLED = 8  # votes for one service
+_MOST_SPLITS = 4  # of one host's flows to one peer; the last link takes all further services
 _MOST_ROWS = 4  # that a named flow adds to one table
 
 
@@ -76,9 +78,10 @@ def record_flows(store: Store, flows: np.ndarray, rows: np.ndarray, with_names: 
                 born, is_varied = _visit(store, host, flow, owner, network, today)
 
         while True:
-            contact_row = find(contacts, key) or insert(contacts, key)
+            contact_row = _contact_for(contacts, links.rows, key, flow.service)
             contact = contacts.rows[contact_row]
-            if not contact.calls:
+            is_peer &= contact.key == key
+            if not contact.calls and contact.key == key:
                 contact.born = born if key != address else places.rows[find(places, address)].born
             if not contact.link and _earns_a_row(state, host, contact, flow, is_peer):
                 contact.link = row = allocate(links)
@@ -102,6 +105,19 @@ def record_flows(store: Store, flows: np.ndarray, rows: np.ndarray, with_names: 
         if state.sampled:
             return done + 1
     return len(rows)
+
+
+@inline
+def _contact_for(contacts: Table, links: np.ndarray, key: np.uint64, service: Any) -> int:
+    """A raised link keeps to its service, or an answer for that would hide calls on any other."""
+    row = find(contacts, key)
+    for _ in range(_MOST_SPLITS):
+        link = links[contacts.rows[row].link]
+        if link.service == service or not link.raised or link.votes < _SETTLED:
+            break
+        key = mix(key, _MOST_SPLITS)
+        row = find(contacts, key)
+    return row or insert(contacts, key)
 
 
 @inline
@@ -234,6 +250,7 @@ def _add_up(link: Any, flow: Any) -> None:
 @inline
 def _note_call(link: Any, flow: Any) -> None:
     link.flows += not flow.continued
+    link.mixed |= link.votes > 0 and flow.service != link.service
     link.votes = min(link.votes + (1 if flow.service == link.service else -1), 16)
     if link.votes <= 0:
         link.service, link.votes = flow.service, 1

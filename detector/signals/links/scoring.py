@@ -39,6 +39,7 @@ _STEADY, _ERRATIC = 0.55, 0.95  # scatter: 50% jitter gives 0.3, and independent
 _AVERAGES = 1.0, 4.0  # of blurred gaps, over which their steadiness comes to be believed
 _GATEWAY = 500.0, 1500.0  # new peers an hour, over which a host is taken to stand for many machines
 _BULK = 18.0, 21.0  # log2 of the bytes of a call: from a quarter of a megabyte to two
+_PIECE, _STREAM = (14.5, 15.5), (17.0, 19.0)  # likewise, received in a call and in a minute, as by a radio
 _TRANSFER = 10_000  # bytes a second, above which a session is a stream or a tunnel rather than a shell
 _COMPARED = 512  # of a host's links
 _ROUTINE = -10.0
@@ -90,8 +91,7 @@ def _weigh_all(links: np.ndarray, rows: np.ndarray) -> None:
         # A busy program keeps a steady average too, so that does not excuse uneven sizes.
         both = sizes if _is_averaged(link) and not bursts else link.unevenness * sizes
         link.erratic = -(1.5 * (link.unevenness + sizes) + 4 * both) * (1 - dead)
-        # Orders and answers are small. Megabytes a call are a video or a backup, or for the volume signal.
-        link.erratic -= 5 * _ramp(max(link.sent_sizes.level, link.received_sizes.level), *_BULK)
+        link.erratic -= _bulk(link)
 
         # Other users vouch for a network. Those that keep calling it may be infected too, above all if
         # nobody used it for most of the time before this link began.
@@ -111,6 +111,17 @@ def _weigh_all(links: np.ndarray, rows: np.ndarray) -> None:
         link.routine = _is_routine(link)
         suspect = link.users <= COMMON and not link.routine
         link.weight = suspect * link.beats * 2.0 ** (link.erratic + link.prevalence + link.novelty)
+
+
+@inline
+def _bulk(link: Any) -> float:
+    """Orders and answers are small. Megabytes an hour to a rare peer may still be theft, if not a backup."""
+    received, a_minute = link.received_sizes.level, math.log2(MINUTE) - link.gaps.level
+    stream = _ramp(received, *_PIECE) * _ramp(received + a_minute, *_STREAM)
+    upload = _ramp(link.sent_sizes.level, *_BULK) * (
+        0.4 + 0.6 * _ramp(link.sent_sizes.level + a_minute, *_BULK)
+    )
+    return 5 * max(_ramp(received, *_BULK), stream, upload)
 
 
 @inline

@@ -121,6 +121,7 @@ LINK = record(
     wants_sample="?",
     knows_sent="?",  # the sensor counts those bytes
     knows_received="?",
+    mixed="?",  # it has had more than one service
     due_at="i4",
     asked="i4",  # the epoch in which its network's users were asked for, while there is no answer
     answered_at="i4",

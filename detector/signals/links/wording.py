@@ -27,7 +27,7 @@ def domain_of(link: np.void, name: str | None) -> str | None:
 def sentence(link: np.void, name: str | None, terms: np.void, clock: int) -> str:
     """Says what a host did, without naming it, and what speaks for and against the link."""
     service = service_text(int(link["service"]))
-    peer = _whom(link, name) + (f" on {service}" if service else "")
+    peer = _whom(link, name) + (f" on {service}{' and other ports' * bool(link['mixed'])}" if service else "")
     if terms["is_session"]:
         did = f"has held a session open to {peer} for {span(link['held'])}"
     else:
@@ -38,7 +38,9 @@ def sentence(link: np.void, name: str | None, terms: np.void, clock: int) -> str
             did = f"has called {peer} about every {span(2 ** link['pace'])} for {length}"
             calls = (link["called"] - link["first"]) / SECOND / 2 ** link["pace"]
             did += ", with pauses" * bool(link["flows"] < _UNBROKEN * calls)
-            did += f", in bursts of {link['flows']:,} flows in all" * bool(link["flows"] > 3 * (calls + 1))
+            if link["flows"] * _UNBROKEN > calls + 1:
+                how = "in bursts of" if link["flows"] > 3 * (calls + 1) else "with"
+                did += f", {how} {link['flows']:,} flows in all"
         did += ", mostly with no answer" * bool(link["unanswered"] > 0.5)
     return "; ".join([did, *_remarks(link, terms, clock)])
 

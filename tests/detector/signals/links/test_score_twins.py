@@ -47,7 +47,7 @@ def some_link(rng):
         wakes_count=pick(0, 5, 6, 200),
         wakes_level=pick(8, 6, 12),
         sent_sizes_level=pick(9, 9.125, 9.25, 19, 22),
-        received_sizes_level=pick(9, 9.25, 9.375, 20),
+        received_sizes_level=pick(9, 9.25, 9.375, 15, 17.5, 20),
     )
     for trend in ("gaps", "wakes", "sent_sizes", "received_sizes"):
         setattr(link, f"{trend}_scatter", pick(0.25, 0, 0.375, 0.75, 1.25))
@@ -92,6 +92,10 @@ def between(value, low, high):
     return 0 if value <= low else 1 if value >= high else (value - low) / (high - low)
 
 
+def between_sizes(count, low_kib, high_kib):
+    return between(log2(count / 1024), log2(low_kib), log2(high_kib))
+
+
 def is_routine(link):
     if link.well_formed >= 0.8 and link.port == 123:
         return link.flows <= 8 + link.length / 12
@@ -110,7 +114,12 @@ def by_itself(link):
     sizes = sizes if link.knows_sent or link.knows_received else 0.5
     uneven = -1.5 * gaps * (1 - sizes) - 1.5 * sizes * (1 - gaps) - 7 * gaps * sizes
     never_answered = between(link.unanswered, 0.25, 0.75) * between(link.beats, 16, 64)
-    bulk = between(max(link.sent_sizes_level, link.received_sizes_level), log2(2**20 / 4), log2(2 * 2**20))
+    sent, received, a_minute = 2**link.sent_sizes_level, 2**link.received_sizes_level, 60 / 2**link.gaps_level
+    bulk = max(
+        between_sizes(received, 256, 2048),
+        between_sizes(received, 2**4.5, 2**5.5) * between_sizes(received * a_minute, 128, 512),
+        between_sizes(sent, 256, 2048) * (2 + 3 * between_sizes(sent * a_minute, 256, 2048)) / 5,
+    )
     erratic = uneven * (1 - never_answered) - 5 * bulk
 
     is_watched = link.unseen_for >= 15 * MINUTE

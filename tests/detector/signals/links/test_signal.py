@@ -49,6 +49,41 @@ def test_a_video_or_a_backup_in_steady_pieces_is_no_beacon(way):
     assert "beacon" not in {reason.kind for incident in incidents for reason in incident.reasons}
 
 
+@pytest.mark.parametrize(("every", "received"), [(10, 160_000), (6, 50_000), (6, 2_000_000)])
+def test_a_radio_or_a_webinar_raises_nothing(every, received):
+    assert not watched(merged(office(6), calls(Caller(every, 0.05, received=received), 0, 2, 4))).incidents()
+
+
+def test_a_megabyte_every_ten_minutes_is_too_little_for_a_sum_but_is_a_beacon():
+    theft = calls(Caller(600, 0.05, sent=1_500_000), 0, 12, 20)
+    assert named(watched(merged(office(32), theft)).incidents()).keys() == {(HOST, PEER)}
+
+
+@pytest.mark.parametrize("answer", ["expected", "suppress"])
+def test_an_answer_for_one_port_hides_no_calls_on_another(answer):
+    poller, implant = calls(Caller(), 0, 2, 10), calls(Caller(90, ports=(4444,)), 0, 5, 7)
+    flows = merged(office(12), poller, implant)
+    engine = watched(flows.head(cut := flows["start"].search_sorted(implant["start"][0])))
+    (known,) = engine.incidents()
+    engine.apply(
+        Suppress(id="a", host=HOST, port=443)
+        if answer == "suppress"
+        else Verdict(id="a", incident=known.id, host=HOST, verdict=answer, reasons=known.reasons)
+    )
+    engine.process(flows.slice(cut))
+    ((reason,),) = [incident.reasons for incident in engine.incidents() if incident.status == "open"]
+    assert reason.text.startswith(f"has called {PEER} on tcp/4444 about every") and " for 7 h;" in reason.text
+    assert {row.port: row.flows for row in engine.hunt() if row.peer == PEER} == {
+        443: poller.height,
+        4444: implant.height,
+    }
+
+
+def test_a_link_on_several_ports_says_so():
+    (incident,) = watched(merged(office(4), calls(Caller(ports=(443, 8080, 7676)), 0, 2, 2))).incidents()
+    assert " and other ports about every " in incident.summary
+
+
 def test_a_lone_host_that_calls_home_from_the_start_is_still_learned():
     engine = watched(calls(Caller(20, 0.1, ports=(6667,)), 0, 0, 6))
     assert engine.incidents()[0].reasons[0].kind == "beacon" and not engine.learning
