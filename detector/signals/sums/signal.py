@@ -47,6 +47,7 @@ class Summing(Signal):
             self._state[name] for name in ("age", "period", "least_weight", "due", "crowded")
         )
         self._threats: list[int] = []  # hosts that are never learned from
+        self._excused: set[int | None] = set()  # hosts of which such a thing is expected; None for all
 
     def stored(self) -> Stored:
         return {"state": self._state, "sums": self._sums}
@@ -70,11 +71,17 @@ class Summing(Signal):
         habits.remove_all(self._sums, np.arange(0))
 
     def obey(self, answers: Answers) -> None:
-        self._threats = [
-            key_of_host(verdict.host, verdict.site, verdict.machine)
+        lessons = [
+            (verdict, key_of_host(verdict.host, verdict.site, verdict.machine))
             for verdict in answers.lessons
-            if verdict.verdict == "threat" and any(reason.kind in self.kinds for reason in verdict.reasons)
+            if any(reason.kind in self.kinds for reason in verdict.reasons)
         ]
+        self._threats = [key for verdict, key in lessons if verdict.verdict == "threat"]
+        self._excused = {
+            None if verdict.scope == "every_host" else key
+            for verdict, key in lessons
+            if verdict.verdict == "expected"
+        }
 
     def end_epoch(self, clock: int, held: np.ndarray, context: Context) -> tuple[Any, Iterable[Finding]]:
         findings = self._tell_due(context) if self._due[0] else ()
@@ -120,6 +127,8 @@ class Summing(Signal):
 
     def _is_told(self, row: Any, context: Context) -> bool:
         """Whether its host's open incident accounts for most of what is new in it."""
+        if not self._excused.isdisjoint((None, int(row.host))):
+            return False  # the density rule weighs only what is beyond the verdict
         reading = Reading(row, self._shared)
         peers = {None, *(peer.name for peer in reading.peers)}
         ports = {None, *(split_service(service)[1] for service, _ in reading.services)}

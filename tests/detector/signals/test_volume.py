@@ -109,6 +109,18 @@ def test_far_more_of_an_expected_upload_is_raised_however_soon_it_follows(wait, 
     assert told == [pytest.approx(201 * GB, rel=0.01)] * raised and len(watch.incidents("open")) == raised
 
 
+def test_after_expected_a_larger_upload_never_scores_less():
+    scores = []
+    for total in (8 * GB, 200 * GB):
+        watch = Watch()
+        watch.run(75, pieces(70, 1, GB, piece=GB // 4))
+        first = watch.only()
+        watch.tell(Verdict(id="v", verdict="expected", incident=first.id, host=HOST, reasons=first.reasons))
+        watch.run(260, pieces(250, 1, total, piece=total // 4))
+        scores.append(watch.only("open").score)
+    assert scores[1] > scores[0] > 8
+
+
 def test_an_upload_of_usual_flows_is_told_although_its_host_has_an_incident():
     engine = Engine(settings())
     usual, more = pieces(0, 30, 2 * GB, piece=GB // 5), pieces(100, 3, 20 * GB, HOST, "192.0.2.1", GB // 5)
