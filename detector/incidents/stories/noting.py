@@ -100,7 +100,10 @@ def _note(case: Case, reaches_back: int, knowing: Knowing) -> Note | None:
         return None
     deeds = {(deed.kind, deed.service, deed.peer, deed.domain): deed for deed in (old.deeds if old else ())}
     told = {(reason.kind, reason.proto, reason.port, reason.peer) for reason in telling(incident.reasons)}
+    newest = max((finding.first_seen for finding in case.findings), default=0)
     for finding in sorted(case.findings, key=lambda finding: -finding.weight):
+        if finding.weight < 1 and finding.last_seen < newest - HOUR:
+            continue  # a hint from before would tie the host to whatever else went on then
         until = -(-finding.last_seen // _ROUNDING) * _ROUNDING
         for reason in finding.reasons:
             if (reason.kind, reason.proto, reason.port, reason.peer) not in told:

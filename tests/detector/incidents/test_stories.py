@@ -49,6 +49,17 @@ def test_a_worm_is_one_story_and_other_attacks_stay_out(outbreak):
     assert {incident.host for incident in watch.incidents() if not incident.story} == {HOST, OTHER}
 
 
+def test_hints_from_hours_before_join_no_strangers():
+    hosts = HOST, OTHER, THIRD
+    hints = [entry(65 + n + k, host, f"10.9.{n}.{k + 1}") for n, host in enumerate(hosts) for k in range(2)]
+    beacons = [beacon(200, host, f"203.0.{n}.9", 45) for n, host in enumerate(hosts)]
+    watch, stories = told(*hints, *beacons, until=260)
+    assert [[reason.kind for reason in each.reasons] for each in watch.incidents()] == [
+        ["beacon", "lateral"]
+    ] * 3
+    assert not stories
+
+
 def test_the_feed_has_the_id_within_ten_minutes_and_later_incidents_open_with_it(outbreak):
     watch, (story,) = outbreak
     feed = [change.incident for change in watch.changes if change.announce]
