@@ -8,7 +8,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from detector.console import charts, links
 from detector.console.story_graph import story_graph
 from detector.owners import in_words
-from detector.records.incident import telling
+from detector.records.incident import is_echo, telling
 from detector.records.kinds import KINDS
 from detector.triage import index, units, wording
 from detector.triage.actions import fingerprint, story_fingerprint
@@ -36,7 +36,7 @@ environment.filters.update(
         *(wording.terms_in_words, wording.site_doubt),
         *(wording.action, wording.cause, wording.deed, wording.kind, wording.scope, wording.service),
         *(in_words, wording.named_peers, wording.next_steps, wording.peers_in_words),
-        *(index.words, fingerprint, is_roll_up, pivots, telling, story_fingerprint, story_graph),
+        *(index.words, fingerprint, is_echo, is_roll_up, pivots, telling, story_fingerprint, story_graph),
     )
 )
 environment.globals.update(

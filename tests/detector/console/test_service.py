@@ -56,6 +56,7 @@ def test_a_suppression_outlasts_a_worker_restart_until_it_is_undone(service, sta
     assert page.evaluate("window.loadedOnce")
     row.locator("a").click()
     expect(page.locator(".reason").first).to_contain_text("Network sweep")
+    expect(page.locator(".reason summary").last).to_contain_text("the same flows, among all the host's")
     expect(page.locator(".summary")).to_contain_text("tcp/445")
 
     # Suppressing applies to the open incident, and to the next attack after a crash.
