@@ -91,10 +91,12 @@ def within(networks: list[Network], peers: list[list[int]]) -> list[list[int]]:
 def _networks(first: int, last: int) -> list[Network]:
     if first != last:
         first, last = first // _BLOCK * _BLOCK, last | (_BLOCK - 1)
+        free = (first ^ last).bit_length()
+        middle = last >> free - 1 << free - 1  # each bit of the distance to either end takes a network
+        if (middle - first).bit_count() + (last + 1 - middle).bit_count() > _MOST_NETWORKS:
+            return [Network(first, free)]  # peers this scattered are as good as anywhere between
     parts, at = list[Network](), first
     while at <= last:
-        if len(parts) == _MOST_NETWORKS:  # peers this scattered are as good as anywhere between
-            return [Network(first, (first ^ last).bit_length())]
         # The largest network that begins here and fits. `ipaddress` would work out all of a hundred.
         parts.append(Network(at, min(at & -at or 1 << 128, last + 1 - at).bit_length() - 1))
         at += 1 << parts[-1].free_bits

@@ -12,7 +12,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from stream_features.errors import UserError
 from stream_features.formats.limits import MAX_NESTING
-from stream_features.formats.spans import PADDING, UNRANKED, Spans, int64
+from stream_features.formats.spans import PADDING, UNRANKED, Spans, int64, words_of
 from stream_features.kernels import inline, kernel, record
 
 WHOLE, MALFORMED, TOO_DEEP, SEVERAL = range(4)
@@ -59,7 +59,7 @@ class Trie:
             for first in range(last):
                 key = ".".join(keys[first:last]).encode()
                 parent = self._nodes[".".join(keys[:first])]
-                code = np.uint64(_hash(_words(key + PADDING), 0, len(key), parent))
+                code = np.uint64(_hash(words_of(key + PADDING), 0, len(key), parent))
                 if np.count_nonzero(self._children) > 0.9 * len(self._children):
                     raise UserError("input.columns names too many nested keys")
                 place = int(code) >> 64 - _TABLE_BITS
@@ -81,7 +81,7 @@ class Trie:
         states, marks = np.empty((2, records.size), np.int8)
         stack, ranks = np.empty((MAX_NESTING + 1, 2), np.int64), np.empty(slots + 1, np.int8)
         _scan(
-            records.text, _words(records.data), records.begins, records.ends,
+            records.text, words_of(records.data), records.begins, records.ends,
             self._hashes, self._children, self._marks, targets,
             np.zeros(1 << _KEY_BITS, _KEY), stack, ranks, cells, states, marks,
         )  # fmt: skip
@@ -96,11 +96,6 @@ def split_objects(data: bytes, begin: int, end: int) -> tuple[Spans, bool]:
     begins, ends = np.empty((2, (end - begin) // 2 + 2), np.int32)
     count, unfinished = _split(np.frombuffer(data, np.uint8), begin, end, begins, ends)
     return Spans(data, begins[:count].copy(), ends[:count].copy()), unfinished
-
-
-def _words(data: bytes) -> np.ndarray:
-    """The eight bytes that start at each byte."""
-    return np.ndarray((len(data) - 7,), np.uint64, data, strides=(1,))
 
 
 @kernel

@@ -36,6 +36,11 @@ class Spans(NamedTuple):
         return self.data[self.begins[row] : self.ends[row]]
 
 
+def words_of(data: bytes) -> np.ndarray:
+    """The eight bytes that start at each byte."""
+    return np.ndarray((len(data) - 7,), np.uint64, data, strides=(1,))
+
+
 def split_lines(data: bytes, newline: int = 10) -> Spans:
     """The finished lines of padded `data`, without their line ends."""
     text, ends = np.frombuffer(data, np.uint8), np.empty(len(data) // 64, np.int32)

@@ -165,7 +165,7 @@ def _score_all(links: np.ndarray, rows: np.ndarray, terms: np.ndarray) -> None:
         other_row = link.sibling
         for _ in range(_COMPARED if link.weight and has_lasted(link) else 0):
             # In a crowd the rest matters only to a new link, which an older look-alike would make old.
-            in_crowd = rivals >= CROWD and (rare_links >= 2 * CROWD or not link.held)
+            in_crowd = (rivals >= CROWD or family > _FAMILY) and (rare_links >= 2 * CROWD or not link.held)
             if other_row == rows[index] or (in_crowd and not beacon.novelty):
                 break
             other = links[other_row]

@@ -52,6 +52,12 @@ def test_what_is_no_count_is_never_read_as_one(text):
     assert parse_numbers(cells(text, ""), COUNT).tolist() == [INVALID, ABSENT]
 
 
+@given(st.text("0123456789", min_size=1, max_size=10), st.integers(0, 10), st.sampled_from("/:x\0\xb0ÿ"))
+def test_digits_are_read_to_their_end_and_any_neighbour_of_theirs_spoils_them(digits, place, other):
+    spoilt = digits[:place] + other + digits[place:]
+    assert parse_numbers(cells(digits, "77", spoilt + "0"), COUNT).tolist() == [int(digits), 77, INVALID]
+
+
 @given(TIMES)
 def test_the_unit_of_an_epoch_time_is_never_mistaken(time):
     exact = microseconds(time)
