@@ -74,6 +74,7 @@ CONTROLLERS = {
     "four addresses at random": Caller(addresses=4),
     "udp/123 as cover": Caller(64, 0.02, UDP, (123,), 210, 130),
     "udp/53 as cover": Caller(60, 0.3, UDP, (53,), 90, 140),
+    "udp/3478 as cover": Caller(30, 0.1, UDP, (3478,), 90, 140),
     "three hosts share it": Caller(hosts=3),
     "six hosts share it": Caller(hosts=6),
     "a shell on tcp/4444 for 10 h": _SHELL._replace(ports=(4444,)),
@@ -82,6 +83,7 @@ CONTROLLERS = {
 HARMLESS = {
     "NTP": Caller(64, 0.02, UDP, (123,), 76, 76, spread=0),
     "NTP, unanswered": Caller(64, 0.02, UDP, (123,), 48, 0, spread=0),
+    "STUN": Caller(25, 0.02, UDP, (3478,), 48, 76, spread=0),
     "lookups at an outside resolver": Caller(20, proto=UDP, ports=(53,), sent=70, spread=0.3, poisson=True),
     "an agent on twenty hosts": Caller(120, 0.02, sent=2500, received=5000, hosts=20),
     "a site that is read a few times an hour": Caller(900, received=90_000, spread=1.5, poisson=True),

@@ -68,7 +68,7 @@ def absorb(state: np.uint64, byte: Any) -> np.uint64:
 
 
 @inline
-def is_popular(standing: int) -> bool:
+def is_popular(standing: Any) -> Any:
     """And run by its domain's owner."""
     return standing & (POPULAR | RENTED) == POPULAR
 

@@ -25,6 +25,7 @@ from detector.incidents.ledger import Cases, Ledger
 from detector.incidents.stories import noting
 from detector.incidents.stories.notes import Notes
 from detector.incidents.stories.novelty import familiarity
+from detector.records.answers import about_rare_peers
 from detector.records.commands import Configure, Logged, Rebase, Recall, StoryVerdict, Suppress, Undo, Verdict
 from detector.records.incident import Change, Incident
 from detector.records.status import Counters, listed_sites
@@ -205,7 +206,7 @@ class Shard:
             reasons = verdict.reasons or (incident.reasons if verdict.verdict == "threat" else [])
             opening, machine = verdict.opening or incident.opening, verdict.machine or incident.machine
             verdict = replace(verdict, opening=opening, machine=machine, reasons=reasons)
-        elif verdict.scope != "every_host" and not self._owns_host_of(verdict):
+        elif not self._needs(verdict):
             return []
         return self._answer(self._answers.plus(verdict), network)
 
@@ -214,7 +215,7 @@ class Shard:
         own = [
             replace(verdict, id=command.id)
             for verdict in command.verdicts
-            if verdict.incident in held or self._owns_host_of(verdict)
+            if verdict.incident in held or self._needs(verdict)
         ]
         return (
             self._answer(Answers(self._detection.suppress, [*self._answers.given, *own]), network)
@@ -222,7 +223,10 @@ class Shard:
             else []
         )
 
-    def _owns_host_of(self, verdict: Verdict) -> bool:
+    def _needs(self, verdict: Verdict) -> bool:
+        """Any word on a rare peer concerns all hosts: it may call that a threat, or overrule one that did."""
+        if verdict.scope == "every_host" or about_rare_peers(verdict):
+            return True
         return self._owns(key_of_host(verdict.host, verdict.site, verdict.machine))
 
     def _owns(self, key: int) -> bool:

@@ -11,6 +11,7 @@ from detector.records.times import to_micros
 from stream_features.networks import lies_within, tightly_enclosing
 
 _LEEWAY = 4  # times the amount that was expected
+_OF_RARE_PEERS = ("beacon", "long_session", "dns_tunnel", "lateral")  # kinds that other users speak against
 
 
 def is_in_force(rule: Suppress, moment: datetime) -> bool:
@@ -90,6 +91,11 @@ def teaching(verdicts: Iterable[Verdict]) -> list[Verdict]:
     return list({(verdict.incident, verdict.opening): verdict for verdict in lessons}.values())
 
 
+def about_rare_peers(verdict: Verdict) -> list[Reason]:
+    """Where these are a threat, the peer's other users are victims, and so vouch for nothing."""
+    return [reason for reason in telling(verdict.reasons) if reason.kind in _OF_RARE_PEERS]
+
+
 def excuses(verdict: Verdict, host: str, site: str | None, reason: Reason) -> bool:
     """Whether the reason tells of nothing more than the verdict has called expected."""
     if verdict.verdict != "expected":
@@ -147,6 +153,8 @@ def _is_of_kind(reason: Reason, kind: str) -> bool:
 
 
 def _is_no_more(reason: Reason, seen: Reason) -> bool:
+    if (seen.served and not reason.served) or (reason.indicator and reason.flows and not seen.flows):
+        return False  # a crowd has become a flood, or a lookup has led to contact
     amount = seen.amount
     if amount is None and seen.kind == "upload":  # format 1 kept only the peaks
         peaks = {measure.unit: measure.value for measure in seen.measures}

@@ -74,9 +74,7 @@ class Reason(Struct, kw_only=True, gc=False):
     chart: Chart | None = None
     peer: str | None = None  # the one that it is mostly about
     peer_name: str | None = None  # the name that the host used for it
-    domain: str | None = (
-        None  # that name's, where answers can go by it: it is not in doubt, and fits all peers
-    )
+    domain: str | None = None  # that name's, for answers to go by: where it is sure, and fits all peers
     peer_ranges: list[str] = []  # addresses or networks that hold its peers, where `peer` is not the only one
     indicator: Listing | None = None
     answered: list[str] = []  # of a sweep: the first peers that answered
@@ -85,6 +83,7 @@ class Reason(Struct, kw_only=True, gc=False):
     bytes_received: int | None = None
     networks: list[Count] = []  # of an attack by many: where a sample of its flows came from
     filter: str | None = None  # a pcap filter that matches such an attack
+    served: bool = False  # its flows were answered, as a crowd's are
     amount: float | None = None  # "Expected" excuses a few times this much; null where size is no matter
 
 

@@ -7,7 +7,14 @@ from collections.abc import Sequence
 import msgspec
 
 from detector.config.detection import SuppressionRule
-from detector.records.answers import covers, excuses, is_in_force, standing_verdict, teaching
+from detector.records.answers import (
+    about_rare_peers,
+    covers,
+    excuses,
+    is_in_force,
+    standing_verdict,
+    teaching,
+)
 from detector.records.commands import Suppress, Verdict
 from detector.records.incident import Incident, Word, telling
 from detector.records.times import to_datetime
@@ -36,6 +43,12 @@ class Answers:
         self._by_key = {rule_key(rule): rule for rule in self.rules}
         verdicts = [answer for answer in given if isinstance(answer, Verdict)]
         self.lessons = teaching(verdicts)
+        self.threats = [
+            (verdict.site, reason)
+            for verdict in self.lessons
+            if verdict.verdict == "threat"
+            for reason in about_rare_peers(verdict)
+        ]
         self._by_incident: dict[str, list[Verdict]] = defaultdict(list)
         self._by_host: dict[int | None, list[Verdict]] = defaultdict(list)
         for verdict in verdicts:

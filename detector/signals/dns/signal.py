@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from detector.config.detection import DetectionSettings
 from detector.records.incident import Count, Reason
+from detector.signals.answers import Answers
 from detector.signals.base import EPOCH, Context, Signal, Stage, Stored
 from detector.signals.batch import Batch
 from detector.signals.dns import wording
@@ -30,6 +31,7 @@ _MOST_WEIGHT = 16.0  # as for links
 _HEARD = 2  # epochs, after which every shard knows what another has told
 _FADE = 0.5 ** (DAY / MONTH)  # a day's, of a tunnel's evidence
 _LINGERS = 2 * DAY
+_EVER_EXPECTED = 250  # lookups an hour; an antivirus is raised long before its busiest
 _MAIL_FILTER = 20  # lookups of addresses at blocklists
 
 
@@ -45,6 +47,10 @@ class Dns(Signal):
         self._store = new_store(budget - self._samples.slots.nbytes)
         self._state = self._store.state[0]
         self._home = np.array([network_bits(text) for text in (*detection.home, *PRIVATE)], np.uint64)
+        self._threats: set[str] = set()  # domains
+
+    def obey(self, answers: Answers) -> None:
+        self._threats = {reason.domain for _, reason in answers.threats if reason.domain}
 
     def stored(self) -> Stored:
         return {**self._store._asdict(), "samples": self._samples.slots}
@@ -161,7 +167,10 @@ class Dns(Signal):
                 host = hosts.rows[row_of(hosts, case["host"])]
                 domain = int(case["domain"]) if is_tunnel else FAILS
                 others = company(known, domain, int(case["host"]), _address_key(case), clock)
-                weight = _tunnel(case, others, clock, context) if is_tunnel else case["evidence"] / GENERATED
+                weight = case["evidence"] / GENERATED
+                if is_tunnel:
+                    is_threat = self._threats and wording.domain_of(case) in self._threats
+                    weight = _tunnel(case, others._replace(others=0) if is_threat else others, clock, context)
                 weight /= (crowd := _stands_for(host, others, is_tunnel))
                 is_passed_on = _passes_on(case, host, others)
                 if is_passed_on or weight * self.detection.sensitivity < 1:
@@ -203,7 +212,9 @@ class Dns(Signal):
             peer_name=domain,
             domain=None if is_tunnel and case["doubted"] else domain,
             flows=lookups,
-            amount=None if is_tunnel else round(float(case["evidence"]), 1),
+            amount=max(int(case["hourly"].max()), _EVER_EXPECTED)
+            if is_tunnel
+            else round(float(case["evidence"]), 1),
         )
         return Finding(
             host=context.host(case),

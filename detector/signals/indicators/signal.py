@@ -53,6 +53,8 @@ _CONTACT = keyed(
     service="u4",  # ALL_SERVICES if there were several
     peer_hi="u8",  # the first at this stage, as is the name
     peer_lo="u8",
+    other_hi="u8",  # another, where there are many
+    other_lo="u8",
     began="i8",  # by the clock, as are the next two
     touched="i8",
     retold="i8",
@@ -187,8 +189,10 @@ def _note(contact: Any, flow: Any, indicator: np.uint64) -> bool:
     is_another = indicator != 0 and indicator != contact.indicator
     is_news = stage > contact.stage or (is_another and not contact.many_indicators)
     if stage >= _TRIED:
-        if contact.stage >= _TRIED:
-            contact.many_peers |= contact.peer_hi != flow.peer_hi or contact.peer_lo != flow.peer_lo
+        if contact.stage >= _TRIED and (contact.peer_hi != flow.peer_hi or contact.peer_lo != flow.peer_lo):
+            contact.other_hi = contact.peer_hi if is_news else flow.peer_hi
+            contact.other_lo = contact.peer_lo if is_news else flow.peer_lo
+            contact.many_peers = True
         if not contact.flows:
             contact.service = flow.service
         elif (
@@ -238,6 +242,7 @@ def _finding(contact: np.void, context: Context) -> Finding:
         confidence=int(confidence) if confidence else None,
     )
     reason, flows, service = _reason(contact, listing), int(contact["flows"]), _service(contact)
+    peers = [reason.peer, _other_peer(contact)] if reason.peer else []
     return Finding(
         host=context.host(contact),
         topic=int(contact["key"]),
@@ -248,7 +253,7 @@ def _finding(contact: np.void, context: Context) -> Finding:
         first_seen=int(contact["first"]),
         last_seen=int(contact["last"]),
         flows=flows,
-        peers=[Count(name=reason.peer, flows=1 if contact["many_peers"] else flows)] if reason.peer else [],
+        peers=[Count(name=peer, flows=1 if contact["many_peers"] else flows) for peer in peers if peer],
         ports=[Count(name=service, flows=flows)] if service else [],
         news=int(contact["stage"]) + bool(contact["many_indicators"]),
     )
@@ -260,6 +265,10 @@ def _weight(stage: int, confidence: int | None) -> float:
     if confidence is None or _UNSURE <= confidence < _SURE:
         return weight
     return weight * 2 if confidence >= _SURE else weight / 2
+
+
+def _other_peer(contact: np.void) -> str | None:
+    return address_text(contact["other_hi"], contact["other_lo"]) if contact["other_lo"] else None
 
 
 def _service(contact: np.void) -> str:
@@ -301,11 +310,14 @@ def _text(contact: np.void, listing: Listing, peer: str | None, name: str | None
     sureness = [] if listing.confidence is None else [f"confidence {listing.confidence}"]
     details = ", ".join(listing.labels[:4] + sureness)
     said = f"by {listing.source}" + (f" ({details})" if details else "")
+    others = " and others" * bool(contact["many_peers"])
+    latest = f"; among those is {other}" if (other := _other_peer(contact)) else ""
     if not contact["home"]:
-        return f"is listed {said}, and was served by {peer}{how}"
+        return f"is listed {said}, and was served by {peer}{others}{how}{latest}"
     if contact["many_indicators"]:
         return f"met further indicators, such as {listing.value}, listed {said}"
     verb = {_LOOKED_UP: "looked up", _TRIED: "tried to reach", _REACHED: "reached"}[int(contact["stage"])]
-    both = f"{name} through the proxy {peer}" if contact["relayed"] else f"{name} ({peer})"
+    both = f"{name} through the proxy {peer}" if contact["relayed"] else f"{name} ({peer}{others})"
     entry = "" if listing.value in (name, peer) else f" under {listing.value}"
-    return f"{verb} {both if name and peer else name or peer}{how}, listed{entry} {said}"
+    whom = both if name and peer else name or f"{peer}{others}"
+    return f"{verb} {whom}{how}, listed{entry} {said}{'' if name else latest}"

@@ -42,7 +42,8 @@ _FURTHER_WAY = 0.25  # into a peer that the host has only just entered
 _LEAST_WORTH = 0.1
 _WIDE = 16  # peers entered; such a host goes everywhere, and its visit makes no peer a server
 # Where a quarter of the hosts enter such peers, as desks that share folders do, the limits are higher.
-ROAMING, _FEWEST_ROAMERS, _MESHED = 2, 5, 4  # peers, hosts, and times the limits
+_ROAMING, _FEWEST_ROAMERS, _MESHED = 2, 5, 4  # peers, hosts, and times the limits
+_KEEPS_AT_IT = EPOCHS_AN_HOUR // 2
 # Keys to vote for. Four times a way's bit is the key of those who roam in that way.
 _EVERY_HOST, _ROAMERS, DISOWNED = np.uint64(1), np.uint64(2), np.uint64(3)
 _SWEEPING = 256  # peers tried in an hour; from there on they are not remembered
@@ -59,6 +60,8 @@ HOST = keyed(
     period="i4",  # in which it has voted, from 1
     entered="f4",  # the worth of its first flows in that period
     roamed="u2",  # the ways of those
+    roams_since="i4",
+    is_roamer="?",
     disowned="?",  # its vote as a roamer is cancelled, as it was called a threat
 )
 LINK = keyed(seen="i4", first="i4", period="i4", entered="u2", tried="u2", voted="u2", carried="u2")
@@ -97,7 +100,8 @@ def note_flows(store: Store, counts: np.ndarray, flows: np.ndarray, rows: np.nda
         host = hosts.rows[place]
         host.seen = state.age
         if host.period <= state.period and _vote(store, _EVERY_HOST):
-            host.period, host.entered, host.roamed, host.disowned = state.period + 1, 0, 0, False
+            host.period, host.entered, host.roamed = state.period + 1, 0, 0
+            host.is_roamer = host.disowned = False
         host.peers |= np.uint64(1) << (flow.peer & np.uint64(63))
         way = _way_of(flow) if flow.peer_home else 0
         if way:
@@ -122,6 +126,11 @@ def weigh_in_hindsight(sums: np.ndarray, counts: np.ndarray) -> None:
 
 def is_login(service: int) -> bool:
     return bool(_way_at(service) & _LOGINS)
+
+
+def keys_of_clients(peer: int) -> list[int]:
+    """Those under which the peer's clients vote, for each way in."""
+    return [(peer + way) % 2**64 for way in _PORTS if not way & _UNWEIGHED]
 
 
 def has_known_users(service: int) -> bool:
@@ -198,9 +207,8 @@ def _note_link(store: Store, counts: np.ndarray, host: Any, flow: Any, way: int)
             hub *= hub >= max(_FEW, 4 * clients)  # a terminal server is there to be logged in to
         link.entered |= way
         host.ways |= way
-        # At first no peer is known for a server. And a worm must not pass for desks that share folders.
-        if state.age >= WARM_UP and _tried_lately(store, flow) < LEAST_HOUR:
-            _note_roaming(store, host, way, worth, clients)
+        if state.age >= WARM_UP:  # at first no peer is known for a server
+            _note_roaming(store, host, flow, way, worth, clients)
 
     key = mix(flow.host, subject)
     own = find(store.sums, key)
@@ -218,11 +226,15 @@ def _note_link(store: Store, counts: np.ndarray, host: Any, flow: Any, way: int)
 
 
 @inline
-def _note_roaming(store: Store, host: Any, way: int, worth: float, clients: int) -> None:
-    before = host.entered
+def _note_roaming(store: Store, host: Any, flow: Any, way: int, worth: float, clients: int) -> None:
+    """A worm must not pass for desks that share folders: they do not sweep, and they keep at it."""
+    age = store.state[0].age
+    host.roams_since = host.roams_since if host.entered >= 1 else age
     host.entered += worth
-    if before < ROAMING <= host.entered:
-        _vote(store, _ROAMERS)
+    if _tried_lately(store, flow) >= LEAST_HOUR:
+        return
+    if not host.is_roamer and host.entered >= _ROAMING and age - host.roams_since >= _KEEPS_AT_IT:
+        host.is_roamer = _vote(store, _ROAMERS)
     if clients < _FEW and not host.roamed & way and _vote(store, np.uint64(4 * way)):
         host.roamed |= way
 

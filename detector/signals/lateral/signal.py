@@ -7,7 +7,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from detector.config.detection import DetectionSettings
+from detector.records.answers import peers_of
 from detector.records.incident import Count, Reason
+from detector.signals.answers import Answers
 from detector.signals.base import Context, Stored
 from detector.signals.batch import Batch
 from detector.signals.finding import Finding, sample_of
@@ -19,18 +21,19 @@ from detector.signals.lateral.entering import (
     LEAST_HOUR,
     LINK,
     OTHER_PORT,
-    ROAMING,
     Store,
     has_known_users,
     is_login,
+    keys_of_clients,
     note_flows,
     weigh_in_hindsight,
 )
 from detector.signals.sums import habits
-from detector.signals.sums.reading import Reading, listed
+from detector.signals.sums.reading import Reading, Window, listed
 from detector.signals.sums.rows import EPOCHS_AN_HOUR, WARM_UP
 from detector.signals.sums.signal import LASTS, Summing
 from detector.signals.sums.votes import COUNT, KEY, Ballot, Votes
+from stream_features.packing import key_of_host
 from stream_features.rows import Rows
 from stream_features.services import service_text
 from stream_features.table import new_table, row_bytes, used_rows
@@ -60,6 +63,13 @@ class Lateral(Summing):
         ballot, entry_count = np.zeros(votes, KEY), np.zeros(1, np.int64)
         self._store = Store(hosts, links, self._sums, self._state, ballot, entries, entry_count)
         self._votes = self._state["votes"]
+        self._broken_into = np.zeros(0, KEY)  # the keys for the clients of peers that a threat has entered
+
+    def obey(self, answers: Answers) -> None:
+        super().obey(answers)
+        entries = ((site, peer) for site, r in answers.threats if r.kind == "lateral" for peer in peers_of(r))
+        peers = {key_of_host(peer, site) for site, peer in entries if "/" not in peer}
+        self._broken_into = np.array([key for peer in peers for key in keys_of_clients(peer)], KEY)
 
     def stored(self) -> Stored:
         own = ("hosts", "links", "ballot", "entries", "entry_count")
@@ -77,6 +87,8 @@ class Lateral(Summing):
 
     def update(self, batch: Batch, rows: np.ndarray, context: Context) -> Iterable[tuple[int, Finding]]:
         counts = context.known.counts.read(COUNT)
+        if len(self._broken_into):
+            counts = counts[~np.isin(counts["key"], self._broken_into)]
         while len(rows):
             taken, place, clients = note_flows(self._store, counts, batch.records, rows)
             if place:
@@ -101,7 +113,7 @@ class Lateral(Summing):
     def _disown_threats(self) -> None:
         """Or the hosts that an intruder has moved through would raise the limits for the next."""
         hosts, cast = used_rows(self._store.hosts), int(self._votes[0])
-        rows = np.flatnonzero((hosts["entered"] >= ROAMING) & ~hosts["disowned"])
+        rows = np.flatnonzero(hosts["is_roamer"] & ~hosts["disowned"])
         rows = rows[np.isin(hosts["key"][rows], np.array(self._threats, KEY))][
             : len(self._store.ballot) - cast
         ]
@@ -140,17 +152,17 @@ class Lateral(Summing):
         judged, day, names = reading.judged, reading.day, [peer.name for peer in reading.peers]
         entered = reading.row.subject == ENTERED
         did = "connected for the first time to" if entered else "tried in vain to connect to"
-        if judged.flows <= 1:
+        if _hosts_in(judged, reading) <= 1:
             text = f"{did} {names[0]}{reading.on_services()}"
         else:
             text = (
-                f"{did} {judged.flows:,} hosts{reading.on_services()} {reading.during(judged)} "
-                f"({listed(names[: judged.flows], judged.flows)})"
+                f"{did} {_hosts_text(judged, reading)} hosts{reading.on_services()} {reading.during(judged)} "
+                f"({listed(names[: judged.flows], _hosts_in(judged, reading))})"
             )
         if all(has_known_users(service) for service, _ in reading.services):
             text += ", which few hosts use that way"
-        if day.flows > judged.flows:
-            text += f", and to {day.flows:,} {reading.during(day)}"
+        if _hosts_in(day, reading) > _hosts_in(judged, reading):
+            text += f", and to {_hosts_text(day, reading)} {reading.during(day)}"
         if entered and judged.usual < 0.5:  # less is a trace of its first flows to the common servers
             text += "; it does not usually do so"
         elif entered and judged.amount >= 2 * judged.usual:
@@ -161,6 +173,16 @@ class Lateral(Summing):
         peer = names[0] if day.flows <= 1 else None
         reason = reading.reason("lateral" if entered else "sweep", text, chart, peer, day.flows)
         return replace(reason, flows=None)  # only first flows were counted
+
+
+def _hosts_in(window: Window, reading: Reading) -> int:
+    """A day counts a peer again for each way in that is an hour after the last."""
+    return min(window.flows, len(reading.peers)) if reading.has_all_peers else window.flows
+
+
+def _hosts_text(window: Window, reading: Reading) -> str:
+    may_repeat = window is reading.day and not reading.has_all_peers and reading.has_several_services
+    return f"{'up to ' * may_repeat}{_hosts_in(window, reading):,}"
 
 
 def _login_by_device(batch: Batch, index: int, clients: int, context: Context) -> Finding:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from detector.signals.links.tables import COMMON, DAY, HOUR, MINUTE, Store
+from detector.signals.links.tables import COMMON, DAY, HOUR, MINUTE, Store, vouching
 from stream_features.kernels import brief_kernel, inline, record
 from stream_features.table import Table, find
 
@@ -106,7 +106,7 @@ def take_due(
             link.asked, asks[asked], asked = state.epoch, link.network, asked + 1
         if link.users and (fresh or link.seen >= link.due_at):
             ready[readied], readied = row, readied + 1
-        link.due_at = clock + (DAY if link.users > COMMON else min(age // 24, HOUR))
+        link.due_at = clock + (DAY if vouching(link) > COMMON else min(age // 24, HOUR))
         link.due = link.asked > 0 and clock - link.seen < DAY
         if link.due:
             link.next_due, state.first_due = state.first_due, row

@@ -1,16 +1,18 @@
-"""What ordinary software does all day: the ports that it polls, and the shapes of time and name service."""
+"""What ordinary software does all day: the ports that it polls, and the shapes of NTP, DNS and STUN."""
 
 from typing import Any
 
 import numpy as np
 
 from stream_features.flows import SECOND
+from stream_features.formats.protocols import UDP
 from stream_features.kernels import inline, mix
 from stream_features.networks import PRIVATE, network_bits
 from stream_features.packing import contains
-from stream_features.services import port_of
+from stream_features.services import port_of, proto_of
 
 NTP, DNS, DNS_OVER_TLS = 123, 53, 853
+STUN = (3478, 19302)  # the second is Google's
 
 # Services that are meant to stay connected: IMAP, chat and push, VPNs, and telephones.
 _STANDING_PORTS = (143, 993, 5222, 5223, 5228, 5269, 8883, 500, 1194, 4500, 51820, 5060, 5061)
@@ -20,6 +22,7 @@ _EVERYDAY_PORTS = (*_STANDING_PORTS, 80, 443, 25, 110, 465, 587, 995, 22)
 _NTP_SIZES = (48, 62, 68, 76, 90)
 _NTP_BURST = 8  # packets
 _NTP_POLL = 16 * SECOND  # the shortest
+_BINDING = 200  # bytes of a STUN request or its answer
 _QUERY = 320  # bytes: the longest name, with its headers and options
 
 # Google, Cloudflare, Quad9 and OpenDNS. Nobody can run a controller on these.
@@ -61,8 +64,12 @@ def is_private(hi: int, lo: int) -> bool:
 
 @inline
 def is_well_formed(flow: Any) -> bool:
-    """Whether a flow to the port of NTP or DNS has that protocol's sizes."""
+    """Whether a flow to the port of NTP, DNS or STUN has that protocol's sizes."""
     port = port_of(flow.service)
+    if port in STUN and proto_of(flow.service) == UDP:
+        most = _BINDING * (1 + max(flow.duration, 0) // SECOND)
+        is_padded = (max(flow.sent, 0) | max(flow.received, 0)) % 2 == 0  # as are all headers
+        return is_padded and max(flow.sent, flow.received) <= most
     if port == NTP:
         packets = _NTP_BURST + max(flow.duration, 0) // _NTP_POLL
         return _whole_packets(flow.sent, packets) and _whole_packets(flow.received, packets)

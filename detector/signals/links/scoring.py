@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from detector.signals.links.routine import NTP, is_everyday, is_private, is_public_resolver, is_standing
+from detector.signals.links.routine import NTP, STUN, is_everyday, is_private, is_public_resolver, is_standing
 from detector.signals.links.tables import (
     COMMON,
     DAY,
@@ -20,6 +20,7 @@ from detector.signals.links.tables import (
     MINUTE,
     TIMED_OVER,
     has_lasted,
+    vouching,
 )
 from stream_features.domains import is_popular
 from stream_features.flows import SECOND
@@ -98,7 +99,7 @@ def _weigh_all(links: np.ndarray, rows: np.ndarray) -> None:
         unseen_for = min(link.unseen_for, 14 * DAY)
         new_network = unseen_for >= _LEAST_WATCH and 2 * (link.born - link.network_born) < unseen_for
         fellows = max(link.callers - 1.0, 0.0) * (0.85 if new_network else 0.5)
-        link.prevalence = -2 * math.log2(max(link.users - fellows, 1.0))
+        link.prevalence = -2 * math.log2(max(vouching(link) - fellows, 1.0))
 
         hours = 1 + (link.host_known_for + link.seen - link.born) / HOUR
         link.gateway = _ramp(link.host_peers / hours, *_GATEWAY)
@@ -109,7 +110,7 @@ def _weigh_all(links: np.ndarray, rows: np.ndarray) -> None:
         link.novelty = _novelty(link, new_network and not is_vouched)
         link.everyday = is_everyday(link.service) or link.named == PROXIED or link.service & INSIDE > 0
         link.routine = _is_routine(link)
-        suspect = link.users <= COMMON and not link.routine
+        suspect = vouching(link) <= COMMON and not link.routine
         link.weight = suspect * link.beats * 2.0 ** (link.erratic + link.prevalence + link.novelty)
 
 
@@ -147,6 +148,8 @@ def _novelty(link: Any, new_network: bool) -> float:
 def _is_routine(link: Any) -> bool:
     if link.well_formed >= 0.8 and port_of(link.service) == NTP:
         return link.last - link.first >= 12 * SECOND * (link.flows - 8)
+    if link.well_formed >= 0.8 and port_of(link.service) in STUN:
+        return True  # telephones and VPNs keep their way through a NAT open
     if link.well_formed >= 0.8 and (link.gaps.scatter > _STEADY or link.company > 1.5 or _is_averaged(link)):
         return True  # lookups come when programs need them
     if link.unanswered > 0.99 and is_private(link.peer_hi, link.peer_lo):
@@ -214,7 +217,7 @@ def _total(link: Any, terms: Any, ripeness: float) -> None:
     score += link.prevalence + link.popularity + (not link.everyday) - link.gateway
     if ripeness < 1:
         score = min(score, 2 * math.log2(ripeness))
-    if link.users > COMMON:
+    if vouching(link) > COMMON:
         score = min(score, link.prevalence)
     terms.score = score + _ROUTINE * link.routine
 

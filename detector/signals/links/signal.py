@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from detector.config.detection import DetectionSettings
 from detector.records.incident import Count, Reason
+from detector.signals.answers import Answers
 from detector.signals.base import Context, Signal, Stage, Stored
 from detector.signals.batch import Batch
 from detector.signals.finding import Finding, sample_of
@@ -20,6 +21,7 @@ from detector.signals.links.recording import record_flows
 from detector.signals.links.samples import Samples
 from detector.signals.links.scoring import scored
 from detector.signals.links.tables import DAY, FLAT_LINK, new_store
+from detector.signals.links.threats import Threats
 from detector.signals.links.wording import domain_of, peer_of, sentence
 from detector.signals.naming.naming import Naming
 from stream_features.flows import SECOND
@@ -59,11 +61,16 @@ class Links(Signal):
         self._store = new_store(budget - self._samples.slots.nbytes)
         self._state = self._store.state[0]
         self._with_names: bool | None = None  # it only chooses a kernel
+        self._threats = Threats([])
 
     def stored(self) -> Stored:
         parts = self._store._asdict()
         parts["links"] = parts["links"]._replace(rows=parts["links"].rows.view(FLAT_LINK))
         return {**parts, "samples": self._samples.slots}
+
+    def obey(self, answers: Answers) -> None:
+        self._threats = Threats([reason for _, reason in answers.threats])
+        self._threats.mark(used_rows(self._store.links))
 
     def update(self, batch: Batch, rows: np.ndarray, context: Context) -> Iterable[tuple[int, Finding]]:
         store, state = self._store, self._state
@@ -97,6 +104,8 @@ class Links(Signal):
             and len(own := own_use(store.networks, known.asked.read(_KEY)))
         ):
             use = Rows.of(own)
+        if self._threats:
+            self._threats.mark(used_rows(store.links))
         if state["first_due"]:
             ready, asks = np.empty(size(store.links), np.int64), np.empty(size(store.links), _KEY)
             readied, asking = take_due(store, known.use.read(USE), seconds, ready, asks)

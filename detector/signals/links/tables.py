@@ -108,7 +108,7 @@ LINK = record(
     sent="i8",
     received="i8",
     unanswered="f4",  # the share of recent flows
-    well_formed="f4",  # the share of recent flows that look like the time or name service of their port
+    well_formed="f4",  # the share of recent flows that have the sizes of their port's NTP, DNS or STUN
     company="f4",  # recent flows to a call
     votes="i4",  # by how much `service` leads
     unseen_for="i4",  # how long the shard had watched without seeing this link
@@ -121,6 +121,7 @@ LINK = record(
     wants_sample="?",
     knows_sent="?",  # the sensor counts those bytes
     knows_received="?",
+    hostile="?",  # an analyst has called its peer a threat
     mixed="?",  # it has had more than one service
     due_at="i4",
     asked="i4",  # the epoch in which its network's users were asked for, while there is no answer
@@ -177,6 +178,12 @@ STATE = record(
 @inline
 def has_lasted(link: Any) -> bool:
     return link.beats >= LASTING or link.held > 0
+
+
+@inline
+def vouching(link: Any) -> int:
+    """The users of its network that speak for it, its own host included."""
+    return min(link.users, 1) if link.hostile else link.users
 
 
 class Store(NamedTuple):

@@ -65,7 +65,7 @@ def _remarks(link: np.void, terms: np.void, clock: int) -> list[str]:
     use += " at that network" * bool(link["follows_name"] and link["named"] == CLAIMED)
     if terms["novelty"]:
         use += ", and it is new today" if age < DAY else f", and it was new {span(age)} ago"
-    remarks = [use]
+    remarks = [use, "an analyst has called it a threat"] if link["hostile"] else [use]
     if link["doubted"]:
         remarks.append("that name is popular, but DNS was not seen to give this address for it")
     elif link["popularity"]:

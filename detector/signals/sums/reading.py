@@ -46,12 +46,14 @@ class Reading:
         self.peers = [Count(name=name, flows=flows) for name, flows in peers.most_common()]
         self.service = int(row.service) if 2 * row.lead >= row.day else None
         self.services = services.most_common()
+        self.has_all_peers = len(self.peers) < len(row.peer_epoch)
+        self.has_several_services = float(row.lead) < 0.999 * float(row.day)
 
     def on_services(self) -> str:
         """Such as " on tcp/445 and tcp/3389"."""
         services = [self.service] if self.service is not None else [service for service, _ in self.services]
         names = [name for name in map(service_text, services) if name]
-        has_others = self.service is not None and float(self.row.lead) < 0.999 * float(self.row.day)
+        has_others = self.service is not None and self.has_several_services
         return f"{' mostly' * has_others} on {listed(names)}" if names else ""
 
     def during(self, window: Window) -> str:
@@ -60,7 +62,7 @@ class Reading:
 
     def reason(self, kind: str, text: str, chart: Chart, peer: str | None, amount: float) -> Reason:
         row, names = self.row, [peer.name for peer in self.peers]
-        if len(names) == len(row.peer_epoch):  # there may have been more
+        if not self.has_all_peers:
             names = list(map(str, peer_networks(row)))
         proto, port = (None, None) if self.service is None else split_service(self.service)
         return Reason(

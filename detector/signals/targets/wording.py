@@ -134,6 +134,7 @@ class Account:
             amount=round(rate, 3),
             networks=networks,
             filter=filter_,
+            served=not self.is_spray and all(vector.kind == "application" for vector in self._vectors),
         )
 
     def let_in(self) -> Reason | None:

@@ -9,6 +9,7 @@ from detector.signals.sums.rows import MARGIN, add, new_sum, usual_day
 from detector.signals.sums.votes import voters
 from stream_features.kernels import brief_kernel, inline, inner, mix, uniform
 from stream_features.networks import IPV4_MAPPED
+from stream_features.services import port_of
 from stream_features.table import Table, find, room
 
 MB, GB = 1e6, 1e9
@@ -23,6 +24,7 @@ _COHORT_MARGIN = 8  # over a level, so 4 to 8 times what the hosts at that level
 _FEWEST_VOTERS = 3
 
 LEVELS = MB * 2.0 ** np.arange(24)  # of a day's bytes; a sum votes for each that it reaches
+_FILE_SERVICES = (445, 2049)  # SMB and NFS
 _BULKY = 50 * MB  # a flow
 _LEAST_COUNTED = 64_000
 _LEAST_FIRST = 1 * MB
@@ -36,7 +38,9 @@ def add_flows(
     for taken in range(len(rows)):
         flow = flows[rows[taken]]
         count, back = (flow.received, flow.sent) if flow.peer_home else (flow.sent, flow.received)
-        # Calls, games and file sharing go both ways.
+        if flow.peer_home and port_of(flow.service) in _FILE_SERVICES:
+            back = 0  # ransomware writes back all that it reads
+        # Calls, games and swarms go both ways.
         if count <= 2 * max(back, 0) or not (flow.home or flow.peer_home):
             continue
         # A small flow stands for as many as it takes to make a large one, and counts that much less often.

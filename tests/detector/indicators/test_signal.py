@@ -103,6 +103,24 @@ def test_home_and_the_public_resolvers_are_never_listed_peers():
     ]
 
 
+def test_flows_to_several_addresses_of_a_listed_network_are_not_all_given_to_the_first():
+    engine = watching("203.0.113.0/24")
+    engine.process(merged(flow(0), flow(range(1, 12), peer="203.0.113.99")))
+    (incident,) = engine.incidents()
+    assert incident.summary.startswith(f"{HOST} reached {BAD} and others ")
+    assert incident.summary.endswith("among those is 203.0.113.99")
+    assert {peer.name for peer in incident.top_peers} == {BAD, "203.0.113.99"}
+
+
+def test_an_expected_lookup_excuses_no_contact():
+    engine = watching("evil.example")
+    engine.process(merged(flow(0, OTHER, "198.18.0.1"), named(1, "a.evil.example")))
+    (seen,) = engine.incidents()
+    engine.apply(Verdict(id="v", verdict="expected", incident=seen.id, host=HOST, reasons=seen.reasons))
+    engine.process(flow(1.1))
+    assert [(one.status, " reached " in one.summary) for one in engine.incidents()] == [("open", True)]
+
+
 def test_a_lookup_of_a_name_under_a_listed_domain_counts_and_then_the_flow_to_it():
     engine = watching("evil.example")
     harmless = [named(0, name, OTHER) for name in ("notevil.example", "evil.example.org", "example")]

@@ -76,8 +76,10 @@ def test_what_stays_quiet(flows):
     assert found(*flows) == {}
 
 
-def test_an_inventory_makes_no_workstation_a_server():
-    rounds = [entering(70 + n, 20, strangers(60), f"10.1.0.{n + 1}") for n in range(4)]
+@pytest.mark.parametrize("switched_off", [[], strangers(30, 100)])
+def test_an_inventory_makes_no_workstation_a_server(switched_off):
+    rounds = [entering(70 + n, 20, strangers(60), SERVERS[n]) for n in range(4)]
+    rounds += [entering(69, 1, switched_off, SERVERS[n], received=0) for n in range(4) if switched_off]
     assert HOST in found(*rounds, entering(130, 50, strangers(4, first=50)))
 
 
@@ -108,14 +110,37 @@ def test_a_worms_finds_do_not_raise_the_limits_for_an_intruder():
     assert HOST in found(*worm, *finds, entering(5 * HOUR, 50, strangers(4, 200)), hours=7)
 
 
-@pytest.mark.parametrize(("word", "is_raised"), [("threat", True), ("acknowledged", False)])
-def test_nor_do_hosts_that_were_called_a_threat(word, is_raised):
+def test_a_worm_that_goes_from_desk_to_desk_without_a_miss_raises_no_limits():
+    hops = [entering(70 + 12 * n, 5, strangers(5, 5 * n), host) for n, host in enumerate(DESKS[2:18])]
+    assert found(*hops, hours=5).keys() == {*DESKS[2:18]}
+
+
+def is_raised_after(word, earlier, flows):
     watch = Watch()
-    watch.run(100, *(entering(70, 2, strangers(5, 5 * n), host) for n, host in enumerate(DESKS[2:10])))
+    watch.run(130, *earlier)
     for incident in watch.incidents():
         watch.tell(Verdict(id=incident.id, incident=incident.id, host=incident.host, verdict=word))
-    watch.run(200, entering(130, 50, strangers(4, 200)))
-    assert (HOST in {incident.host for incident in watch.incidents()}) == is_raised
+    watch.restart()
+    watch.run(230, flows)
+    return HOST in {incident.host for incident in watch.incidents()}
+
+
+@pytest.mark.parametrize(("word", "is_raised"), [("threat", True), ("acknowledged", False)])
+def test_nor_do_hosts_that_were_called_a_threat(word, is_raised):
+    earlier = (entering(70, 45, strangers(5, 5 * n), host) for n, host in enumerate(DESKS[2:10]))
+    assert is_raised_after(word, earlier, entering(160, 50, strangers(4, 200))) == is_raised
+
+
+@pytest.mark.parametrize(("word", "is_raised"), [("threat", True), ("acknowledged", False)])
+def test_peers_that_a_threat_has_entered_are_no_servers(word, is_raised):
+    earlier = (entering(70, 2, strangers(4), host) for host in DESKS[2:10])
+    assert is_raised_after(word, earlier, entering(160, 50, strangers(4))) == is_raised
+
+
+def test_a_peer_that_is_entered_in_two_ways_is_one_host():
+    ways = entering(70, 30, strangers(5)), entering(170, 30, strangers(5), port=3389)
+    (reason,) = found(*ways)[HOST]
+    assert " 5 hosts" in reason.text and " 10 " not in reason.text
 
 
 def test_a_slow_sweep_of_any_port_is_raised():

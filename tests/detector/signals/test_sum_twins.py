@@ -122,7 +122,8 @@ def test_which_bytes_go_to_which_sum_and_what_they_weigh(seed):
         sent, received = (count * 10**6 if count > 0 else count for count in (sent, received))
         took = rng.choice([-1, 0, HOUR, 4 * HOUR, 3 * DAY])
         interim, continued = rng.random() < 0.2, rng.random() < 0.2
-        marks = {"duration": took, "interim": interim, "continued": continued}
+        port = rng.choice([443, 443, 445, 2049])
+        marks = {"port": port, "duration": took, "interim": interim, "continued": continued}
         before = used_rows(sums).tobytes()
         add_flows(
             sums, state, NO_VOTES, flow_of(host, peer, now, sent=sent, received=received, **marks), FIRST
@@ -130,6 +131,7 @@ def test_which_bytes_go_to_which_sum_and_what_they_weigh(seed):
 
         if peer in HOME:
             subject, place, amount, back = DOWNLOAD if host in HOME else TAKEN_OUT, peer, received, sent
+            back *= port == 443
         else:
             subject, place, amount, back = UPLOAD if host in HOME else None, NETWORKS[peer], sent, received
         if subject is None or amount <= 0 or back >= amount / 2:

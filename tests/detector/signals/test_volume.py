@@ -71,6 +71,9 @@ def test_ordinary_use_after_a_pull_neither_holds_its_incident_open_nor_reopens_i
             pieces(70, 50, 500 * MB, peer=[f"198.51.{n}.1" for n in range(9)]), "upload", id="spread"
         ),
         pytest.param(pull(70, 200 * GB), "download", id="from a file server"),
+        pytest.param(
+            pull(70, 200 * GB).with_columns(bytes_sent="bytes_received"), "download", id="and written back"
+        ),
         pytest.param(pull(70, 3 * GB, host=OUTSIDER), "download", id="by an outsider"),
         pytest.param(pieces(70, 5, 200 * MB), None, id="small"),
         pytest.param(pieces(70, 50, 2 * GB, received=3 * MB), None, id="a call"),

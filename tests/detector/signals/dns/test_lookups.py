@@ -234,6 +234,29 @@ def test_answers_hold_for_the_domain_alone():
     assert (incident.host, [reason.domain for reason in incident.reasons]) == (HOST, ["c-4711.net"])
 
 
+def after_a_tunnel(word, *later):
+    engine = watched(asked(TUNNEL))
+    (first,) = engine.incidents()
+    engine.apply(Verdict(id="v", verdict=word, incident=first.id, host=HOST, reasons=first.reasons))
+    engine.process(
+        merged(made("on", range(121, 200, 3), OTHER, "198.18.0.1", 443), *(batch(*r) for r in later))
+    )
+    return {incident.host for incident in engine.incidents() if incident.status == "open"}
+
+
+@pytest.mark.parametrize(("word", "are_raised"), [("threat", True), ("acknowledged", False)])
+def test_a_tunnel_that_was_called_a_threat_is_no_service_however_many_use_it(word, are_raised):
+    names = (random_names("{}.t.evil-4711.net", 100, seed=n) for n in range(1, 31))
+    later = (asked(own, 125, 150, host) for own, host in zip(names, DESKS[1:], strict=False))
+    assert after_a_tunnel(word, *later) - {HOST} == {*DESKS[1:31] * are_raised}
+
+
+@pytest.mark.parametrize(("count", "is_raised"), [(300, False), (5000, True)])
+def test_an_expected_tunnel_is_excused_until_it_is_far_busier(count, is_raised):
+    more = asked(random_names("{}.t.evil-4711.net", count, seed=5), 125, 150)
+    assert (HOST in after_a_tunnel("expected", more)) == is_raised
+
+
 def test_a_flood_of_names_pushes_out_no_tunnel_wherever_batches_are_cut():
     flood = asked(random_names("abc123def456ghi.{}.net", 6000, 12), 40, 45, OTHER)
     rows, small = over_office(asked(TUNNEL[:50]), flood, hours=1.5), settings(memory_mb=32, shards=8)

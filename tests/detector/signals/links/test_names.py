@@ -125,6 +125,18 @@ def test_expected_holds_for_the_domain_and_not_for_the_proxy():
     assert [reason.domain for reason in incident.reasons] == ["evil-4711.net"]
 
 
+def test_a_threat_behind_a_shared_address_is_no_word_against_its_neighbours():
+    engine = watched(called(resolved("d4711.cloudfront.net"), [CDN]), hours=3.6)
+    (first,) = engine.incidents()
+    engine.apply(Verdict(id="v", verdict="threat", incident=first.id, host=HOST, reasons=first.reasons))
+    names = dict.fromkeys(DESKS[1:20], "d4711.cloudfront.net") | dict.fromkeys(
+        DESKS[20:], "d1.cloudfront.net"
+    )
+    later = (called(resolved(name), [CDN], 220, 200, host) for host, name in names.items())
+    engine.process(merged(*(batch(*rows) for rows in later)))
+    assert {incident.host for incident in engine.incidents()} == {*DESKS[:20]}
+
+
 def uploads(first, peers, name="up.store-4711.net"):
     rows = [lookup(first + n, name, peer) for n, peer in enumerate(peers)]
     sizes = {"bytes_sent": 10**9, "bytes_received": 5000}

@@ -29,7 +29,7 @@ def some_link(rng):
     length, silence = pick(3 * HOUR, 600, 2400, DAY, 20 * DAY), pick(0, 60, HOUR, 2 * DAY)
     link = SimpleNamespace(
         peer=rng.choice([PUBLIC] * 12 + [PRIVATE, PRIVATE, *RESOLVERS]),
-        port=pick(443, 22, 53, 123, 993, 1194, 4444, None),
+        port=pick(443, 22, 53, 123, 3478, 993, 1194, 4444, None),
         seen=NOW - silence,
         born=NOW - silence - length,
         length=length,
@@ -51,8 +51,9 @@ def some_link(rng):
     )
     for trend in ("gaps", "wakes", "sent_sizes", "received_sizes"):
         setattr(link, f"{trend}_scatter", pick(0.25, 0, 0.375, 0.75, 1.25))
-    link.well_formed = pick(1, 0, 0.75) * (link.port in (53, 123))
+    link.well_formed = pick(1, 0, 0.75) * (link.port in (53, 123, 3478))
     link.knows_sent, link.knows_received = rng.random() < 0.7, rng.random() < 0.5
+    link.hostile = rng.random() < 0.1
     link.callers = rng.randint(0, link.users)
     link.host_known_for = min(pick(DAY, 0, 599, 600, 5 * HOUR), link.unseen_for)
     link.network_born = link.born - pick(0, 500, DAY, 8 * DAY)
@@ -99,8 +100,14 @@ def between_sizes(count, low_kib, high_kib):
 def is_routine(link):
     if link.well_formed >= 0.8 and link.port == 123:
         return link.flows <= 8 + link.length / 12
+    if link.well_formed >= 0.8 and link.port == 3478:
+        return True
     looks_up = link.well_formed >= 0.8 and (link.gaps_scatter > 0.55 or link.company > 1.5)
     return looks_up or link.peer in RESOLVERS or (link.peer == PRIVATE and link.unanswered == 1)
+
+
+def is_common(link):
+    return link.users > 16 and not link.hostile
 
 
 def by_itself(link):
@@ -126,6 +133,7 @@ def by_itself(link):
     is_new_network = is_watched and link.born - link.network_born < min(link.unseen_for, 14 * DAY) / 2
     fellows = max(link.callers - 1, 0)
     prevalence = -2 * log2(link.users - fellows + fellows * (0.15 if is_new_network else 0.5))
+    prevalence *= not link.hostile
     gateway = between(link.host_peers * HOUR / (HOUR + link.host_known_for + link.length), 500, 1500)
 
     novelty = 0
@@ -137,7 +145,7 @@ def by_itself(link):
             novelty = max(novelty - log2(link.length / fresh_for), 0)
 
     routine = is_routine(link)
-    weight = 0 if routine or link.users > 16 else link.beats * 2 ** (erratic + prevalence + novelty)
+    weight = 0 if routine or is_common(link) else link.beats * 2 ** (erratic + prevalence + novelty)
     terms = {"pace": pace, "unevenness": gaps, "erratic": erratic, "prevalence": prevalence}
     terms |= {"gateway": gateway, "novelty": novelty, "routine": routine, "weight": weight}
     return terms | {"everyday": link.port in EVERYDAY}
@@ -156,7 +164,7 @@ def look_alike(one, other):
 
 def total(link, ripeness, lasting, *terms):
     score = min(lasting, 3) + sum(terms) + link.prevalence + (link.port not in EVERYDAY) - link.gateway
-    ceilings = [2 * log2(ripeness)] * (ripeness < 1) + [link.prevalence] * (link.users > 16)
+    ceilings = [2 * log2(ripeness)] * (ripeness < 1) + [link.prevalence] * is_common(link)
     return min([score, *ceilings]) - 10 * link.routine
 
 

@@ -142,6 +142,19 @@ def test_a_network_that_others_use_is_not_suspect_in_whichever_shard_they_are():
     assert "; 8 other hosts use that network" in row.why
 
 
+@pytest.mark.parametrize(("word", "is_raised"), [("threat", True), ("acknowledged", False)])
+def test_a_controllers_victims_do_not_vouch_for_it_once_it_is_called_a_threat(word, is_raised):
+    flows = merged(office(10), calls(Caller(), 0, 2, 8), calls(Caller(hosts=20), 0, 5, 5, DESKS[1:]))
+    engine = watched(flows.head(cut := flows["start"].search_sorted(flows["start"][0] + 4 * HOUR * SECOND)))
+    (first,) = engine.incidents()
+    engine.apply(Verdict(id="v", incident=first.id, host=HOST, verdict=word, reasons=first.reasons))
+    engine = loaded(saved(engine))
+    engine.process(flows.slice(cut))
+    others = [incident for incident in engine.incidents() if incident.host != HOST]
+    assert len(others) == 20 * is_raised
+    assert all("; an analyst has called it a threat" in incident.summary for incident in others)
+
+
 def test_a_poller_that_moves_to_another_address_is_not_new():
     before, after = calls(Caller(600), 0, 0, 6), calls(Caller(600), 1, 6, 6, [HOST])
     assert not watched(merged(office(12), before, after)).incidents()

@@ -192,3 +192,11 @@ def test_an_expected_flood_is_excused_until_it_is_far_larger():
     assert (watch.only().status, watch.only().opening) == ("closed", 1)
     watch.run(LEARNED + 90, spoofed(30_000, begin=BEGIN + 5000))
     assert (watch.only().status, watch.only().opening) == ("open", 2)
+
+
+def test_an_expected_crowd_excuses_no_syn_flood_of_its_size():
+    watch = watched(requests(evenly(12_000, 12), 5000), minutes=2)
+    seen = watch.only()
+    watch.tell(Verdict(id="v", verdict="expected", incident=seen.id, host=SERVER, reasons=seen.reasons))
+    watch.run(LEARNED + 60, spoofed(begin=BEGIN + 2400))
+    assert watch.only().opening == 2 and "a SYN flood" in watch.only().summary
