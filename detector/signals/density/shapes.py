@@ -68,7 +68,9 @@ def is_in_pool(window: Any, flow: Any, view: int) -> bool:
 
 @inline
 def is_in_stream(flow: Any) -> bool:
-    return flow.home and not flow.peer_home and flow.received >= max(_LEAST_PIECE, 10 * flow.sent)
+    """By the bytes as logged, on which all sensors agree."""
+    sent = flow.sent + flow.sent_headers
+    return flow.home and not flow.peer_home and flow.received >= max(_LEAST_PIECE, 10 * sent)
 
 
 @inline

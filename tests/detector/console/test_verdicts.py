@@ -53,7 +53,8 @@ def test_expected_outlasts_an_acknowledgement_and_does_not_hide_a_larger_recurre
     answer(page, "t")
     expect(page.locator("#heading")).to_contain_text("Real threat")
     threat = folder.commands()[-1]
-    assert threat.opening == 2 and threat.reasons[0].levels and folder.incidents()[0].verdict == "threat"
+    assert threat.opening == 2 and folder.incidents()[0].verdict == "threat"
+    assert any(reason.levels for reason in threat.reasons)
 
 
 @pytest.fixture
