@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from stream_features.kernels import inline, inner, kernel
+from stream_features.kernels import inline, inner, kernel, words_of
 from stream_features.networks import IPV4_MAPPED
 from stream_features.prefetch import look_ahead
 
@@ -14,6 +14,9 @@ _HEX_DIGITS = np.frombuffer(b"0123456789abcdef", np.uint8)
 _HEX_VALUES = np.full(256, -1, np.int8)
 _HEX_VALUES[_HEX_DIGITS] = _HEX_VALUES[list(b"0123456789ABCDEF")] = np.arange(16)
 _LONGEST = 39
+# Each octet with its dot, and how long that is.
+_OCTETS = np.array([int.from_bytes(b"%d." % octet, "little") for octet in range(256)], np.uint64)
+_OCTET_SIZES = np.array([len(b"%d." % octet) for octet in range(256)], np.uint8)
 _int64: Any = np.int64
 
 
@@ -27,9 +30,9 @@ def parse_addresses(text: np.ndarray, begins: np.ndarray, ends: np.ndarray) -> t
 
 def spell_addresses(bits: np.ndarray) -> pa.Array:
     """The canonical spelling (dotted decimal, or RFC 5952) of each address in uint64[n, 2]."""
-    text = np.empty(_LONGEST * len(bits), np.uint8)
+    text = np.empty(_LONGEST * len(bits) + 8, np.uint8)
     offsets = np.zeros(len(bits) + 1, np.int64)
-    _spell(bits.view(np.int64), np.empty(8, np.int64), text, offsets)
+    _spell(bits.view(np.int64), np.empty(8, np.int64), text, words_of(text), offsets)
     used = text[: offsets[-1]].copy()
     return pa.LargeStringArray.from_buffers(len(bits), pa.py_buffer(offsets), pa.py_buffer(used))
 
@@ -104,7 +107,7 @@ def _parse(
     valid: np.ndarray,
 ) -> None:
     for row in range(len(begins)):
-        look_ahead(text, begins, row)
+        look_ahead(text, begins, ends, row)
         begin, end = _int64(begins[row]), _int64(ends[row])
         address = _ipv4(text, begin, end)
         if address >= 0:
@@ -117,20 +120,16 @@ def _parse(
 
 
 @kernel
-def _spell(bits: np.ndarray, groups: np.ndarray, text: np.ndarray, offsets: np.ndarray) -> None:
+def _spell(
+    bits: np.ndarray, groups: np.ndarray, text: np.ndarray, words: np.ndarray, offsets: np.ndarray
+) -> None:
     at = 0
     for row in range(len(bits)):
         if bits[row, 0] == 0 and bits[row, 1] >> 32 == 0xFFFF:
             for place in range(4):
                 octet = bits[row, 1] >> (24 - 8 * place) & 255
-                # Each digit is written, and kept only if it is not a leading zero.
-                text[at] = _ZERO + octet // 100
-                at += octet >= 100
-                text[at] = _ZERO + octet // 10 % 10
-                at += octet >= 10
-                text[at + 1] = _DOT
-                text[at] = _ZERO + octet % 10
-                at += 2
+                words[np.uint64(at)] = _OCTETS[octet]
+                at += _OCTET_SIZES[octet]
             at -= 1
         else:
             gap, gap_length, run = -1, 1, 0

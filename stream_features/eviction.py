@@ -5,7 +5,7 @@ import numpy as np
 from stream_features.flows import SECOND
 from stream_features.kernels import inline, inner, kernel
 from stream_features.prefetch import prefetch
-from stream_features.table import Table, remove, room
+from stream_features.table import Table, expect, remove, room
 from stream_features.window import HOST_VIEW, MOST_FLOWS, SCANNED, Store, drop_oldest, expire
 
 ESTABLISHED = 8  # flows
@@ -68,8 +68,10 @@ def _leaves(host: np.record, clock: int, idle: int, flows: int) -> bool:
 
 @inner
 def _sweep(store: Store, clock: int, idle: int, flows: int, least: int, most: int) -> None:
+    windows = store.windows.rows
     for row in range(1, store.windows.meta[0].used):
-        window, ahead = store.windows.rows[row], store.windows.rows[min(row + 8, len(store.windows.rows) - 1)]
+        window, ahead = windows[row], windows[min(row + 8, len(windows) - 1)]
+        expect(store.windows, windows[min(row + 16, len(windows) - 1)].key, ahead.key)
         prefetch(store.hosts.rows, ahead.host)
         prefetch(store.members.rows, ahead.oldest)
         prefetch(store.members.rows, ahead.newest)

@@ -125,6 +125,7 @@ def window_key(host: np.uint64, service: np.uint32) -> np.uint64:
 def _update(store: Store, flows: np.ndarray, rows: np.ndarray, features: np.ndarray) -> int:
     """Returns how many rows it took before the store was full."""
     warm(store.members, len(rows))
+    warm(store.tallies, len(rows))
     for done in range(len(rows)):
         if is_full(store):
             return done

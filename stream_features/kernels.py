@@ -40,6 +40,11 @@ def uniform(a: int | np.integer, b: int | np.integer) -> float:
     return ((mix(a, b) >> np.uint64(12)) + 0.5) / 2.0**52
 
 
+def words_of(data: Any) -> np.ndarray:
+    """The eight bytes that start at each byte."""
+    return np.ndarray((len(data) - 7,), np.uint64, data, strides=(1,))
+
+
 def record(**fields: object) -> np.dtype:
     """A structured dtype. An array field is given as (type, shape). Numba reserves the name `view`."""
     return np.dtype(list(fields.items()), align=True)

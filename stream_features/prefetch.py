@@ -33,10 +33,30 @@ def _prefetch(_: Any, array_type: Any, index_type: Any) -> Any:
     return types.void(array_type, index_type), emit
 
 
+def _touch(_: Any, array_type: Any, offset_type: Any) -> Any:
+    """Loads the byte at an offset into an array. Of a long run of prefetches, a processor drops most."""
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        array = context.make_array(array_type)(context, builder, arguments[0])
+        address = cgutils.pointer_add(builder, array.data, arguments[1], cgutils.voidptr_t)
+        builder.load_atomic(address, "monotonic", 1)  # the compiler would drop a plain load
+
+    return types.void(array_type, types.intp), emit
+
+
 prefetch: Any = intrinsic(_prefetch)
+touch: Any = intrinsic(_touch)
 
 
 @inline
-def look_ahead(text: np.ndarray, begins: np.ndarray, row: int) -> None:
+def look_ahead(text: np.ndarray, begins: np.ndarray, ends: np.ndarray, row: int) -> None:
     """For a kernel that reads one field of many records."""
-    prefetch(text, begins[np.uint64(min(row + _ROWS_AHEAD, len(begins) - 1))])
+    ahead = np.uint64(min(row + _ROWS_AHEAD, len(begins) - 1))
+    prefetch(text, begins[ahead])
+    prefetch(text, ends[ahead])
+
+
+@inline
+def later(rows: np.ndarray, index: int, steps: int) -> Any:
+    """The row that a kernel will come to in so many steps, or its last."""
+    return rows[np.uint64(min(index + steps, len(rows) - 1))]

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stream_features.kernels import brief_kernel, inline, inner, kernel, pasted, record
-from stream_features.prefetch import LINE, prefetch
+from stream_features.prefetch import LINE, prefetch, touch
 
 _HUGE = 4 << 20  # bytes; the first half keeps small pages, so that a table with few rows stays small
 _LINES_A_WAIT = 16  # that stream in from memory in the time that it takes to wait for one
@@ -127,16 +127,25 @@ def expect(table: Table, far: Any, near: Any) -> None:
 
 
 @pasted
+def likely(table: Table, key: Any) -> Any:
+    """The row that `expect` has loaded, which is mostly that of the key."""
+    return table.rows[table.buckets[_bucket(table.meta[0], key)]]
+
+
+@pasted
 def warm(table: Table, visits: int) -> None:
     """Loads all rows in order, where that is quicker than waiting for each of so many visits."""
-    _warm(table.links, table.meta[0].used, visits)
+    _warm(table.links, table.buckets, table.meta[0], visits)
 
 
 @inline
-def _warm(links: np.ndarray, used: int, visits: int) -> None:
-    if used * links.strides[0] < visits * _LINES_A_WAIT * LINE:
-        for row in range(0, used, max(LINE // links.strides[0], 1)):
-            prefetch(links, row)
+def _warm(links: np.ndarray, buckets: np.ndarray, state: Any, visits: int) -> None:
+    size = state.used * links.strides[0]
+    if size < visits * _LINES_A_WAIT * LINE:
+        for offset in range(0, size, LINE):
+            touch(links, offset)
+        for offset in range(0, state.mask * buckets.strides[0], LINE):
+            touch(buckets, offset)
 
 
 @inline

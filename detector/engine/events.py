@@ -13,6 +13,7 @@ from stream_features.features import VIEWS
 from stream_features.flows import SECOND
 from stream_features.kernels import kernel
 from stream_features.packing import makes_event
+from stream_features.prefetch import later, prefetch
 from stream_features.services import protocol_name
 
 _COLUMNS: dict[str, Any] = {
@@ -65,8 +66,8 @@ def events_of(batch: Batch, lengths: Sequence[float], rule_ids: Sequence[str]) -
         flows, names, rows = flows.filter(wanted), names.filter(wanted), rows[wanted]
     count = len(rows)
     reals, wholes = np.empty((len(_REALS), count), np.float32), np.empty((len(_WHOLES), count), np.int32)
-    durations, windows = np.empty(count), np.array(lengths, np.float32)
-    _fill_columns(batch.records, rows, batch.features, batch.scores, windows, reals, wholes, durations)
+    _fill_columns(rows, batch.features, batch.scores, np.array(lengths, np.float32), reals, wholes)
+    durations = batch.records["duration"][rows] / SECOND
     numbers = dict(zip(_REALS, reals, strict=True)) | dict(zip(_WHOLES, wholes, strict=True))
     columns = {column.name: column for column in flows.get_columns()}
     columns |= {name: pl.Series(name, values) for name, values in numbers.items()}
@@ -87,17 +88,16 @@ def events_of(batch: Batch, lengths: Sequence[float], rule_ids: Sequence[str]) -
 
 @kernel
 def _fill_columns(
-    flows: np.ndarray,
     rows: np.ndarray,
     features: np.ndarray,
     scores: np.ndarray,
     windows: np.ndarray,
     reals: np.ndarray,
     wholes: np.ndarray,
-    durations: np.ndarray,
 ) -> None:
     """In the order of _REALS and _WHOLES, with the features of the view that was chosen."""
     for row, source in enumerate(rows):
+        prefetch(features, later(rows, row, 32))
         score = scores[source]
         own = features[source, score.view_number]
         reals[0, row], reals[1, row], reals[2, row] = own.rate, own.entropy, own.gap_variance
@@ -105,7 +105,6 @@ def _fill_columns(
         reals[6, row] = windows[score.view_number]
         wholes[0, row], wholes[1, row], wholes[2, row] = own.endpoints, score.rho, score.reference
         wholes[3, row], wholes[4, row], wholes[5, row] = score.anomaly, score.view_number, score.rule
-        durations[row] = flows[source].duration / SECOND
 
 
 def to_json(rows: pl.DataFrame) -> pa.LargeBinaryArray:

@@ -25,7 +25,7 @@ _NOT_PLAIN = np.isin(np.arange(256), [_QUOTE, _BACKSLASH, *range(128, 256)])
 @dataclass
 class Cells:
     data: bytes
-    spans: np.ndarray  # int32[slot, begin or end, record]; an unset field is an empty span
+    spans: np.ndarray  # see `blank_cells`
     slots: Mapping[str, int]  # by field; OTHER is 0
     is_json: bool
     decimal_mark: str = "."
@@ -58,7 +58,9 @@ class Cells:
         return self[field].ends > 0
 
     def put(self, field: str, rows: np.ndarray, spans: np.ndarray) -> None:
-        self.spans[self.slots[field]][:, rows] = spans
+        """`spans` holds the begins and the ends."""
+        begins, ends, short = self.spans[self.slots[field]]
+        begins[rows], ends[rows], short[rows] = spans[0], spans[1], 0
         self._present.add(field)
 
     def copy(self, source: str, field: str, rows: np.ndarray) -> None:
@@ -68,7 +70,13 @@ class Cells:
             self._present.add(field)
 
     def decimals(self, field: str, scale: int) -> np.ndarray:
-        return parse_numbers(self[field], scale, self.count_mark if scale == COUNT else self.decimal_mark)
+        if scale != COUNT:
+            return parse_numbers(self[field], scale, self.decimal_mark)
+        _, ends, short = self.spans[self.slots[field]]
+        values = short.astype(np.int64) - 1
+        if not short.all() and len(rows := np.flatnonzero((short == 0) & (ends > 0))):
+            values[rows] = parse_numbers(self[field].take(rows), COUNT, self.count_mark)
+        return values
 
     def numbers(
         self, field: str, scale: int = COUNT, named: Callable[[str], int] | None = None
@@ -147,7 +155,7 @@ def _intern(
     """Number the different cells, note the first row of each, and return how many there are."""
     count, mask = 0, len(table) - 1
     for row in range(len(begins)):
-        look_ahead(text, begins, row)
+        look_ahead(text, begins, ends, row)
         begin, size, code = begins[row], ends[row] - begins[row], np.uint64(0)
         for at in range(begin, begin + size):
             code = (code ^ np.uint64(text[np.uint64(at)])) * np.uint64(0x9E3779B97F4A7C15)
@@ -181,7 +189,7 @@ def _gather(
     """Copy the cells end to end. One that is not plain ASCII is marked odd and left out."""
     size = 0
     for row in range(len(begins)):
-        look_ahead(text, begins, row)
+        look_ahead(text, begins, ends, row)
         for at in range(int64(begins[row]), int64(ends[row])):
             letter = int64(text[np.uint64(at)])
             if _NOT_PLAIN[np.uint64(letter)]:

@@ -17,7 +17,7 @@ from stream_features.formats.numbers import ABSENT
 from stream_features.formats.options import ReadOptions
 from stream_features.formats.recognise import recognise
 from stream_features.formats.scan_rows import filled_part
-from stream_features.formats.spans import PADDING
+from stream_features.formats.spans import PADDING, blank_cells
 from stream_features.formats.streams import HEAD_BYTES, Unreadable
 from stream_features.formats.tables import TableShape
 from stream_features.formats.text import Batch
@@ -78,7 +78,7 @@ def _read(
 
 def _cells(frame: pl.DataFrame, layout: TableShape, options: ReadOptions) -> Cells:
     slots, typed = layout.format.slots, {}
-    spans, pieces = np.zeros((len(slots), 2, frame.height), np.int32), [_STAND_IN]
+    spans, pieces = blank_cells(len(slots), frame.height), [_STAND_IN]
     spans[slots[OTHER], 1] = sum(map(len, layout.columns.values())) < frame.width
     for name, numbers in layout.columns.items():
         columns, span = [frame.to_series(number) for number in numbers], spans[slots[name]]

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from stream_features.formats.spans import Spans, int64, words_of
-from stream_features.kernels import inline, kernel
+from stream_features.formats.spans import Spans, int64
+from stream_features.kernels import kernel
 from stream_features.prefetch import look_ahead
 
 # In place of a value. No field that we read may be negative.
@@ -15,33 +15,18 @@ COUNT = 101
 
 _POWERS = 10 ** np.arange(19, dtype=np.int64)
 _ZERO, _POINT, _COMMA, _PLUS, _MINUS, _SPACE, _APOSTROPHE, _E = b"0.,+- 'e"
-_ZEROS, _PAST_NINES, _HIGHS = (np.uint64(0x0101010101010101 * byte) for byte in (_ZERO, 127 - 9, 128))
 
 
 def parse_numbers(cells: Spans, scale: int, decimal_mark: str = ".") -> np.ndarray:
     """Each cell times 10 ** scale, rounded. Digits may be grouped in threes by the other mark."""
     values = np.empty(cells.size, np.int64)
-    _parse(cells.text, words_of(cells.data), cells.begins, cells.ends, scale, ord(decimal_mark), values)
+    _parse(cells.text, cells.begins, cells.ends, scale, ord(decimal_mark), values)
     return values
-
-
-@inline
-def _short_number(word: np.uint64, size: int) -> int:
-    """Of a word's first one to eight bytes, or -1. A loop would stumble at each number's end."""
-    digits = (word ^ _ZEROS) << np.uint64(64 - 8 * size & 63)
-    others = (digits + _PAST_NINES | digits) & _HIGHS
-    if others or not 0 < size <= 8:
-        return -1
-    # Each step joins neighbours: digits into pairs, pairs into fours, and those into one.
-    pairs = digits * np.uint64(10 << 8 | 1) >> np.uint64(8) & np.uint64(0x00FF00FF00FF00FF)
-    fours = pairs * np.uint64(100 << 16 | 1) >> np.uint64(16) & np.uint64(0x0000FFFF0000FFFF)
-    return int64(fours * np.uint64(10_000 << 32 | 1) >> np.uint64(32))
 
 
 @kernel
 def _parse(
     text: np.ndarray,
-    words: np.ndarray,
     begins: np.ndarray,
     ends: np.ndarray,
     scale: int,
@@ -49,11 +34,8 @@ def _parse(
     values: np.ndarray,
 ) -> None:
     for row in range(len(begins)):
-        look_ahead(text, begins, row)
+        look_ahead(text, begins, ends, row)
         at, end = int64(begins[row]), int64(ends[row])
-        values[row] = _short_number(words[np.uint64(at)], end - at)
-        if scale == COUNT and values[row] >= 0:
-            continue
         values[row] = ABSENT if at == end else INVALID
         mantissa = exponent = digits = 0
         group, fraction = -1, False

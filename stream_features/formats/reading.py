@@ -17,6 +17,7 @@ from stream_features.formats.catalog.zeek import RUNNING_TOTALS
 from stream_features.formats.decoded import Decoded, Tally, explain
 from stream_features.formats.frame_cells import frame_batches, frame_layout
 from stream_features.formats.frames import HEAD_ROWS, spelled
+from stream_features.formats.ids import numbered
 from stream_features.formats.inputs import NAME_LOGS, Input, Survey, settled
 from stream_features.formats.name_order import among_flows
 from stream_features.formats.options import ReadOptions
@@ -104,7 +105,7 @@ def _from_pandas(frame: Any) -> pl.DataFrame:
 
 
 def _decoded(tally: Tally, places: np.ndarray, prefix: str, offset: int = 0) -> Decoded:
-    return tally.decoded(places, lambda some: pl.Series([prefix]) + pl.Series(some + offset).cast(pl.String))
+    return tally.decoded(places, lambda some: numbered(prefix, some + offset))
 
 
 def _log_of(source: Input) -> str | None:

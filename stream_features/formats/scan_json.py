@@ -12,8 +12,8 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from stream_features.errors import UserError
 from stream_features.formats.limits import MAX_NESTING
-from stream_features.formats.spans import PADDING, UNRANKED, Spans, int64, words_of
-from stream_features.kernels import inline, kernel, record
+from stream_features.formats.spans import PADDING, Spans, blank_cells, int64, note_cell
+from stream_features.kernels import inline, kernel, record, words_of
 
 WHOLE, MALFORMED, TOO_DEEP, SEVERAL = range(4)
 ANY_KEY = "*"  # at the top of a record, stands for every key that is not otherwise known
@@ -76,14 +76,14 @@ class Trie:
         return targets
 
     def scan(self, records: Spans, targets: np.ndarray, slots: int) -> tuple[np.ndarray, ...]:
-        """Each slot's span as int32[slots + 1, 2, n], and each record's state and mark."""
-        cells = np.zeros((slots + 1, 2, records.size), np.int32)
+        """The cells of slot 0 and of so many more, and each record's state and mark."""
+        cells = blank_cells(slots + 1, records.size)
         states, marks = np.empty((2, records.size), np.int8)
-        stack, ranks = np.empty((MAX_NESTING + 1, 2), np.int64), np.empty(slots + 1, np.int8)
+        stack, claims = np.empty((MAX_NESTING + 1, 2), np.int64), np.zeros(slots + 1, np.int64)
         _scan(
             records.text, words_of(records.data), records.begins, records.ends,
             self._hashes, self._children, self._marks, targets,
-            np.zeros(1 << _KEY_BITS, _KEY), stack, ranks, cells, states, marks,
+            np.zeros(1 << _KEY_BITS, _KEY), stack, claims, cells, states, marks,
         )  # fmt: skip
         return cells, states, marks
 
@@ -179,7 +179,7 @@ def _scan(
     targets: np.ndarray,
     keys: np.ndarray,
     stack: np.ndarray,
-    ranks: np.ndarray,
+    claims: np.ndarray,
     cells: np.ndarray,
     states: np.ndarray,
     marks: np.ndarray,
@@ -188,8 +188,6 @@ def _scan(
     for row in range(len(begins)):
         end = int64(ends[row])
         at = _skip_space(text, int64(begins[row]), end)
-        for slot in range(len(ranks)):
-            ranks[slot] = UNRANKED
         state, mark = MALFORMED, mark_of[_IGNORED]
         depth, parent, opener, node = 0, int64(_IGNORED), int64(_ARRAY), int64(_ROOT)
         if at == end or text[at] != _OBJECT:
@@ -263,9 +261,9 @@ def _scan(
                 state = WHOLE if at == end else SEVERAL
                 break
 
-            target, rank = np.uint64(targets[np.uint64(node), 0]), targets[np.uint64(node), 1]
-            if rank < ranks[target] and last > first and (last > first + 1 or text[first] != _DASH):
-                ranks[target], cells[target, 0, row], cells[target, 1, row] = rank, first, last
+            if last > first and (last > first + 1 or text[first] != _DASH):
+                target = targets[np.uint64(node)]
+                note_cell(cells, claims, target[0], target[1], row, words, first, last)
             node = _IGNORED
             closing = text[np.uint64(at)] == opener + 2
             if not closing:

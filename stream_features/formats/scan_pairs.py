@@ -4,8 +4,8 @@ import numpy as np
 
 from stream_features.formats.cells import Cells
 from stream_features.formats.declaration import Format
-from stream_features.formats.spans import UNRANKED, Spans, int64
-from stream_features.kernels import kernel
+from stream_features.formats.spans import Spans, blank_cells, int64, note_cell
+from stream_features.kernels import kernel, words_of
 
 _SPACE, _COMMA, _QUOTE, _EQUALS, _BACKSLASH, _BRACKET = b' ,"=\\>'
 _FACTOR = 0x100000001B3
@@ -18,9 +18,10 @@ def scan_pairs(records: Spans, format: Format) -> Cells:
         for field, names in format.names.items()
         for rank, name in enumerate(names)
     ]
-    cells = np.zeros((len(format.slots), 2, records.size), np.int32)
-    ranks = np.empty(len(format.slots), np.int8)
-    _scan(records.text, records.begins, records.ends, np.array(keys, np.int64), ranks, cells)
+    cells = blank_cells(len(format.slots), records.size)
+    claims = np.zeros(len(format.slots), np.int64)
+    text, words = records.text, words_of(records.data)
+    _scan(text, words, records.begins, records.ends, np.array(keys, np.int64), claims, cells)
     return Cells(records.data, cells, format.slots, is_json=True)  # its strings have the same escapes
 
 
@@ -34,17 +35,16 @@ def _code(key: str) -> int:
 @kernel
 def _scan(
     text: np.ndarray,
+    words: np.ndarray,
     begins: np.ndarray,
     ends: np.ndarray,
     keys: np.ndarray,
-    ranks: np.ndarray,
+    claims: np.ndarray,
     cells: np.ndarray,
 ) -> None:
     """Each row of `keys` has a key's code, slot and rank."""
     for row in range(len(begins)):
         at, end, code = int64(begins[row]), int64(ends[row]), 0
-        for slot in range(len(ranks)):
-            ranks[slot] = UNRANKED
         while at < end:
             letter = int64(text[np.uint64(at)])
             at += 1
@@ -63,7 +63,6 @@ def _scan(
                     at += 1
                 last = at
             for key in range(len(keys)):
-                slot, rank = keys[key, 1], keys[key, 2]
-                if keys[key, 0] == code and rank < ranks[slot] and last > first:
-                    ranks[slot], cells[slot, 0, row], cells[slot, 1, row] = rank, first, last
+                if keys[key, 0] == code and last > first:
+                    note_cell(cells, claims, keys[key, 1], keys[key, 2], row, words, first, last)
             code = 0

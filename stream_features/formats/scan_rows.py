@@ -2,21 +2,22 @@
 
 import numpy as np
 
-from stream_features.formats.spans import UNRANKED, Spans, int64
-from stream_features.kernels import inline, kernel
+from stream_features.formats.spans import UNRANKED, Spans, blank_cells, int64, note_cell
+from stream_features.kernels import inline, kernel, words_of
 
 _SPACE, _QUOTE, _DASH = b' "-'
 
 
 def scan_rows(rows: Spans, separator: str, targets: np.ndarray, slots: int) -> tuple[np.ndarray, ...]:
-    """Each slot's span as int32[slots + 1, 2, n]; each row's number of cells, and its last filled one.
+    """The cells of slot 0 and of so many more; each row's number of cells, and its last filled one.
 
     `targets` holds each column's slot and rank. A space as the separator stands for any run of blanks.
     """
-    cells = np.zeros((slots + 1, 2, rows.size), np.int32)
+    cells = blank_cells(slots + 1, rows.size)
     widths, filled = np.zeros((2, rows.size), np.int32)
-    ranks = np.empty(slots + 1, np.int8)
-    _scan(rows.text, rows.begins, rows.ends, ord(separator), targets, ranks, cells, widths, filled)
+    claims = np.zeros(slots + 1, np.int64)
+    text, words = rows.text, words_of(rows.data)
+    _scan(text, words, rows.begins, rows.ends, ord(separator), targets, claims, cells, widths, filled)
     return cells, widths, filled
 
 
@@ -33,11 +34,12 @@ def filled_part(text: np.ndarray, first: int, last: int) -> tuple[int, int]:
 @kernel
 def _scan(
     text: np.ndarray,
+    words: np.ndarray,
     begins: np.ndarray,
     ends: np.ndarray,
     separator: int,
     targets: np.ndarray,
-    ranks: np.ndarray,
+    claims: np.ndarray,
     cells: np.ndarray,
     widths: np.ndarray,
     filled: np.ndarray,
@@ -45,8 +47,6 @@ def _scan(
     boundary = -1 if separator == _SPACE else separator
     for row in range(len(begins)):
         at, end, column = int64(begins[row]), int64(ends[row]), 0
-        for slot in range(len(ranks)):
-            ranks[slot] = UNRANKED
         while end > at and text[end - 1] <= _SPACE and text[end - 1] != boundary:
             end -= 1
         quotes_close = True
@@ -64,7 +64,7 @@ def _scan(
                 at += 1
             if at > first + 2 * (quote_end >= 0):
                 filled[row] = column + 1
-            if column < len(targets) and targets[column, 1] < ranks[targets[column, 0]]:
+            if column < len(targets) and targets[column, 1] < UNRANKED:
                 last = at
                 while last > first and text[last - 1] <= _SPACE:
                     last -= 1
@@ -72,9 +72,7 @@ def _scan(
                     first, last = first + 1, last - 1
                 first, last = filled_part(text, first, last)
                 if last > first:
-                    target = targets[column, 0]
-                    ranks[target] = targets[column, 1]
-                    cells[target, 0, row], cells[target, 1, row] = first, last
+                    note_cell(cells, claims, targets[column, 0], targets[column, 1], row, words, first, last)
             column += 1
             at += 1
         widths[row] = column

@@ -5,17 +5,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
-from stream_features.kernels import kernel
+from stream_features.kernels import inline, kernel
+from stream_features.prefetch import LINE, prefetch
 
 PADDING = bytes(16)  # lets a kernel read a whole word at any byte
-UNRANKED = 127
+UNRANKED = 127  # and past every rank
+_ZEROS, _PAST_NINES, _HIGHS = (np.uint64(0x0101010101010101 * byte) for byte in (ord("0"), 127 - 9, 128))
 
 # Gives a kernel's positions one type from the start, which saves compiling its helpers twice.
 int64: Any = np.int64
 
 
 class Spans(NamedTuple):
-    """Record i is `data[begins[i]:ends[i]]`. `data` ends with PADDING."""
+    """Record i is `data[begins[i]:ends[i]]`. PADDING, or as much other text, follows the last."""
 
     data: bytes
     begins: np.ndarray  # int32
@@ -36,9 +38,51 @@ class Spans(NamedTuple):
         return self.data[self.begins[row] : self.ends[row]]
 
 
-def words_of(data: bytes) -> np.ndarray:
-    """The eight bytes that start at each byte."""
-    return np.ndarray((len(data) - 7,), np.uint64, data, strides=(1,))
+def blank_cells(slots: int, records: int) -> np.ndarray:
+    """For each slot and record, a value's begin and end, and its short count. An unset field is zeros.
+
+    The short count is one more than a number of up to eight digits, and 0 for any other text. A scanner
+    notes it while the text is in the cache: coming back for it would cost three times as much.
+    """
+    return np.zeros((slots, 3, records), np.int32)
+
+
+@inline
+def note_cell(
+    cells: np.ndarray,
+    claims: np.ndarray,
+    slot: Any,
+    rank: Any,
+    row: int,
+    words: np.ndarray,
+    begin: int,
+    end: int,
+) -> None:
+    """Unless the record has given the slot a value of as low a rank. `claims` is int64[slots], at first 0."""
+    slot, place, unclaimed = np.uint64(slot), np.uint64(row), row * UNRANKED
+    if unclaimed + UNRANKED - rank <= claims[slot]:
+        return
+    begins, ends, shorts = cells[slot, 0], cells[slot, 1], cells[slot, 2]
+    # So many columns are written at once that the processor foresees none.
+    prefetch(begins, row + LINE // 2)
+    prefetch(ends, row + LINE // 2)
+    short = _short_number(words[np.uint64(begin)], end - begin) + 1
+    if short or claims[slot] > unclaimed:
+        prefetch(shorts, row + LINE // 2)
+        shorts[place] = short
+    begins[place], ends[place], claims[slot] = begin, end, unclaimed + UNRANKED - rank
+
+
+@inline
+def _short_number(word: np.uint64, size: int) -> int:
+    """Of a word's first one to eight bytes, or -1. A loop would stumble at each number's end."""
+    digits = (word ^ _ZEROS) << np.uint64(64 - 8 * size & 63)
+    if not 0 < size <= 8 or (digits + _PAST_NINES | digits) & _HIGHS:
+        return -1
+    # Each step joins neighbours: digits into pairs, pairs into fours, and those into one.
+    pairs = digits * np.uint64(10 << 8 | 1) >> np.uint64(8) & np.uint64(0x00FF00FF00FF00FF)
+    fours = pairs * np.uint64(100 << 16 | 1) >> np.uint64(16) & np.uint64(0x0000FFFF0000FFFF)
+    return int64(fours * np.uint64(10_000 << 32 | 1) >> np.uint64(32))
 
 
 def split_lines(data: bytes, newline: int = 10) -> Spans:

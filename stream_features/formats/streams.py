@@ -19,6 +19,7 @@ import pyarrow as pa
 from stream_features.errors import UserError
 from stream_features.formats.frames import HEAD_ROWS, as_text
 from stream_features.formats.options import ReadOptions
+from stream_features.formats.spans import PADDING
 
 HEAD_BYTES = 128 << 10
 BLOCK_BYTES = 16 << 20
@@ -26,6 +27,9 @@ ZIP = b"PK\x03\x04"
 _MOST_SHARES = 16
 _PIECE_BYTES = 256 << 10
 _HOLD_SECONDS = 0.5  # the longest that a pipe's text waits for more
+
+# A view is of whole lines, and its `obj` goes on for at least as many bytes as PADDING has.
+Block = bytes | memoryview
 
 _UNPACKERS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -70,6 +74,15 @@ def _sends_more(pipe: Any, due: float) -> bool:
     return wait > 0 and bool(select.select([pipe], [], [], wait)[0])
 
 
+def _whole_lines(block: bytes, file: io.BufferedReader) -> Block:
+    """Leaves an unfinished line to be read again, which spares the reader from copying the next block."""
+    end = block.rfind(b"\n") + 1
+    if not end or len(block) - end < len(PADDING):
+        return block
+    file.seek(end - len(block), io.SEEK_CUR)
+    return memoryview(block)[:end]
+
+
 class Stream:
     def __init__(
         self, open_file: Callable[[], IO[bytes]], options: ReadOptions, shares: Callable[[], int] = lambda: 1
@@ -80,8 +93,8 @@ class Stream:
         self.fault: str | None = None  # why the content ended early
         self.first_line = 1
 
-    def blocks(self, only_text: bool = False) -> Generator[bytes, None, None]:
-        """A short first block and then full ones, or what a slow pipe has sent so far."""
+    def blocks(self, only_text: bool = False) -> Generator[Any, None, None]:
+        """A short first block of bytes and then full `Block`s, or what a slow pipe has sent so far."""
         with ExitStack() as stack:
             try:
                 file: Any = stack.enter_context(self._open())
@@ -110,9 +123,13 @@ class Stream:
                 blocks = (text.encode() for text in codecs.iterdecode(blocks, "utf-16", "replace"))
             yield from blocks
 
-    def _blocks(self, file: Any, content: Any) -> Iterator[bytes]:
+    def _blocks(self, file: Any, content: Any) -> Iterator[Any]:
         wanted, size, live, due = HEAD_BYTES, 0, not file.seekable(), 0.0
         pieces: list[bytes] = []
+        is_head, on_disk = (
+            True,
+            content is file and not live and isinstance(getattr(file, "raw", None), io.FileIO),
+        )
         try:
             while piece := content.read1(
                 min(wanted if content is file and not live else _PIECE_BYTES, wanted - size)
@@ -122,7 +139,9 @@ class Stream:
                 size += len(piece)
                 self.position = self.position + len(piece) if live else file.tell()
                 if size >= wanted or (live and not _sends_more(file, due)):
-                    yield b"".join(pieces)
+                    block = b"".join(pieces)
+                    yield _whole_lines(block, file) if on_disk and not is_head else block
+                    is_head = False
                     wanted, pieces, size = BLOCK_BYTES // min(self._shares() or 1, _MOST_SHARES), [], 0
         except EOFError:
             self.fault = "is cut short"

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from stream_features.formats.options import ReadOptions
 from stream_features.formats.recognise import recognise
 from stream_features.formats.scan_json import split_objects
 from stream_features.formats.spans import PADDING, Spans, split_lines
+from stream_features.formats.streams import Block
 from stream_features.formats.syslog import read_syslog
 from stream_features.formats.tables import COMMENT, TableShape, best_layout
 
@@ -58,11 +59,14 @@ class TextReader:
         """The next block starts with this line of the text, counted from 0."""
         self._next_line, self.tag = line, tag
 
-    def batches(self, blocks: Iterable[bytes], is_cut: Callable[[], bool]) -> Iterator[Batch]:
+    def batches(self, blocks: Iterable[Block], is_cut: Callable[[], bool]) -> Iterator[Batch]:
         """`is_cut` is asked at the end whether the blocks stopped before the text did."""
         rest = b""
         for block in blocks:
-            records, rest = self._cut(b"".join([rest, block, PADDING]))
+            if isinstance(block, memoryview) and self.has_lines and not rest:
+                records, _ = self._cut(cast(bytes, block.obj))
+            else:
+                records, rest = self._cut(b"".join([rest, block, PADDING]))
             yield from self._read(records)
         if self._shape.is_envelope:
             self.ends_early = not rest.rstrip().endswith((b"}", b"]"))

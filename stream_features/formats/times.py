@@ -111,7 +111,7 @@ def _parse(
 ) -> None:
     """`parts` takes the numbers of the date, in the order written."""
     for row in range(len(begins)):
-        look_ahead(text, begins, row)
+        look_ahead(text, begins, ends, row)
         at, end = int64(begins[row]), int64(ends[row])
         count = month = clock = offset = joint = half = 0
         hour, shown, good, year_first = -1, NO_ZONE, True, False

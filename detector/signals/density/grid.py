@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from stream_features.kernels import brief_kernel, inline, kernel, mix
+from stream_features.prefetch import later, prefetch
 from stream_features.table import Table, clear, find, insert, keyed, new_table, put_all, room, used_rows
 
 STEP = 0.05
@@ -80,6 +81,7 @@ def _look_up(cells: Table, points: np.ndarray, home: np.ndarray, rows: np.ndarra
         if room(cells) < 2:
             return index
         row = rows[index]
+        prefetch(points, later(rows, index, 12))
         for view in range(2):
             group = code = 2 * view + home[row]
             for axis in range(5):

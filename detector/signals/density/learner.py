@@ -38,7 +38,7 @@ from detector.signals.density.shapes import (
 from stream_features.features import window_key, window_service
 from stream_features.flows import SECOND
 from stream_features.kernels import inline, kernel
-from stream_features.prefetch import prefetch
+from stream_features.prefetch import later, prefetch
 from stream_features.rows import Rows, read_all
 from stream_features.services import ALL_SERVICES
 from stream_features.table import (
@@ -167,8 +167,9 @@ def _place(
         cohort_of(cohorts, np.uint32(ALL_SERVICES), True),
     )
     warm(habits, len(rows))
+    warm(offers, len(rows) // 4)
     for index in range(len(rows)):
-        row, ahead = rows[index], rows[min(index + 6, len(rows) - 1)]
+        row, ahead = rows[index], later(rows, index, 6)
         flow = flows[row]
         prefetch(flows, ahead)
         prefetch(features, ahead)

@@ -17,6 +17,7 @@ from detector.signals.batch import Batch
 from detector.signals.density.cohorts import CENSUS
 from stream_features.features import VIEWS
 from stream_features.kernels import brief_kernel, record
+from stream_features.prefetch import later, prefetch
 from stream_features.rows import Rows
 
 SAMPLE = record(priority="f8", point=("f4", (2, 5)), home="?")  # a point for each view
@@ -183,6 +184,8 @@ def _choose(
     """An event shows the view of lowest ρ, and the greatest distance past ε."""
     for index in range(len(rows)):
         row = rows[index]
+        prefetch(scores, later(rows, index, 16))
+        prefetch(past, later(rows, index, 16))
         epsilon, lowest, farthest = epsilons[int(home[row])], 0, reach[index, 0]
         for view in range(rho.shape[1]):
             if (rho[index, view], -reach[index, view]) < (rho[index, lowest], -reach[index, lowest]):

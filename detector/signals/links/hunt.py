@@ -10,8 +10,10 @@ from detector.records.times import to_datetime
 from detector.signals.links.prevalence import note_use, summed
 from detector.signals.links.scoring import scored
 from detector.signals.links.wording import domain_of, peer_of, sentence
+from stream_features.keys import distinct, places_in
 from stream_features.networks import address_text
 from stream_features.packing import key_of_host
+from stream_features.rows import joined
 from stream_features.services import split_service
 
 
@@ -28,22 +30,20 @@ class ShardLinks(NamedTuple):
 
 def _total_use(shards: Sequence[ShardLinks]) -> np.ndarray:
     """Of the networks that any link leads to."""
-    linked = np.concatenate([shard.links["network"] for shard in shards])
-    return summed([shard.use[np.isin(shard.use["network"], linked)] for shard in shards])
+    linked = distinct(np.concatenate([shard.links["network"] for shard in shards]))
+    return summed([shard.use[places_in(linked, shard.use["network"]) >= 0] for shard in shards])
 
 
 def hunt(shards: Sequence[ShardLinks], limit: int | None = None) -> Iterator[HuntRow]:
     """Highest score first."""
-    use, places, terms = _total_use(shards), [], []
-    for shard in shards:
-        rows = np.flatnonzero(shard.links["network"])
+    use, used, terms = _total_use(shards), [np.flatnonzero(shard.links["network"]) for shard in shards], []
+    for shard, rows in zip(shards, used, strict=True):
         note_use(shard.links, rows, use)
-        places += [(shard, row) for row in rows.tolist()]
         terms.append(scored(shard.links, rows))
-    every = np.concatenate(terms)
+    every, rows = joined(terms), np.concatenate(used)
+    owners = np.repeat(np.arange(len(shards)), list(map(len, used)))
     for index in np.argsort(-every["score"], kind="stable")[:limit]:
-        shard, row = places[int(index)]
-        yield _row(shard, row, every[index])
+        yield _row(shards[owners[index]], rows[index], every[index])
 
 
 def _row(shard: ShardLinks, row: int, terms: np.void) -> HuntRow:

@@ -10,6 +10,9 @@ import numpy as np
 
 from detector.signals.links.tables import COMMON, DAY, HOUR, MINUTE, Store, vouching
 from stream_features.kernels import brief_kernel, inline, record
+from stream_features.keys import places_in
+from stream_features.prefetch import prefetch
+from stream_features.rows import joined
 from stream_features.table import Table, find
 
 USE = record(network="u8", born="i4", users="u2", callers="u2")
@@ -25,12 +28,12 @@ def own_use(table: Table, keys: np.ndarray) -> np.ndarray:
 
 def summed(parts: Sequence[np.ndarray]) -> np.ndarray:
     """One USE record a network, in the order of their keys."""
-    use = np.concatenate(parts)
+    use = joined(parts)
     if not len(use):
         return use
-    use = use[np.argsort(use["network"])]
+    use = use.take(np.argsort(use["network"]))
     firsts = np.flatnonzero(np.diff(use["network"], prepend=np.uint64(0)))
-    total = use[firsts]
+    total = use.take(firsts)
     total["born"] = np.minimum.reduceat(use["born"], firsts)
     for name in ("users", "callers"):
         total[name] = np.add.reduceat(use[name], firsts)
@@ -40,8 +43,8 @@ def summed(parts: Sequence[np.ndarray]) -> np.ndarray:
 def note_use(links: np.ndarray, rows: np.ndarray, use: np.ndarray) -> None:
     """Gives links[rows] the answers that `take_due` would."""
     links["users"][rows] = np.maximum(links["users"][rows], 1)
-    rows = rows[np.isin(links["network"][rows], use["network"])]
-    found = use[np.searchsorted(use["network"], links["network"][rows])]
+    places = places_in(use["network"], links["network"][rows])
+    rows, found = rows[places >= 0], use.take(places[places >= 0])
     links["users"][rows], links["callers"][rows] = np.maximum(found["users"], 1), found["callers"]
     links["network_born"][rows] = found["born"]
 
@@ -87,6 +90,7 @@ def take_due(
     while row:
         link = store.links.rows[row]
         next_row, age = link.next_due, clock - link.born
+        prefetch(store.links.rows, next_row)
         low, high = 0, len(answers)
         while low < high:
             middle = (low + high) // 2

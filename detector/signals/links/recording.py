@@ -25,7 +25,7 @@ from stream_features.kernels import inline, inner, kernel, mix
 from stream_features.packing import CLAIMED, RESOLVED
 from stream_features.prefetch import prefetch
 from stream_features.services import port_of
-from stream_features.table import Table, allocate, expect, find, insert, room
+from stream_features.table import Table, allocate, expect, find, insert, likely, room
 
 LONG = 25 * MINUTE  # a shorter flow is no session. Many exporters cut flows at half an hour.
 SIZE_FLOOR = 64.0  # bytes added to a size, so that a few more or less do not look like a change
@@ -48,10 +48,12 @@ def record_flows(store: Store, flows: np.ndarray, rows: np.ndarray, with_names: 
     contacts, links, networks, hosts = store.contacts, store.links, store.networks, store.hosts
     places, state = store.places, store.state[0]
     for done in range(len(rows)):
-        if done + 12 < len(rows):
-            prefetch(flows, rows[done + 12])
-            far, near = flows[rows[done + 8]], flows[rows[done + 4]]
+        if done + 24 < len(rows):
+            prefetch(flows, rows[done + 24])
+            far, near, soon = flows[rows[done + 16]], flows[rows[done + 8]], flows[rows[done + 3]]
             expect(contacts, mix(far.host, far.peer), mix(near.host, near.peer))
+            if soon.home:
+                prefetch(links.rows, likely(contacts, mix(soon.host, soon.peer)).link)
         flow = flows[rows[done]]
         if not flow.home:
             continue

@@ -25,6 +25,7 @@ from detector.signals.links.threats import Threats
 from detector.signals.links.wording import domain_of, peer_of, sentence
 from detector.signals.naming.naming import Naming
 from stream_features.flows import SECOND
+from stream_features.keys import distinct
 from stream_features.packing import PROXIED
 from stream_features.rows import Rows, copy_of, read_all
 from stream_features.services import service_text, split_service
@@ -110,7 +111,7 @@ class Links(Signal):
             ready, asks = np.empty(size(store.links), np.int64), np.empty(size(store.links), _KEY)
             readied, asking = take_due(store, known.use.read(USE), seconds, ready, asks)
             if asking:
-                asked = Rows.of(np.unique(asks[:asking]))
+                asked = Rows.of(distinct(asks[:asking]))
             if readied:
                 findings = list(self._judge(store.links.rows, ready[:readied], seconds, held, context))
         return Exchange(asked, use) if asked or use else None, findings
@@ -134,7 +135,7 @@ class Links(Signal):
             [part.use for part in summaries if part.use],
         )
         return Exchange(
-            Rows.of(np.unique(read_all(asked, _KEY))) if asked else Rows(),
+            Rows.of(distinct(read_all(asked, _KEY))) if asked else Rows(),
             Rows.of(summed([read_all(use, USE)])) if use else Rows(),
         )
 

@@ -226,11 +226,12 @@ def test_no_bad_line_costs_or_shifts_another(tmp_path, sensor):
 
 
 @pytest.mark.parametrize("sensor", ["zeek-tsv", "ecs", "nfdump-json", "nfdump-csv"])
-def test_where_blocks_are_cut_changes_nothing(tmp_path, monkeypatch, sensor):
-    text = SENSORS[sensor].write(many(30))
+@pytest.mark.parametrize(("size", "encoding"), [(97, "utf-8"), (1201, "utf-8"), (1201, "utf-16")])
+def test_where_blocks_are_cut_changes_nothing(tmp_path, monkeypatch, sensor, size, encoding):
+    text = SENSORS[sensor].write(many(30)).decode().encode(encoding)
     whole = read_text(tmp_path, text)
-    monkeypatch.setattr(streams, "HEAD_BYTES", 900)
-    monkeypatch.setattr(streams, "BLOCK_BYTES", 97)
+    monkeypatch.setattr(streams, "HEAD_BYTES", 900 if encoding == "utf-8" else 1800)
+    monkeypatch.setattr(streams, "BLOCK_BYTES", size)
     cut = read_text(tmp_path, text)
     assert cut.flows.equals(whole.flows) and (cut.skipped, cut.bytes_read) == (whole.skipped, len(text))
 

@@ -9,9 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stream_features.formats.cells import Cells
+from stream_features.formats.ids import numbered
+from stream_features.formats.numbers import ABSENT, INVALID
 from stream_features.formats.scan_json import WHOLE, Trie, split_objects
 from stream_features.formats.scan_rows import scan_rows
-from stream_features.formats.spans import PADDING, Spans
+from stream_features.formats.spans import PADDING, Spans, split_lines
 
 TEXT = st.text('ab{}[]",:\\/ é☃\n', max_size=20)
 KEYS = st.sampled_from(
@@ -84,3 +86,27 @@ def test_no_cell_is_shifted(row, separator, quoting):
     assert [cells.texts(str(column))[0].as_py() or "" for column in range(len(row))] == [
         cell.strip() for cell in row
     ]
+
+
+DIGITS = st.text("0123456789", min_size=1, max_size=10)
+SPOILT = st.builds("{}{}{}0".format, DIGITS | st.just(""), st.sampled_from("/:x\xb0ÿ"), DIGITS | st.just(""))
+
+
+@given(st.lists(st.dictionaries(st.sampled_from("ab"), DIGITS | SPOILT), min_size=1, max_size=5))
+def test_a_count_is_that_of_the_best_key_and_any_letter_spoils_it(records):
+    best = [record.get("a") or record.get("b") for record in records]
+    counts = [ABSENT if text is None else int(text) if text.isdigit() else INVALID for text in best]
+    objects = (json.dumps(record, ensure_ascii=False) for record in records)
+    rows = (f"{record.get('b', '')},{record.get('a', '')}" for record in records)
+    objects, rows = (split_lines("\n".join([*lines, ""]).encode() + PADDING) for lines in (objects, rows))
+    trie = Trie("ab", [])
+    for lines, spans in (
+        (objects, trie.scan(objects, trie.targets([["a", "b"]]), 1)[0]),
+        (rows, scan_rows(rows, ",", np.array([[1, 1], [1, 0]], np.int8), 1)[0]),
+    ):
+        assert Cells(lines.data, spans, {"count": 1}, False).numbers("count").tolist() == counts
+
+
+@given(st.text("a:é", max_size=30), st.lists(st.integers(0, 120) | st.integers(0, 2**63 - 1), max_size=30))
+def test_an_id_is_its_prefix_and_its_place(prefix, places):
+    assert numbered(prefix, np.array(places, np.int64)).to_list() == [f"{prefix}{place}" for place in places]
