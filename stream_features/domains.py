@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 
 from stream_features.kernels import inline, kernel, mix, record
-from stream_features.table import Table, find, keyed, new_table, put_all
+from stream_features.table import Table, find, keyed, new_table, put_all, warm
 
 # The bits of a name's standing.
 POPULAR = 1  # its domain is among the Internet's busiest
@@ -104,6 +104,7 @@ def _facts(names: pl.Series, lists: Table) -> np.ndarray:
 
 @kernel
 def _look_up(text: np.ndarray, offsets: np.ndarray, lists: Table, facts: np.ndarray) -> None:
+    warm(lists, len(facts))
     for row in range(len(facts)):
         fact, begin, end = facts[row], offsets[row], offsets[row + 1]
         state, above, owner, standing, is_wanted = np.uint64(0), 0, 0, 0, False

@@ -125,7 +125,7 @@ def window_key(host: np.uint64, service: np.uint32) -> np.uint64:
 def _update(store: Store, flows: np.ndarray, rows: np.ndarray, features: np.ndarray) -> int:
     """Returns how many rows it took before the store was full."""
     warm(store.members, len(rows))
-    warm(store.tallies, len(rows))
+    has_many_tallies = not warm(store.tallies, len(rows) // 8)
     for done in range(len(rows)):
         if is_full(store):
             return done
@@ -136,8 +136,12 @@ def _update(store: Store, flows: np.ndarray, rows: np.ndarray, features: np.ndar
             far, near = flows[rows[done + 8]], flows[rows[done + 4]]
             every = np.uint32(ALL_SERVICES)
             expect(store.hosts, far.host, near.host)
-            expect(store.windows, window_key(far.host, every), window_key(near.host, every))
-            expect(store.windows, window_key(far.host, far.service), window_key(near.host, near.service))
+            whole = window_key(far.host, every), window_key(near.host, every)
+            own = window_key(far.host, far.service), window_key(near.host, near.service)
+            for keys in (whole, own):
+                expect(store.windows, keys[0], keys[1])
+                if has_many_tallies:
+                    expect(store.tallies, mix(keys[0], far.peer), mix(keys[1], near.peer))
         flow, out = flows[rows[done]], features[rows[done]]
         host_row = find(store.hosts, flow.host) or insert(store.hosts, flow.host)
         host = store.hosts.rows[host_row]

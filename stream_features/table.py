@@ -16,6 +16,7 @@ from stream_features.prefetch import LINE, prefetch, touch
 
 _HUGE = 4 << 20  # bytes; the first half keeps small pages, so that a table with few rows stays small
 _LINES_A_WAIT = 16  # that stream in from memory in the time that it takes to wait for one
+_CACHE = 4 << 20  # bytes that may be counted on to stay near the core
 LINK = record(key="u8", chain="i4")
 META = record(used="i8", free="i8", count="i8", mask="i8")
 
@@ -122,8 +123,13 @@ def remove(table: Table, row: int) -> None:
 @pasted
 def expect(table: Table, far: Any, near: Any) -> None:
     """Loads ahead of two finds: the bucket of a key that is `far` off, and the row of one that is `near`."""
-    prefetch(table.buckets, _bucket(table.meta[0], far))
+    expect_bucket(table, far)
     prefetch(table.rows, table.buckets[_bucket(table.meta[0], near)])
+
+
+@pasted
+def expect_bucket(table: Table, key: Any) -> None:
+    prefetch(table.buckets, _bucket(table.meta[0], key))
 
 
 @pasted
@@ -133,19 +139,21 @@ def likely(table: Table, key: Any) -> Any:
 
 
 @pasted
-def warm(table: Table, visits: int) -> None:
-    """Loads all rows in order, where that is quicker than waiting for each of so many visits."""
-    _warm(table.links, table.buckets, table.meta[0], visits)
+def warm(table: Table, visits: int) -> bool:
+    """Loads it all in order, if that is quicker than waiting for each of so many visits, and says so."""
+    return _warm(table.links, table.buckets, table.meta[0], visits)
 
 
 @inline
-def _warm(links: np.ndarray, buckets: np.ndarray, state: Any, visits: int) -> None:
+def _warm(links: np.ndarray, buckets: np.ndarray, state: Any, visits: int) -> bool:
     size = state.used * links.strides[0]
-    if size < visits * _LINES_A_WAIT * LINE:
-        for offset in range(0, size, LINE):
-            touch(links, offset)
-        for offset in range(0, state.mask * buckets.strides[0], LINE):
-            touch(buckets, offset)
+    if size >= min(visits * _LINES_A_WAIT * LINE, _CACHE):
+        return False
+    for offset in range(0, size, LINE):
+        touch(links, offset)
+    for offset in range(0, state.mask * buckets.strides[0], LINE):
+        touch(buckets, offset)
+    return True
 
 
 @inline

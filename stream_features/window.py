@@ -10,7 +10,7 @@ import numpy as np
 
 from stream_features.kernels import inline, mix, record
 from stream_features.prefetch import prefetch
-from stream_features.table import Table, allocate, find, insert, keyed, release, remove
+from stream_features.table import Table, allocate, expect_bucket, find, insert, keyed, release, remove
 
 HOST = keyed(
     flows="u4",
@@ -101,6 +101,8 @@ def drop_oldest(store: Store, row: int) -> None:
     if member.chain:
         members[member.chain].before = 0
         prefetch(members, members[member.chain].chain)
+        if window.tallied:
+            expect_bucket(store.tallies, mix(window.key, members[member.chain].peer))
         window.gap_squares -= _square(members[member.chain].start - member.start)
     else:
         window.newest = 0

@@ -35,7 +35,8 @@ class Batch:
         self.scores = np.zeros(len(records), SCORE)
         self.home = records["home"].copy()
         self.has_interim = bool(records["interim"].any())
-        self.only_flows = not records["about"].any()
+        self._about = records["about"].copy()
+        self.only_flows = not self._about.any()
         self.has_sites = bool(len(records)) and flows["site"].null_count() < len(records)
 
     @cached_property
@@ -47,7 +48,7 @@ class Batch:
         """Those of the rows that are about one of these things."""
         if self.only_flows:
             return rows if A_FLOW in kinds else rows[:0]
-        return rows[(sum(1 << kind for kind in kinds) >> self.records["about"][rows]) & 1 > 0]
+        return rows[(sum(1 << kind for kind in kinds) >> self._about[rows]) & 1 > 0]
 
     def finished(self, rows: np.ndarray) -> np.ndarray:
         """Those of the rows that are not the running total of a flow that goes on."""

@@ -15,8 +15,9 @@ from stream_features.domains import DOT, LOCAL, POPULAR, RENTED, REPUTATION, dom
 from stream_features.flows import A_FLOW, A_LOOKUP, ANSWERED, REFUSED, SECOND
 from stream_features.kernels import inline, inner, kernel, mix
 from stream_features.packing import contains
+from stream_features.prefetch import later, prefetch
 from stream_features.services import port_of
-from stream_features.table import find, insert, room
+from stream_features.table import Table, expect, find, insert, room
 
 _SEVERAL = 3.5  # names, from which a host counts among those that use a domain this way
 _SOME = 2.0  # evidence of generated domains, from which a host explains its resolver's
@@ -47,6 +48,7 @@ def record_lookups(
     state = store.state[0]
     for index in range(first, len(rows)):
         at = rows[index]
+        _look_ahead(contacts, flows, rows, index, given)
         flow = flows[at]
         if not (flow.home and flow.name):
             continue
@@ -102,6 +104,19 @@ def record_lookups(
             is_enough = under.evidence * sensitivity >= TUNNEL and under.count >= FEWEST_NAMES
             sampled[index, 1] = key * np.uint64(_note(state, under, flow, direct, is_enough))
     return len(rows)
+
+
+@inline
+def _look_ahead(contacts: Table, flows: np.ndarray, rows: np.ndarray, index: int, given: Any) -> None:
+    farthest, far, near = later(rows, index, 18), later(rows, index, 12), later(rows, index, 6)
+    prefetch(flows, farthest)
+    if len(given.name_ends):
+        prefetch(given.name_ends, farthest)
+        prefetch(given.answer_ends, farthest)
+        prefetch(given.text, given.name_ends[far])
+        prefetch(given.text, given.name_ends[far + 1])
+        prefetch(given.answers, given.answer_ends[far])
+    expect(contacts, mix(flows[far].host, flows[far].domain), mix(flows[near].host, flows[near].domain))
 
 
 @inline

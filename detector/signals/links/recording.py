@@ -20,6 +20,7 @@ from detector.signals.links.tables import (
     has_lasted,
 )
 from stream_features.clock import TOLERANCE
+from stream_features.domains import owner_of
 from stream_features.flows import REFUSED, SECOND
 from stream_features.kernels import inline, inner, kernel, mix
 from stream_features.packing import CLAIMED, RESOLVED
@@ -52,8 +53,12 @@ def record_flows(store: Store, flows: np.ndarray, rows: np.ndarray, with_names: 
             prefetch(flows, rows[done + 24])
             far, near, soon = flows[rows[done + 16]], flows[rows[done + 8]], flows[rows[done + 3]]
             expect(contacts, mix(far.host, far.peer), mix(near.host, near.peer))
+            key = mix(soon.host, soon.peer)
+            if with_names is not None:
+                _expect_names(store, far, near)
+                key = _named_key(soon, _likely_owner(soon)) if soon.name else key
             if soon.home:
-                prefetch(links.rows, likely(contacts, mix(soon.host, soon.peer)).link)
+                prefetch(links.rows, likely(contacts, key).link)
         flow = flows[rows[done]]
         if not flow.home:
             continue
@@ -73,7 +78,7 @@ def record_flows(store: Store, flows: np.ndarray, rows: np.ndarray, with_names: 
         today, born, is_peer, is_varied = clock // DAY % 0xFFFF + 1, 0, True, False
         if with_names is not None and owner:
             host.resolves |= flow.named == RESOLVED
-            key, is_peer = mix(flow.host, mix(owner, flow.named == CLAIMED)), is_relayed(flow)
+            key, is_peer = _named_key(flow, owner), is_relayed(flow)
             # Anyone can claim a name, so only its users at the same network vouch for a claim.
             used = mix(owner, network) if flow.named == CLAIMED else owner
             if not is_peer:
@@ -107,6 +112,27 @@ def record_flows(store: Store, flows: np.ndarray, rows: np.ndarray, with_names: 
         if state.sampled:
             return done + 1
     return len(rows)
+
+
+@inline
+def _named_key(flow: Any, owner: np.uint64) -> np.uint64:
+    return mix(flow.host, mix(owner, flow.named == CLAIMED))
+
+
+@inline
+def _likely_owner(flow: Any) -> np.uint64:
+    return owner_of(flow.name, flow.domain, flow.standing)
+
+
+@inline
+def _expect_names(store: Store, far: Any, near: Any) -> None:
+    if far.name or near.name:
+        far_owner, near_owner = _likely_owner(far), _likely_owner(near)
+        expect(store.places, mix(far.host, far.peer), mix(near.host, near.peer))
+        expect(store.contacts, _named_key(far, far_owner), _named_key(near, near_owner))
+        networks = network_key(far.peer_hi, far.peer_lo), network_key(near.peer_hi, near.peer_lo)
+        expect(store.networks, far_owner, near_owner)
+        expect(store.networks, mix(far_owner, networks[0]), mix(near_owner, networks[1]))
 
 
 @inline

@@ -12,8 +12,8 @@ class Lateness:
         self._late = 0
 
     def see(self, records: np.ndarray) -> None:
-        is_late = (records["about"] == A_LOOKUP) & (records["now"] - records["start"] > IN_STEP)
-        self._late += int(np.count_nonzero(is_late))
+        late = np.flatnonzero(records["now"] - records["start"] > IN_STEP)
+        self._late += int(np.count_nonzero(records["about"][late] == A_LOOKUP))
 
     def doubts(self) -> list[str]:
         text = (

@@ -8,8 +8,8 @@ from detector.signals.naming.tables import HEARD, OF_A_HOST, PIECE, ROW_NEEDS, S
 from stream_features.flows import A_FLOW, A_LEASE, A_LOOKUP, A_NAME, RELAYED, SECOND
 from stream_features.kernels import inline, inner, kernel, mix, plain
 from stream_features.packing import CLAIMED, PROXIED, RESOLVED
-from stream_features.prefetch import prefetch
-from stream_features.table import Table, expect, find, insert, room
+from stream_features.prefetch import later, prefetch
+from stream_features.table import Table, expect, find, insert, room, warm
 
 REMEMBERED = 86400 * SECOND  # after a pair's last lookup or flow, as programs keep addresses past their TTL
 ROUNDING = SECOND
@@ -34,16 +34,11 @@ def name_rows(
     `spelled[ends[n]:ends[n + 1]]`.
     """
     state = store.state[0]
+    warm(store.texts, len(rows))
     for index in range(len(rows)):
         row, end = rows[index], ends[index]
         flow = records[row]
-        if index + 8 < len(rows):
-            far, near = rows[index + 8], rows[index + 4]
-            keys = _pair_key(records[far], given, far), _pair_key(records[near], given, near)
-            prefetch(records, rows[min(index + 12, len(rows) - 1)])
-            expect(store.pairs, keys[0], keys[1])
-            expect(store.ties, mix(keys[0], records[far].src_port), mix(keys[1], records[near].src_port))
-            expect(store.texts, records[far].name, records[near].name)
+        _look_ahead(store, records, rows, index, starts, given)
         if flow.about == A_FLOW:
             state.serial += state.serial > 0
             host = store.hosts.rows[find(store.hosts, flow.host)]
@@ -61,6 +56,25 @@ def name_rows(
             state.serial += state.serial > 0
         ends[index + 1] = end
     return len(rows)
+
+
+@inline
+def _look_ahead(
+    store: Store, records: np.ndarray, rows: np.ndarray, index: int, starts: np.ndarray, given: Any
+) -> None:
+    """In steps, as each load gives the address of the next."""
+    farthest, farther = later(rows, index, 20), later(rows, index, 14)
+    prefetch(records, farthest)
+    prefetch(starts, farthest)
+    if len(given.name_ends):
+        prefetch(given.name_ends, farthest)
+        prefetch(given.answer_ends, farthest)
+        prefetch(given.answers, given.answer_ends[farther])
+    far, near = later(rows, index, 8), later(rows, index, 4)
+    keys = _pair_key(records[far], given, far), _pair_key(records[near], given, near)
+    expect(store.pairs, keys[0], keys[1])
+    expect(store.ties, mix(keys[0], records[far].src_port), mix(keys[1], records[near].src_port))
+    expect(store.texts, records[far].name, records[near].name)
 
 
 @inline

@@ -20,7 +20,7 @@ from stream_features.packing import CLAIMED, RESOLVED, key_of_host
 from stream_features.table import Table, find, size
 
 MEMORY = 0.08  # relative to the signals'
-_AT_ONCE = 4096  # rows, for whose names there is room
+_AT_ONCE = 16384  # rows, for whose names there is room
 
 
 class Naming:
@@ -133,12 +133,12 @@ def with_name(reason: Reason, name: str, how: int) -> Reason:
 
 
 def _row_of(table: Table, key: int, part: int) -> int:
-    return _find(table._replace(rows=table.links), np.uint64(key), np.uint64(part))
+    return _find(table.links, table.buckets, table.meta, np.uint64(key), np.uint64(part))
 
 
 @brief_kernel
-def _find(table: Table, key: np.uint64, part: np.uint64) -> int:
-    return find(table, mix(key, part) if part else key)
+def _find(links: np.ndarray, buckets: np.ndarray, meta: np.ndarray, key: np.uint64, part: np.uint64) -> int:
+    return find(Table(links, links, buckets, meta), mix(key, part) if part else key)
 
 
 @brief_kernel
