@@ -59,12 +59,12 @@ def row_bytes(dtype: np.dtype) -> int:
 
 
 def size(table: Table) -> int:
-    return int(table.meta["count"][0])
+    return table.meta.item()[2]  # several times as quick as by its name
 
 
 def used_rows(table: Table) -> np.ndarray:
     """A view of every row that is or was in use."""
-    return table.rows[: table.meta["used"][0]]
+    return table.rows[: table.meta.item()[0]]
 
 
 def used_parts(table: Table) -> dict[str, np.ndarray]:

@@ -4,6 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import polars as pl
+import pyarrow as pa
 
 from detector.engine.events import NEVER_NULL, to_ndjson
 from detector.files.outputs import PendingOutput
@@ -38,7 +39,6 @@ class JsonLines:
 
 class Parquet:
     def __init__(self, draft: PendingOutput, schema: pl.Schema) -> None:
-        import pyarrow as pa
         from pyarrow.parquet import ParquetWriter
 
         self._draft = draft
@@ -75,8 +75,9 @@ class Parquet:
     def _flush(self) -> None:
         rows, self._waiting = self._waiting, self._waiting.clear()
         if rows.height:
+            columns = rows.to_arrow(compat_level=_UNCOPIED).columns
             with self._draft.writing():
-                self._writer.write_table(rows.to_arrow(compat_level=_UNCOPIED).cast(self._schema))
+                self._writer.write_table(pa.Table.from_arrays(columns, schema=self._schema))
 
 
 def open_table(draft: PendingOutput, schema: pl.Schema) -> JsonLines | Parquet:

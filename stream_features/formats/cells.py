@@ -8,11 +8,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 
 from stream_features.formats.numbers import ABSENT, COUNT, INVALID, parse_numbers
-from stream_features.formats.spans import Spans, int64
-from stream_features.kernels import kernel
+from stream_features.formats.spans import MASKS, Spans, int64
+from stream_features.kernels import inline, kernel, words_of
 from stream_features.prefetch import look_ahead
 
 OTHER = "other"  # stands for every field that the format does not read
@@ -53,6 +54,10 @@ class Cells:
 
     def take(self, rows: np.ndarray) -> "Cells":
         return replace(self, spans=self.spans.take(rows, axis=2))
+
+    def only(self, *fields: str) -> "Cells":
+        slots = {field: slot for slot, field in enumerate(filter(self.__contains__, fields))}
+        return replace(self, spans=self.spans[[self.slots[field] for field in slots]], slots=slots)
 
     def has(self, field: str) -> np.ndarray:
         return self[field].ends > 0
@@ -98,12 +103,12 @@ class Cells:
         if field not in self:
             return np.full(self.size, meaning(""))
         codes, words = self._distinct(self[field])
-        return np.array([meaning(word) for word in map(_lower, words)])[codes]
+        return np.array([meaning(word) for word in map(_lower, words)]).take(codes, axis=0)
 
-    def names(self, field: str, meaning: Callable[[str], str | None]) -> pa.Array:
+    def names(self, field: str, meaning: Callable[[str], str | None]) -> pl.Series:
         """As `words`, for text that keeps its case."""
         codes, words = self._distinct(self[field])
-        return pa.array([meaning(word) for word in words], pa.large_string()).take(codes)
+        return pl.Series([meaning(word) for word in words], dtype=pl.String).gather(codes.view(np.uint32))
 
     def texts(self, field: str) -> pa.Array:
         """For a field with many different values: each as a string, or null."""
@@ -125,7 +130,7 @@ class Cells:
     def _distinct(self, cells: Spans) -> tuple[np.ndarray, list[str]]:
         codes, firsts = np.empty((2, cells.size), np.int32)
         table = np.zeros(2 << cells.size.bit_length(), np.int32)
-        count = _intern(cells.text, cells.begins, cells.ends, table, codes, firsts)
+        count = _intern(words_of(cells.data), cells.begins, cells.ends, table, codes, firsts)
         return codes, [self._unescape(cells.raw(row)) for row in firsts[:count].tolist()]
 
     def _unescape(self, raw: bytes) -> str:
@@ -143,9 +148,15 @@ def _lower(word: str) -> str:
     return "" if lowered in UNSET else lowered
 
 
+@inline
+def _word(words: np.ndarray, begin: int, size: int, part: int) -> np.uint64:
+    """Up to eight bytes, from `part` bytes into a cell."""
+    return words[np.uint64(begin + part)] & MASKS[np.uint64(min(size - part, 8))]
+
+
 @kernel
 def _intern(
-    text: np.ndarray,
+    words: np.ndarray,
     begins: np.ndarray,
     ends: np.ndarray,
     table: np.ndarray,
@@ -155,17 +166,22 @@ def _intern(
     """Number the different cells, note the first row of each, and return how many there are."""
     count, mask = 0, len(table) - 1
     for row in range(len(begins)):
-        look_ahead(text, begins, ends, row)
-        begin, size, code = begins[row], ends[row] - begins[row], np.uint64(0)
-        for at in range(begin, begin + size):
-            code = (code ^ np.uint64(text[np.uint64(at)])) * np.uint64(0x9E3779B97F4A7C15)
-        place = np.int64(code >> np.uint64(32)) & mask
+        look_ahead(words, begins, ends, row)
+        begin, size = int64(begins[row]), int64(ends[row] - begins[row])
+        code = np.uint64(size)
+        for part in range(0, size, 8):
+            code = (code >> np.uint64(29) ^ code ^ _word(words, begin, size, part)) * np.uint64(
+                0x9E3779B97F4A7C15
+            )
+        place = np.int64(code >> np.uint64(32)) * len(table) >> 32
         while table[place]:
             other, same = firsts[table[place] - 1], 0
             if ends[other] - begins[other] == size:
-                while same < size and text[np.uint64(begin + same)] == text[np.uint64(begins[other] + same)]:
-                    same += 1
-                if same == size:
+                while same < size and _word(words, begin, size, same) == _word(
+                    words, int64(begins[other]), size, same
+                ):
+                    same += 8
+                if same >= size:
                     break
             place = place + 1 & mask
         if not table[place]:

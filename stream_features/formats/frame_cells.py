@@ -37,7 +37,7 @@ class _FrameCells(Cells):
     typed: dict[str, np.ndarray] = field(default_factory=dict)  # the numbers that the text would give
 
     def take(self, rows: np.ndarray) -> Cells:
-        typed = {name: values[rows] for name, values in self.typed.items()}
+        typed = {name: values[rows] for name, values in self.typed.items() if name in self.slots}
         return replace(self, spans=self.spans.take(rows, axis=2), typed=typed)
 
     def decimals(self, field: str, scale: int) -> np.ndarray:

@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from stream_features.arrow import Exported
 from stream_features.formats.spans import PADDING
 from stream_features.kernels import kernel, words_of
 
@@ -21,7 +22,8 @@ def numbered(prefix: str, places: np.ndarray) -> pl.Series:
         np.zeros(len(places) + 1, np.int64),
     )
     _spell(places, len(first), spelled, words_of(spelled), words_of(text), offsets)
-    return pl.Series(pa.LargeStringArray.from_buffers(len(places), pa.py_buffer(offsets), pa.py_buffer(text)))
+    ids = pa.LargeStringArray.from_buffers(len(places), pa.py_buffer(offsets), pa.py_buffer(text))
+    return pl.Series(Exported(ids))
 
 
 @kernel

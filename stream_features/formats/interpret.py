@@ -10,6 +10,7 @@ import polars as pl
 import pyarrow as pa
 
 from stream_features.addresses import parse_addresses, spell_addresses
+from stream_features.arrow import Exported
 from stream_features.errors import UserError
 from stream_features.flows import PART, SCHEMA, SECOND, UNKNOWN
 from stream_features.formats import times
@@ -38,6 +39,8 @@ _AFTER_DAYS = 86_400 * SECOND  # no later start could be a spreadsheet's days
 _MAX_SAMPLING = 2**32 - 1
 _HAS_PORTS = np.isin(np.arange(257), [*WITH_PORTS, 256])  # the last entry is for an unknown protocol
 _TEXTS = ("uid", "flow_id", "community_id")
+_NAMES, _CODES = ("application", "sensor"), ("vantage", "file_code")
+_WORDED = (*_TEXTS, *_NAMES, *_CODES, "site", "label", "label_detail")
 _TRUTH = {"t": 1, "true": 1, "1": 1, "yes": 1, "f": 0, "false": 0, "0": 0, "no": 0}
 _FLAG_NAMES = ("fin", "syn", "rst", "psh", "ack", "urg")
 _BENIGN = UNSET | {
@@ -338,7 +341,7 @@ def _attack(label: str) -> str | None:
 def _to_frame(candidates: Candidates, kept: np.ndarray) -> pl.DataFrame:
     size = len(kept)
     whole = size == candidates.cells.size
-    cells = candidates.cells if whole else candidates.cells.take(kept)
+    cells = candidates.cells if whole else candidates.cells.only(*_WORDED).take(kept)
     pick: Callable[[np.ndarray], np.ndarray] = (
         (lambda values: values) if whole else (lambda values: values[kept])
     )
@@ -361,21 +364,21 @@ def _to_frame(candidates: Candidates, kept: np.ndarray) -> pl.DataFrame:
             columns[name] = pa.Array.from_buffers(_ARROW_TYPES[name], size, buffers)
     if (one_way := pick(candidates.direction == SENDER)).any():
         columns["one_way"] = pa.Array.from_buffers(pa.bool_(), size, [_bits(one_way)] * 2)
-    columns |= {name: cells.names(name, _name) for name in ("application", "sensor") if name in cells}
-    for name in ("vantage", "file_code"):
-        if name in cells:
-            columns[name] = pa.array(cells.words(name, _code), pa.uint32(), mask=~cells.has(name))
+    columns |= {name: _lent(cells.names(name, _name)) for name in _NAMES if name in cells}
+    for name in filter(cells.__contains__, _CODES):
+        buffers = [_bits(cells.has(name)), pa.py_buffer(cells.words(name, _code).astype(np.uint32))]
+        columns[name] = pa.Array.from_buffers(pa.uint32(), size, buffers)
     columns |= {name: cells.texts(name) for name in _TEXTS if name in cells}
     columns |= {name: texts if whole else texts.take(kept) for name, texts in candidates.texts.items()}
     if "site" in cells or candidates.options.site:
-        columns["site"] = cells.names("site", lambda site: site or candidates.options.site)
+        columns["site"] = _lent(cells.names("site", lambda site: site or candidates.options.site))
     if "label" in cells:
-        columns["label"] = _labels(cells)
+        columns["label"] = _lent(_labels(cells))
     arrays = [
         columns[name] if name in columns else _nulls(kind, size.bit_length())[:size]
         for name, kind in _ARROW_TYPES.items()
     ]
-    return pl.DataFrame(_Exported(pa.RecordBatch.from_arrays(arrays, names=list(_ARROW_TYPES))))
+    return pl.DataFrame(Exported(pa.RecordBatch.from_arrays(arrays, names=list(_ARROW_TYPES))))
 
 
 _NUMBERS = {
@@ -404,20 +407,17 @@ def _code(word: str) -> int:
     return int(word) % 2**32 if word.isdecimal() and len(word) <= 10 else zlib.crc32(word.encode())
 
 
-class _Exported:
-    """Makes polars take a batch through the C interface in one step, not column by column."""
-
-    def __init__(self, batch: pa.RecordBatch) -> None:
-        self.__arrow_c_array__ = batch.__arrow_c_array__
-
-
 def _bits(values: np.ndarray) -> pa.Buffer:
     return pa.py_buffer(np.packbits(values, bitorder="little"))
 
 
-def _labels(cells: Cells) -> pa.Array:
+def _lent(texts: pl.Series) -> pa.Array:
+    return texts.to_arrow(compat_level=pl.CompatLevel.newest())
+
+
+def _labels(cells: Cells) -> pl.Series:
     labels = cells.names("label", _attack)
     if "label_detail" not in cells:
         return labels
-    verdicts, details = pl.Series(labels), pl.Series(cells.names("label_detail", _attack))
-    return details.zip_with(verdicts.is_not_null() & details.is_not_null(), verdicts).to_arrow()
+    details = cells.names("label_detail", _attack)
+    return details.zip_with(labels.is_not_null() & details.is_not_null(), labels)

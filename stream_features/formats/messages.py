@@ -21,7 +21,6 @@ _BATCH_BYTES = 32 << 20
 _OPENS_JSON = np.isin(np.arange(256), list(b"{["))
 _PLAIN_START = np.isin(np.arange(256), range(33, 128))  # no blank, and no byte order mark
 _BOM = "\ufeff".encode()
-_NOTHING, _NEWLINE = pa.array([b"", b"\n"], pa.large_binary())
 
 
 class MessageDecoder:
@@ -52,7 +51,8 @@ class MessageDecoder:
             )
 
         ends = ((sizes + 1).cumsum() - 1).astype(np.int32)
-        lines = pc.binary_join_element_wise(messages, _NOTHING, _NEWLINE, null_handling="replace")
+        nothing, newline = pa.array([b"", b"\n"], pa.large_binary())
+        lines = pc.binary_join_element_wise(messages, nothing, newline, null_handling="replace")
         segments = Spans(
             b"".join([lines.buffers()[2][: total + len(sizes)], PADDING]), ends - sizes.astype(np.int32), ends
         )

@@ -8,11 +8,21 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from stream_features.errors import UserError
 from stream_features.formats.limits import MAX_NESTING
-from stream_features.formats.spans import PADDING, Spans, blank_cells, int64, note_cell
+from stream_features.formats.spans import (
+    HIGHS,
+    MASKS,
+    ONES,
+    PADDING,
+    Spans,
+    blank_cells,
+    bytes_like,
+    int64,
+    lowest_bit,
+    note_cell,
+)
 from stream_features.kernels import inline, kernel, record, words_of
 
 WHOLE, MALFORMED, TOO_DEEP, SEVERAL = range(4)
@@ -20,11 +30,9 @@ ANY_KEY = "*"  # at the top of a record, stands for every key that is not otherw
 
 _IGNORED, _ROOT, _UNDER_ANY_KEY = range(3)
 _QUOTE, _BACKSLASH, _COMMA, _COLON, _NEWLINE, _OBJECT, _ARRAY, _DASH = b'"\\,:\n{[-'
-_ONES, _HIGHS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
-_QUOTES, _BACKSLASHES = _ONES * np.uint64(_QUOTE), _ONES * np.uint64(_BACKSLASH)
-_DASHES, _SLASHES, _PAST_NINES = (_ONES * np.uint64(byte) for byte in (_DASH, ord("/"), 127 - ord("9")))
+_QUOTES, _BACKSLASHES = ONES * np.uint64(_QUOTE), ONES * np.uint64(_BACKSLASH)
+_DASHES, _SLASHES, _PAST_NINES = (ONES * np.uint64(byte) for byte in (_DASH, ord("/"), 127 - ord("9")))
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
-_MASKS = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)
 _NULL, _TRUE, _FALSE = (np.uint64(int.from_bytes(word, "little")) for word in (b"null", b"true", b"false"))
 # Python writes NaN and Infinity. They cost a record only where they are read.
 _IN_NUMBER = np.isin(np.arange(256), list(b"0123456789+-.eENaNInfinity"))
@@ -33,7 +41,6 @@ _TABLE_BITS = 11
 # one order, so comparing saves the search. No result depends on it.
 _KEY = record(words=("u8", 2), masks=("u8", 2), size="i8", parent="i8", node="i8", next="u8")
 _KEY_BITS = 9
-_trailing_zeros: Any = trailing_zeros
 
 
 class Trie:
@@ -105,7 +112,7 @@ def _hash(words: np.ndarray, begin: int, end: int, parent: int) -> np.uint64:
         code = (code ^ words[np.uint64(begin)]) * _MIXER
         code ^= code >> np.uint64(32)
         begin += 8
-    return (code ^ words[np.uint64(begin)] & _MASKS[end - begin]) * _MIXER
+    return (code ^ words[np.uint64(begin)] & MASKS[end - begin]) * _MIXER
 
 
 @inline
@@ -113,14 +120,12 @@ def _closing_quote(words: np.ndarray, at: int, end: int) -> int:
     """Where the string whose content starts at `at` ends; `end` or more if it does not."""
     while at < end:
         word = words[np.uint64(at)]
-        quotes, escapes = word ^ _QUOTES, word ^ _BACKSLASHES
-        # The lowest bit set is in the first byte that is zero.
-        quotes = (quotes - _ONES) & ~quotes & _HIGHS
-        found = quotes | (escapes - _ONES) & ~escapes & _HIGHS
+        quotes = bytes_like(word, _QUOTES)
+        found = quotes | bytes_like(word, _BACKSLASHES)
         if not found:
             at += 8
             continue
-        bit = _trailing_zeros(found)
+        bit = lowest_bit(found)
         at += int64(bit) >> 3
         if quotes >> bit & np.uint64(1):
             break
@@ -134,9 +139,9 @@ def _past_digits(words: np.ndarray, at: int) -> int:
     while True:
         word = words[np.uint64(at)]
         # The lowest high bit set is in the first byte that is below "-", above "9", or the "/" between.
-        others = (word - _DASHES | word + _PAST_NINES | ~((word ^ _SLASHES) + ~_HIGHS)) & _HIGHS
+        others = (word - _DASHES | word + _PAST_NINES | ~((word ^ _SLASHES) + ~HIGHS)) & HIGHS
         if others:
-            return at + (int64(_trailing_zeros(others)) >> 3)
+            return at + (int64(lowest_bit(others)) >> 3)
         at += 8
 
 
@@ -154,7 +159,7 @@ def _is_foreseen(key: Any, words: np.ndarray, at: int, parent: int) -> bool:
 def _foresee(key: Any, words: np.ndarray, begin: int, end: int, parent: int, node: int, place: Any) -> None:
     size = end - begin
     if size <= 16:
-        key.masks[0], key.masks[1] = _MASKS[min(size, 8)], _MASKS[max(size - 8, 0)]
+        key.masks[0], key.masks[1] = MASKS[min(size, 8)], MASKS[max(size - 8, 0)]
         key.words[0] = words[np.uint64(begin)] & key.masks[0]
         key.words[1] = words[np.uint64(begin + 8)] & key.masks[1]
         key.size, key.parent, key.node, key.next = size, parent, node, place
@@ -246,11 +251,11 @@ def _scan(
                 last = at
             else:
                 word = words[np.uint64(at)]
-                if word & _MASKS[4] == _NULL:
+                if word & MASKS[4] == _NULL:
                     last, at = first, at + 4
-                elif word & _MASKS[4] == _TRUE:
+                elif word & MASKS[4] == _TRUE:
                     last = at = at + 4
-                elif word & _MASKS[5] == _FALSE:
+                elif word & MASKS[5] == _FALSE:
                     last = at = at + 5
                 else:
                     break

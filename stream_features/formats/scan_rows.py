@@ -2,7 +2,16 @@
 
 import numpy as np
 
-from stream_features.formats.spans import UNRANKED, Spans, blank_cells, int64, note_cell
+from stream_features.formats.spans import (
+    ONES,
+    UNRANKED,
+    Spans,
+    blank_cells,
+    bytes_like,
+    int64,
+    lowest_bit,
+    note_cell,
+)
 from stream_features.kernels import inline, kernel, words_of
 
 _SPACE, _QUOTE, _DASH = b' "-'
@@ -29,6 +38,17 @@ def filled_part(text: np.ndarray, first: int, last: int) -> tuple[int, int]:
     while last > first and text[np.uint64(last - 1)] <= _SPACE:
         last -= 1
     return first, last - (last == first + 1 and text[np.uint64(first)] == _DASH)
+
+
+@inline
+def _next(words: np.ndarray, at: int, end: int, byte: int) -> int:
+    """Where the byte next stands, or `end`."""
+    while at < end:
+        found = bytes_like(words[np.uint64(at)], ONES * np.uint64(byte))
+        if found:
+            return min(at + (int64(lowest_bit(found)) >> 3), end)
+        at += 8
+    return end
 
 
 @kernel
@@ -60,8 +80,7 @@ def _scan(
                     at += 1 + (text[at] == _QUOTE)
                 quotes_close = at < end
                 quote_end, at = (at, at) if quotes_close else (-1, first)
-            while text[np.uint64(at)] != separator and at < end:
-                at += 1
+            at = _next(words, at, end, separator)
             if at > first + 2 * (quote_end >= 0):
                 filled[row] = column + 1
             if column < len(targets) and targets[column, 1] < UNRANKED:

@@ -4,16 +4,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from stream_features.kernels import inline, kernel
 from stream_features.prefetch import LINE, prefetch
 
 PADDING = bytes(16)  # lets a kernel read a whole word at any byte
 UNRANKED = 127  # and past every rank
-_ZEROS, _PAST_NINES, _HIGHS = (np.uint64(0x0101010101010101 * byte) for byte in (ord("0"), 127 - 9, 128))
+MASKS = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)  # keep so many of a word's bytes
+ONES, HIGHS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
+_ZEROS, _PAST_NINES = (ONES * np.uint64(byte) for byte in (ord("0"), 127 - 9))
 
 # Gives a kernel's positions one type from the start, which saves compiling its helpers twice.
 int64: Any = np.int64
+lowest_bit: Any = trailing_zeros
 
 
 class Spans(NamedTuple):
@@ -74,10 +78,17 @@ def note_cell(
 
 
 @inline
+def bytes_like(word: np.uint64, repeated: np.uint64) -> np.uint64:
+    """Its lowest bit lies in the word's first byte that equals the one that is `repeated`. 0 for none."""
+    different = word ^ repeated
+    return (different - ONES) & ~different & HIGHS
+
+
+@inline
 def _short_number(word: np.uint64, size: int) -> int:
     """Of a word's first one to eight bytes, or -1. A loop would stumble at each number's end."""
     digits = (word ^ _ZEROS) << np.uint64(64 - 8 * size & 63)
-    if not 0 < size <= 8 or (digits + _PAST_NINES | digits) & _HIGHS:
+    if not 0 < size <= 8 or (digits + _PAST_NINES | digits) & HIGHS:
         return -1
     # Each step joins neighbours: digits into pairs, pairs into fours, and those into one.
     pairs = digits * np.uint64(10 << 8 | 1) >> np.uint64(8) & np.uint64(0x00FF00FF00FF00FF)

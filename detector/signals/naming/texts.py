@@ -73,4 +73,4 @@ class BatchNames:
         names = pl.Series("peer_name", pa.LargeStringArray.from_buffers(len(sizes), pa.py_buffer(ends), text))
         places, named = np.full(self._flows.height, -1), np.flatnonzero(sizes)
         places[np.concatenate([part.rows for part in found])[named]] = named
-        return names.gather(pl.Series(pa.array(places.astype(np.uint32), mask=places < 0)))
+        return names.gather(pl.Series(places.astype(np.uint32)).scatter(np.flatnonzero(places < 0), None))

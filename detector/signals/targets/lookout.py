@@ -9,7 +9,7 @@ from detector.signals.base import Stored
 from detector.signals.targets import crowds, watch
 from detector.signals.targets.loads import FLAGS_AT, ONE_WAY, RUNNING, SAMPLING_AT
 from detector.signals.targets.reports import REPORT
-from stream_features.flows import INTERIM, filled
+from stream_features.flows import INTERIM, filled, gathered
 from stream_features.packing import FLOW, Packer
 from stream_features.pairing import Paired
 from stream_features.pairing.held import OTHER_END
@@ -70,7 +70,7 @@ class Lookout:
         if sighted:
             places = stamps["cause"] if stamps.dtype == ROW else np.arange(len(packed))
             order = np.argsort(np.concatenate([places, sighted.causes]), kind="stable")
-            flows = pl.concat([flows, sighted.records.select(flows.columns)])[order]
+            flows = gathered(pl.concat([flows, sighted.records.select(flows.columns)]), order)
             packed = joined([packed, sighted.reports]).take(order)
         elif not len(packed) or self._crowds["until"].max() <= packed["clock"][0]:
             return flows, packed
