@@ -80,7 +80,8 @@ def watch(batches: Iterable[pl.DataFrame], detection: DetectionSettings = DEFAUL
             if reason.kind in KINDS and reason.peer:
                 moments.setdefault((incident.host, reason.peer), incident.last_seen)
     hunt = list(engine.hunt())
-    firsts = {(row.host, row.peer): row.first_seen for row in hunt}
+    latest_first = sorted(hunt, key=lambda row: row.first_seen, reverse=True)
+    firsts = {(row.host, row.peer): row.first_seen for row in latest_first}  # the earliest of a peer's ports
     named = {
         link: (moment - firsts.get(link, moment)).total_seconds() / HOUR for link, moment in moments.items()
     }

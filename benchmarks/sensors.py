@@ -2,12 +2,14 @@
 
 import os
 import socket
+import struct
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from itertools import chain
+from heapq import merge
+from itertools import chain, product
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +29,9 @@ from tests.stream_features.formats.test_producers import backlog, free_port, run
 from tests.support.needs import program, sample
 from tests.support.records import ORIGIN, c, in_intervals, one_way, seen_twice, share_found
 
+_EACH_DIRECTION = ("ip[12:4] < ip[16:4]", "not ip[12:4] < ip[16:4]")
 _HEADERS = 40
+_IPV4_TEMPLATE = 1024
 _PACKET = np.dtype(
     [
         *((name, "<u4") for name in ("second", "microsecond", "kept", "length")),
@@ -110,22 +114,30 @@ def exporters(flows: pl.DataFrame, victims: set[str]) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         _write_packets(flows, folder / "made.pcap")
-        datagrams = _export(folder)
-        port, printed = free_port(), folder / "printed.json"
-        with running([program("nfcapd"), "-b", "127.0.0.1", "-p", str(port), "-w", folder], folder):
-            _deliver(datagrams, port)
-        with printed.open("wb") as file:
-            for part in sorted(folder.glob("nfcapd.2*")):
-                command = [program("nfdump"), "-r", part, "-o", "json"]
-                subprocess.run(command, stdout=file, env=os.environ | {"TZ": "UTC"}, check=True)
-        detect("softflowd and nfdump", read(printed), flows, victims)
-        printed.unlink()
-        listen = f"netflow://127.0.0.1:{port}?workers=1&blocking=true"
-        with running(
-            [program("goflow2"), "-listen", listen, "-addr", "", "-transport.file", printed], folder
-        ):
-            _deliver(datagrams, port)
-        detect("softflowd and goflow2", read(printed), flows, victims)
+        halves = [_export(folder, half) for half in _EACH_DIRECTION]
+        exports = {"a softflowd each way": list(merge(*halves, key=_first_end)), "softflowd": _export(folder)}
+        for (exporter, datagrams), collector in product(exports.items(), (nfdump, goflow2)):
+            with tempfile.TemporaryDirectory() as name:
+                collector(datagrams, printed := Path(name) / "printed.json")
+                detect(f"{exporter} and {collector.__name__}", read(printed), flows, victims)
+
+
+def nfdump(datagrams: list[bytes], printed: Path) -> None:
+    port, folder = free_port(), printed.parent
+    with running([program("nfcapd"), "-b", "127.0.0.1", "-p", str(port), "-w", folder], folder):
+        _deliver(datagrams, port)
+    with printed.open("wb") as file:
+        for part in sorted(folder.glob("nfcapd.2*")):
+            command = [program("nfdump"), "-r", part, "-o", "json"]
+            subprocess.run(command, stdout=file, env=os.environ | {"TZ": "UTC"}, check=True)
+
+
+def goflow2(datagrams: list[bytes], printed: Path) -> None:
+    port = free_port()
+    listen = f"netflow://127.0.0.1:{port}?workers=1&blocking=true"
+    command = [program("goflow2"), "-listen", listen, "-addr", "", "-transport.file", printed]
+    with running(command, printed.parent):
+        _deliver(datagrams, port)
 
 
 def _write_packets(flows: pl.DataFrame, path: Path) -> None:
@@ -155,13 +167,13 @@ def _write_packets(flows: pl.DataFrame, path: Path) -> None:
     path.write_bytes(np.array([0xA1B2C3D4, 0x40002, 0, 0, 65535, 1], "<u4").tobytes() + frames.tobytes())
 
 
-def _export(folder: Path) -> list[bytes]:
+def _export(folder: Path, *only: str) -> list[bytes]:
     """By TCP, which loses nothing. From a file softflowd expires flows only at the end, as they time out."""
     timeouts = [word for kind in ("tcp", "tcp.rst", "tcp.fin", "udp") for word in ("-t", f"{kind}=15")]
     with socket.create_server(("127.0.0.1", 0)) as server:
         target = f"127.0.0.1:{server.getsockname()[1]}"
         command = [program("softflowd"), "-d", "-a", "-r", "made.pcap", "-n", target, "-P", "tcp", "-v", "10"]
-        command += ["-A", "milli", "-m", "1000000", "-p", "pid", "-c", "none", *timeouts]
+        command += ["-A", "milli", "-m", "1000000", "-p", "pid", "-c", "none", *timeouts, *only]
         server.settimeout(60)
         with (
             subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL),
@@ -171,6 +183,17 @@ def _export(folder: Path) -> list[bytes]:
             return [
                 head + stream.read(int.from_bytes(head[2:]) - 4) for head in iter(lambda: stream.read(4), b"")
             ]
+
+
+def _first_end(datagram: bytes) -> int:
+    """When the first flow in softflowd's IPFIX message ended, or 0 if it holds none."""
+    at = 16
+    while at < len(datagram):
+        template, size = struct.unpack_from(">HH", datagram, at)
+        if template == _IPV4_TEMPLATE:
+            return int.from_bytes(datagram[at + 20 : at + 28])  # after two addresses and the start
+        at += size
+    return 0
 
 
 def _deliver(datagrams: list[bytes], port: int) -> None:

@@ -10,6 +10,7 @@ import subprocess
 import time
 from contextlib import contextmanager
 from ipaddress import ip_address
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -20,7 +21,8 @@ from tests.support.reading import joined, read_paths
 START = 1_767_261_600  # 2026-01-01 10:00 UTC
 STEP = 3
 TCP, UDP, ICMP = 6, 17, 1
-DOCS = (Path(__file__).parents[3] / "docs" / "formats.md").read_text()
+MANUAL = Path(__file__).parents[3] / "docs"
+DOCS = (MANUAL / "formats.md").read_text()
 SESSION = [
     (0, 0x02, 0),
     (1, 0x12, 0),
@@ -58,9 +60,13 @@ def packet(source, destination, proto, source_port, port, flags, size):
 
 @pytest.fixture
 def capture(tmp_path):
+    return captured(tmp_path, CONVERSATIONS)
+
+
+def captured(folder, conversations):
     """The capture's path, and its flows as (start, host, peer, proto, src_port, port, bytes_sent)."""
     frames, flows = [struct.pack("<IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, 65535, 1)], []
-    for place, (client, server, proto, source_port, port, packets) in enumerate(CONVERSATIONS):
+    for place, (client, server, proto, source_port, port, packets) in enumerate(conversations):
         second, sent = START + STEP * place, 0
         for number, (answer, flags, size) in enumerate(packets):
             ends = (
@@ -79,8 +85,8 @@ def capture(tmp_path):
             )
             sent += 0 if answer else len(ip)
         flows.append((second, client, server, proto, source_port, port, sent))
-    (tmp_path / "made.pcap").write_bytes(b"".join(frames))
-    return tmp_path / "made.pcap", flows
+    (folder / "made.pcap").write_bytes(b"".join(frames))
+    return folder / "made.pcap", flows
 
 
 def understood(path, **options):
@@ -194,6 +200,27 @@ def test_goflow2_output_is_not_misread(capture, tmp_path, version):
         export(pcap, port, version)
         wait_for(lambda: line_count(output) == records_in(version))
     assert understood(output) == carried_by(version, flows)
+
+
+def test_a_softflowd_for_each_direction_tells_who_spoke_first(tmp_path):
+    pairs = ("10.0.0.7", "198.51.100.9"), ("2001:db8::7", "2001:db8:1::9")
+    ends = [ends for pair in pairs for ends in (pair, pair[::-1])]
+    calls = product(ends, [(40000, 50000), (50000, 40000)])
+    conversations = [
+        (*hosts, UDP, *(port + n for port in ports), [(0, 0, 40), (1, 0, 200)])
+        for n, (hosts, ports) in enumerate(calls)
+    ]
+    pcap, flows = captured(tmp_path, conversations)
+    port, output = free_port(), tmp_path / "flows.json"
+    script = re.search(r"```sh\n(upward=.*?)```", (MANUAL / "sensors.md").read_text(), re.DOTALL)[1]
+    script = script.replace("softflowd -i eth0", f"{program('softflowd')} -d -a -r {pcap.name}")
+    script = script.replace(":2055", f":{port}").replace("/run/", "")
+    command = recipe("goflow2", **{"://:2055": f"://127.0.0.1:{port}", ",sflow://:6343": ""})
+    with running([*command, "-addr", ""], tmp_path):
+        wait_for(lambda: backlog(port) is not None)
+        subprocess.run(["sh", "-ec", script], cwd=tmp_path, check=True, timeout=60)
+        wait_for(lambda: line_count(output) == 2 * len(flows))
+    assert understood(output) == flows
 
 
 def pmacct_configuration(folder, extra):
