@@ -79,19 +79,28 @@ SCHEMA = pl.Schema(
 )
 
 
-def logged_at(rows: pl.DataFrame) -> np.ndarray:
+def logged_at(rows: pl.DataFrame, live: bool = False) -> np.ndarray:
     """The time by which records of several files are put in order.
 
     That of arrival is right even where a sensor's clock is not, unless the two are days apart, as in a
-    capture that was played again. Running totals repeat their old starts, so they go by their reach.
+    capture that was played again. A collector that is known to be `live` is believed even then. Running
+    totals repeat their old starts, so they go by their reach.
     """
     times = rows["start"].to_numpy()
     if rows["extent"].count():
         times = times + filled(rows["duration"], 0) * (filled(rows["extent"], 0) == INTERIM)
     if rows["arrived"].count():
         arrivals = filled(rows["arrived"], 0)
-        times = np.where(np.abs(arrivals - times) < _REPLAYED, arrivals, times)
+        times = np.where(arrivals > 0 if live else np.abs(arrivals - times) < _REPLAYED, arrivals, times)
     return times
+
+
+def arrived_live(rows: pl.DataFrame) -> bool:
+    """Whether most have a time of arrival that their own times bear out."""
+    return bool(
+        2 * (np.abs(filled(rows["arrived"], -_REPLAYED) - filled(rows["start"], 0)) < _REPLAYED).sum()
+        > len(rows)
+    )
 
 
 def filled(column: pl.Series, unknown: int) -> np.ndarray:

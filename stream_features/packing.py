@@ -1,7 +1,6 @@
 """A flow batch as fixed-size records, for kernels."""
 
 import math
-import zlib
 from collections import namedtuple
 from collections.abc import Sequence
 from functools import lru_cache
@@ -17,6 +16,7 @@ from stream_features.formats.protocols import TCP, UDP
 from stream_features.kernels import brief_kernel, inline, kernel, mix, plain, record
 from stream_features.networks import PRIVATE, network_bits
 from stream_features.services import INSIDE, service_code
+from stream_features.sites import site_code, site_codes
 
 # How a flow, or an A_NAME row, has its name.
 RESOLVED = 1  # DNS answered the host with this peer for it
@@ -86,10 +86,6 @@ def makes_event(rows: np.ndarray) -> np.ndarray:
     return (rows["about"] == A_FLOW) & ~rows["interim"]
 
 
-def site_code(site: str | None) -> int:
-    return zlib.crc32(site.encode()) if site else 0
-
-
 class Packer:
     """Home is the networks given, else the sensor's own marks, else the private ranges."""
 
@@ -138,13 +134,6 @@ def _meets(network: str, flows: np.ndarray) -> bool:
         return bool(flows["home"].any() or flows["peer_home"].any())
     bits = np.array(network_bits(network), np.uint64)
     return any(contains(bits, flows[f"{end}_hi"], flows[f"{end}_lo"]).any() for end in ("host", "peer"))
-
-
-def site_codes(sites: pl.Series) -> np.ndarray | int:
-    if sites.null_count() == len(sites):
-        return 0
-    codes = {site: site_code(site) for site in sites.drop_nulls().unique()}
-    return sites.replace_strict(codes, default=0, return_dtype=pl.Int64).to_numpy()
 
 
 @brief_kernel

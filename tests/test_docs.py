@@ -1,5 +1,6 @@
 """Runs the examples of every page that has no test of its own, where they need no server."""
 
+import re
 import shlex
 from pathlib import Path
 
@@ -31,3 +32,14 @@ def test_the_examples_work_as_written(cli, page):  # noqa: F811
 
 def test_the_examples_are_found():
     assert ["inspect", "logs/"] in commands(ROOT / "docs/formats.md")
+
+
+@pytest.mark.parametrize(
+    "page", sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]), ids=lambda page: page.name
+)
+def test_links_lead_to_a_heading(page):
+    for target, anchor in re.findall(r"\]\(([\w/.-]*\.md|)#([^)]+)\)", page.read_text()):
+        headings = re.findall(
+            r"^#+ (.*)", (page.parent / target if target else page).read_text(), re.MULTILINE
+        )
+        assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], target

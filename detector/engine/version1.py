@@ -31,9 +31,9 @@ from detector.signals.finding import NETWORK, Finding, Host
 from detector.signals.probes import PERIOD
 from stream_features.flows import UNANSWERED, UNKNOWN
 from stream_features.kernels import record
-from stream_features.packing import site_codes
 from stream_features.rows import Rows, dtype_of
 from stream_features.services import ALL_SERVICES, join_service
+from stream_features.sites import site_codes
 from stream_features.table import keyed, new_table, put_all, used_parts
 
 _LAYOUTS = msgspec.json.decode(files(__package__).joinpath("version1.json").read_bytes())

@@ -7,6 +7,7 @@ renamed or compressed file gives nothing and a grown one only its new flows.
 
 import os
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -15,15 +16,15 @@ import msgspec
 import numpy as np
 import polars as pl
 
+from detector.files.last_flows import LastFlows
 from detector.files.outputs import STANDARD
 from stream_features.flows import SCHEMA
 from stream_features.formats import Decoded, Input, NoFlows, ReadOptions, read_flows
-from stream_features.packing import site_codes
+from stream_features.formats.digests import flow_digests
 
 ALREADY_PROCESSED = "already_processed"
 STRIDE = 1024
-_IDENTITY = ("start", "host_hi", "host_lo", "peer_hi", "peer_lo", "proto", "port", "src_port", "bytes_sent")
-_ODD = np.uint64(0x9E3779B97F4A7C15)
+_LAST_FLOWS = "last flows"
 
 
 class Trail(msgspec.Struct):
@@ -94,7 +95,7 @@ class Seen:
     def read(self, inputs: list[Input], options: ReadOptions, may_be_empty: bool) -> Iterator[Decoded]:
         """As `read_flows`, less what is known. A quiet hour in a folder of processed logs may be empty."""
         try:
-            yield from read_flows(inputs, options, self.new_flows)
+            yield from self._past_overlap(read_flows(inputs, options, self.new_flows))
         except NoFlows:
             if not may_be_empty:
                 raise
@@ -104,6 +105,20 @@ class Seen:
         }
         for path in {each.path for each in inputs if each.finished} - faulty:
             self.marks |= self._stamps.get(path, {})
+
+    def _past_overlap(self, batches: Iterable[Decoded]) -> Iterator[Decoded]:
+        """Less the flows with which earlier runs ended, as exports often overlap."""
+        last = LastFlows(self.mark(_LAST_FLOWS) or b"")
+        for batch in batches:
+            if (old := last.repeats(batch.flows)).any():
+                skipped = Counter(batch.skipped) + Counter({ALREADY_PROCESSED: int(old.sum())})
+                batch = replace(
+                    batch, flows=batch.flows.filter(~old), index=batch.index[~old], skipped=skipped
+                )
+            last.note(batch.flows)
+            yield batch
+        if stored := last.stored():
+            self.marks[_LAST_FLOWS] = stored
 
     def new_flows(self, batches: Iterable[Decoded]) -> Iterator[Decoded]:
         """The batches of one input, with the flows that are known counted as skipped."""
@@ -155,10 +170,4 @@ def _strides(digests: np.ndarray, before: int) -> np.ndarray:
 
 
 def _prefix_digests(flows: pl.DataFrame, before: int, carried: np.uint64) -> np.ndarray:
-    """Spelled out, since polars' own hashes change between its releases."""
-    mixed = np.arange(before + 1, before + 1 + flows.height, dtype=np.uint64) * _ODD
-    for column in (*(flows[name].fill_null(0).to_numpy() for name in _IDENTITY), site_codes(flows["site"])):
-        mixed ^= np.asarray(column).astype(np.uint64, copy=False)
-        mixed *= _ODD
-        mixed ^= mixed >> np.uint64(32)
-    return np.cumsum(mixed) + carried
+    return np.cumsum(flow_digests(flows, np.arange(before + 1, before + 1 + flows.height))) + carried

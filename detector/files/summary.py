@@ -175,7 +175,7 @@ def print_timeline(out: Printer, story: Story) -> None:
         [
             _time(step.at),
             step.stage,
-            f"{step.host} {step.text}" + f". {step.others:,} more did the like" * bool(step.others),
+            f"{step.host} {step.text}" + f". {step.others:,} more did the same" * bool(step.others),
         ]
         for step in story.timeline
     ]

@@ -44,6 +44,8 @@ class Format:
     """The fields whose columns the user has named."""
     one_way: bool = False
     """Each direction has its own record. `rules` can say so of single records, in `Candidates.direction`."""
+    unordered: bool = False
+    """A file's records come in any order, so it is sorted."""
     extent: int = WHOLE
     """How much of its flow a record counts. `rules` can say so of single records, in `Candidates.extent`."""
     duration_unit: str = "s"

@@ -12,9 +12,9 @@ import numpy as np
 import polars as pl
 
 from stream_features.errors import UserError
-from stream_features.flows import logged_at
+from stream_features.flows import SECOND, arrived_live, logged_at
 from stream_features.formats import times
-from stream_features.formats.catalog import CICFLOWMETER, RHOWATCH, SURICATA, ZEEK, candidates
+from stream_features.formats.catalog import CICFLOWMETER, FORMATS, RHOWATCH, SURICATA, ZEEK, candidates
 from stream_features.formats.folders import sensors_of
 from stream_features.formats.options import ReadOptions
 from stream_features.formats.streams import IsArchive, IsCapture, Stream, Unreadable
@@ -27,6 +27,9 @@ if TYPE_CHECKING:
 NAME_LOGS = ("dhcp", "dns", "http", "ssl", "tls", "quic")
 _FIRST_FLOWS = 9
 _FLOWS_FOR_A_TREND = 256
+_BATCHES_FOR_A_TREND = 4
+_UNORDERED = {format.name for format in FORMATS if format.unordered}
+_UNSEEN_LEAD = 3600 * SECOND  # how long before its first lines' flows an unordered file's others may start
 _ORDERS = {times.DAY_FIRST: "dmy", times.MONTH_FIRST: "mdy"}
 
 
@@ -41,7 +44,10 @@ class Input:
     # As the content shows them.
     date_order: str | None = None
     start: int | None = None  # None if its first lines hold no flow; 0 if its oldest rows come last
+    live_start: int | None = None  # the same by the time of arrival, however wrong its own times are
+    live: bool = False  # its times of arrival are true, as its own times or another input's show
     newest_first: bool = False
+    unordered: bool = False
     of_names: bool = False  # a log of DNS, TLS, HTTP or DHCP records
     finished: bool = False  # it gave flows or is a log of names, and was read to its end without a fault
 
@@ -87,7 +93,7 @@ class Survey:
     @classmethod
     def of(cls, batches: Iterator[Batch], options: ReadOptions) -> "Survey":
         survey = cls()
-        for tally, _ in batches:
+        for number, (tally, _) in enumerate(batches, 1):
             survey.clues |= tally.clues
             survey.formats |= tally.mappings.keys()
             survey.flows += sum(len(records) for records, _ in tally.parts)
@@ -102,11 +108,16 @@ class Survey:
             # Suricata logs flows among its other events.
             survey.foreign &= not tally.parts and reasons <= {"not_a_flow", "unknown_format"}
             survey.foreign &= SURICATA.name not in survey.formats
-            if tally.parts and survey.first_flows is None:
-                survey.first_flows = max((flows for _, flows in tally.parts), key=len)
+            if tally.parts and len(survey.starts) <= _FLOWS_FOR_A_TREND:
+                flows = max((flows for _, flows in tally.parts), key=len)
+                survey.first_flows = flows if survey.first_flows is None else survey.first_flows.vstack(flows)
+            few = len(survey.starts) <= _FLOWS_FOR_A_TREND and number < _BATCHES_FOR_A_TREND
+            perhaps_backwards = few and _drift_back(survey.starts, 4)
             undecided = survey.clues & times.EITHER_ORDER and not (options.date_order or survey.date_order)
             untimed = not survey.flows and not survey.foreign and not tally.rejections
-            if survey.clues & times.NO_YEAR or not (undecided or untimed or survey.lacks_half_days):
+            if survey.clues & times.NO_YEAR or not (
+                undecided or untimed or perhaps_backwards or survey.lacks_half_days
+            ):
                 break
         return survey
 
@@ -119,11 +130,18 @@ class Survey:
         return np.empty(0, np.int64) if self.first_flows is None else self.first_flows["start"].to_numpy()
 
     @property
-    def start(self) -> int | None:
+    def unordered(self) -> bool:
+        return bool(self.formats) and self.formats <= _UNORDERED
+
+    def start(self, live: bool = False) -> int | None:
         """When the input begins. In a log, that is not when its first flow began, which may be a long one."""
-        first = self.starts if self.first_flows is None else logged_at(self.first_flows.head(_FIRST_FLOWS))
-        if not len(first):
+        if self.first_flows is None or self.first_flows.is_empty():
             return None
+        if self.newest_first:
+            return 0
+        if self.unordered:
+            return max(int(np.median(logged_at(self.first_flows, live))) - _UNSEEN_LEAD, 0)
+        first = logged_at(self.first_flows.head(_FIRST_FLOWS), live)
         return int(first[0] if (np.diff(first) >= 0).all() else np.sort(first)[len(first) // 2])
 
     @property
@@ -132,9 +150,7 @@ class Survey:
         steps = np.sign(np.diff(self.starts))
         if (steps < 0).sum() > 9 * (steps > 0).sum() + 1:
             return True
-        if len(steps) < _FLOWS_FOR_A_TREND:
-            return False
-        return bool((np.diff([np.median(part) for part in np.array_split(self.starts, 8)]) < 0).all())
+        return len(steps) >= _FLOWS_FOR_A_TREND and _drift_back(self.starts, 8)
 
     @property
     def lacks_half_days(self) -> bool:
@@ -152,6 +168,12 @@ class Survey:
                 f"{name}: its hours run from 1 to 12 with no AM or PM, so morning and afternoon look alike; "
                 'if they are on a 24-hour clock, say so with input.time_format, such as "%d/%m/%Y %H:%M:%S"'
             )
+
+
+def _drift_back(starts: np.ndarray, parts: int) -> bool:
+    if len(starts) < parts:
+        return False
+    return bool((np.diff([np.median(part) for part in np.array_split(starts, parts)]) < 0).all())
 
 
 def find_inputs(paths: Iterable[Path | str], options: ReadOptions, chosen: bool = True) -> list[Input]:
@@ -186,6 +208,9 @@ def find_inputs(paths: Iterable[Path | str], options: ReadOptions, chosen: bool 
     for (found, _), sensor in zip(readable, sensors_of(places), strict=True):
         found.sensor = sensor
     inputs = [found for found, _ in surveyed]
+    if any(found.live for found in inputs):
+        for found in inputs:
+            found.live, found.start = True, found.live_start or found.start
     return sorted(inputs, key=lambda found: (found.start is None, found.start, str(found.place)))
 
 
@@ -219,8 +244,9 @@ def _look_into(found: Input, named: bool, options: ReadOptions) -> Survey:
         # Suricata logs a flow only after its end, so the first may be far down.
         found.of_names = not (SURICATA.name in survey.formats and _is_eve(found))
     if survey.first_flows is not None:
-        found.newest_first = survey.newest_first
-        found.start = 0 if found.newest_first else survey.start
+        found.newest_first, found.unordered = survey.newest_first, survey.unordered
+        found.start, found.live_start = survey.start(), survey.start(live=True)
+        found.live = arrived_live(survey.first_flows)
     return replace(survey, first_flows=None)  # thousands of surveys are kept
 
 

@@ -2,6 +2,7 @@
 
 A file's records keep their own order, which is the order in which its sensor wrote them. Each gets a time
 that never goes back: the greatest median of nine neighbours' `logged_at` so far. Files are merged by that.
+Where a format has no order, each record goes by its own `logged_at`.
 """
 
 import heapq
@@ -14,6 +15,7 @@ import polars as pl
 
 from stream_features.flows import SCHEMA, SECOND, gathered, logged_at
 from stream_features.formats.decoded import Decoded, join
+from stream_features.formats.digests import DIGESTED, REMEMBERED, record_digests, repeats
 from stream_features.formats.inputs import Input
 from stream_features.formats.limits import LATEST
 from stream_features.formats.spool import Spool
@@ -26,6 +28,7 @@ BATCH_ROWS = 1 << 16
 _RUN_ROWS = 1 << 10
 _REACH = 4  # neighbours on each side
 _ROWS_A_FILE = 1 << 40
+_KEPT = [*DIGESTED, "_time"]
 NEVER = 2 * LATEST  # after the end of any flow
 
 Sift = Callable[[Iterator[Decoded]], Iterator[Decoded]]  # takes some flows out of one input's batches
@@ -74,8 +77,12 @@ class Merge:
     def batches(self, read: Callable[[Input], Iterator[Decoded]]) -> Iterator[Decoded]:
         latest: dict[str | None, _File] = {}
         for rank, source in enumerate(self._inputs):
-            latest[source.sensor] = _File(source.start or 0, rank, read(source), latest.get(source.sensor))
-            self._enqueue(latest[source.sensor])
+            start, batches = source.start or 0, read(source)
+            if source.unordered:
+                self._enqueue(_UnorderedFile(start if rank else 0, rank, batches, None, source.live))
+            else:
+                latest[source.sensor] = _File(start, rank, batches, latest.get(source.sensor), source.live)
+                self._enqueue(latest[source.sensor])
         while self._queue:
             position, _, lowest = self._queue[0]
             if lowest.finished or position != lowest.position:
@@ -102,7 +109,7 @@ class Merge:
             if before.time <= limit:
                 if not before.finished:
                     return before
-                wanted.time = max(wanted.time, before.time)
+                wanted.follow(before)
             wanted.before = None
         return wanted
 
@@ -115,7 +122,11 @@ class Merge:
             self._accounts.append(_without_flows(batch))
             self._fresh += batch.rejected.height + 1
         if batch is None or batch.flows.height:
-            self._add(file.timed(batch))
+            rows = file.timed(batch)
+            if (copies := file.copies(rows)).any():
+                self._accounts.append(Decoded(skipped={"copy": int(copies.sum())}))
+                rows = rows.filter(~copies)
+            self._add(rows)
 
     def _add(self, rows: pl.DataFrame) -> None:
         self._pool.append(rows)
@@ -141,14 +152,36 @@ class Merge:
 
 
 class _File:
-    def __init__(self, start: int, rank: int, batches: Iterator[Decoded], before: "_File | None") -> None:
-        self.rank, self.batches = rank, batches
+    def __init__(
+        self, start: int, rank: int, batches: Iterator[Decoded], before: "_File | None", live: bool = False
+    ) -> None:
+        self.rank, self.batches, self._live = rank, batches, live
         self.before = before  # the same sensor's previous file, until it is known whether they overlap
         self.start = self.time = start
         self.finished = False
         self._place = rank * _ROWS_A_FILE
         self._behind = np.zeros(_REACH, np.int64)
         self._untimed = _indexed(Decoded())  # the last rows, whose neighbours are still to come
+        # An export may begin with the rows that the last one ended with.
+        self._last_rows: pl.DataFrame | None = None  # kept if another file may follow
+        self._earlier_rows, self._overlap_ends = np.empty(0, np.uint64), -1
+        if before:
+            before._last_rows = NO_ROWS[_KEPT]
+
+    def follow(self, before: "_File") -> None:
+        self.time = max(self.time, before.time)
+        if before._last_rows is not None:
+            self._earlier_rows = record_digests(before._last_rows)
+            self._overlap_ends = before.time + ROTATION_OVERLAP
+
+    def copies(self, rows: pl.DataFrame) -> np.ndarray:
+        """Which of its next timed rows the file before it has given."""
+        if self._last_rows is not None and rows.height:
+            kept = self._last_rows.vstack(rows[_KEPT]).tail(REMEMBERED)
+            self._last_rows = kept.slice(
+                kept["_time"].search_sorted(self.time - 2 * ROTATION_OVERLAP, "left")
+            )
+        return repeats(rows, rows["_time"].to_numpy() <= self._overlap_ends, self._earlier_rows)
 
     @property
     def position(self) -> Position:
@@ -160,7 +193,7 @@ class _File:
         self.finished = batch is None
         rows = self._untimed.vstack(_indexed(batch)) if batch else self._untimed
         beyond = np.full(_REACH * self.finished, NEVER)
-        starts = np.concatenate([self._behind, logged_at(rows), beyond])
+        starts = np.concatenate([self._behind, logged_at(rows, self._live), beyond])
         medians = pl.Series(starts).rolling_median(2 * _REACH + 1).to_numpy()[2 * _REACH :]
         times = np.maximum.accumulate(np.append(self.time, medians.astype(np.int64)))
         known = len(medians)
@@ -169,6 +202,19 @@ class _File:
         self._behind = starts[known : known + _REACH].copy()
         self._untimed = NO_ROWS if self.finished else rows.slice(known)
         return rows.head(known).hstack([pl.Series("_time", times[1:]), pl.Series("_place", places)])
+
+
+class _UnorderedFile(_File):
+    """Its `time` stays at its start, so its rows wait in the pool until it has been read."""
+
+    def timed(self, batch: Decoded | None) -> pl.DataFrame:
+        self.finished = batch is None
+        if batch is None:
+            return NO_ROWS
+        times = np.maximum(logged_at(batch.flows, self._live), self.time)
+        places = np.arange(self._place, self._place + len(times))
+        self._place += len(times)
+        return _indexed(batch).hstack([pl.Series("_time", times), pl.Series("_place", places)])
 
 
 class _Run:

@@ -49,7 +49,7 @@ def read_flows(inputs: Iterable[Input], options: ReadOptions, sift: Sift | None 
         groups = [_Group([each for each in inputs if _log_of(each) == log], spool) for log in (None, *_LOGS)]
         run = _Run(options, spool, sift or iter, lambda: sum(group.merge.open_files() for group in groups))
         flows, logs = groups[0], [group.batches(run.read) for group in groups[1:] if group.inputs]
-        run.several_files = bool(flows.merged)
+        run.several_files = len(flows.merged) > 1
         batches = flows.batches(run.read)
         if logs and any(each.start is not None for each in flows.inputs):
             yield from among_flows(logs, batches)
@@ -118,7 +118,10 @@ class _Group:
 
     def __init__(self, inputs: list[Input], spool: Spool) -> None:
         timed = [each for each in inputs if each.start is not None]
-        self.inputs, self.merged = inputs, timed if len(timed) > 1 else []
+        self.inputs, self.merged = (
+            inputs,
+            timed if len(timed) > 1 or any(each.unordered for each in timed) else [],
+        )
         self.merge = Merge(self.merged, spool)
 
     def batches(self, read: Callable[[Input], Iterator[Decoded]]) -> Iterator[Decoded]:

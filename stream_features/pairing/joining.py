@@ -246,6 +246,7 @@ def _add(store: Store, row: int, record: Any, time: int) -> None:
         flow.serial, flow.namer, flow.weight = record.serial, record.side, record.weight
     if record.kind == WHOLE:  # it knows who opened the flow
         flow.opener, flow.client, flow.two_way = record.side, record.side, True
+        flow.observer = record.observer  # so what the first sensor still sends is a copy
     if not own.parts:
         own.start, own.end, own.observer, own.role = start, end, record.observer, record.role
         own.socket = record.socket

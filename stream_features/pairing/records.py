@@ -6,9 +6,9 @@ import polars as pl
 from stream_features.flows import WHOLE, filled
 from stream_features.formats.orient import NTP, PERHAPS, PLAINLY, Ends, roles
 from stream_features.formats.protocols import TCP, UDP
-from stream_features.packing import site_codes
 from stream_features.pairing.held import TEXTS
 from stream_features.pairing.tables import FLOW_BYTES, ONE_WAY, RECORD, UNITS
+from stream_features.sites import site_codes
 
 _FTP = 21
 COUNTS = tuple(f"{unit}_{way}" for way in ("sent", "received") for unit in UNITS)

@@ -298,6 +298,12 @@ def test_a_router_and_a_tap_on_one_link_give_one_flow():
         assert rows_of(rows, "sensor", "bytes_sent") == [("tap", 70)]
 
 
+def test_a_routers_last_part_is_a_copy_once_a_tap_has_ended_the_flow():
+    parts = [record(at, lasted=60, flags=SESSION, sensor="router") for at in (0, 60)]
+    tap = two_way(0.01, 70, lasted=120, proto=6, sensor="tap")
+    assert rows_of([parts[0], tap, parts[1]], "sensor", "bytes_sent") == [("tap", 70)]
+
+
 def test_two_sensors_may_each_see_one_direction():
     assert rows_of([record(sensor="a"), reply(sensor="b")], "host", "bytes_received") == [(CLIENT, 100)]
 

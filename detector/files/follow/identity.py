@@ -61,6 +61,7 @@ class Identities:
             faults = [each.problem for each in inputs if each.problem and not each.problem.foreign]
             raise UserError(f"it {faults[0]}") if faults else Foreign(text.is_packed)
         source = readable[0]
+        source.unordered &= text.is_packed  # a log that may grow cannot be sorted
         if first and head.count(b"\n") < _FLOWS_FOR_AN_ORDER and len(head) < HEAD_BYTES:
             source.newest_first = False  # a new log's first few flows may run backwards by chance
         place = Place(source.name, date_order=source.date_order)
@@ -110,7 +111,7 @@ class Identities:
             return len(head) >= HEAD_BYTES
 
     def _has_lines(self, source: Input, head: bytes) -> bool:
-        if source.archive or source.newest_first:
+        if source.archive or source.newest_first or source.unordered:
             return False
         try:
             return reader_of(head, settled(self._options, source.date_order)).has_lines

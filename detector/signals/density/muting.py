@@ -11,8 +11,9 @@ from detector.signals.answers import rule_key
 from detector.signals.density.wording import KINDS
 from stream_features.kernels import inline, record
 from stream_features.networks import network_bits
-from stream_features.packing import contains, site_code
+from stream_features.packing import contains
 from stream_features.services import port_of
+from stream_features.sites import site_code
 
 RULE = record(
     host=("u8", 4),  # a network; all zeros matches every address

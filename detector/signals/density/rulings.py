@@ -15,8 +15,9 @@ from detector.signals.density.levels import BYTES, FLOWS, PEERS
 from stream_features.features import window_key
 from stream_features.kernels import inline, record
 from stream_features.networks import network_bits
-from stream_features.packing import contains, key_of_host, site_code
+from stream_features.packing import contains, key_of_host
 from stream_features.services import ALL_SERVICES, join_service
+from stream_features.sites import site_code
 from stream_features.table import Table, find, keyed, new_table, put_all
 
 _WINDOW = keyed(first="i4", end="i4", barred="?")

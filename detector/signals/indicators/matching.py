@@ -13,8 +13,9 @@ from stream_features.domains import DOT, absorb, name_facts, spelled
 from stream_features.flows import A_FLOW, A_LOOKUP, A_NAME, A_QUESTION, ANSWERED, RELAYED, UNANSWERED
 from stream_features.kernels import inline, inner, kernel, mix, plain, record
 from stream_features.networks import IPV4_MAPPED, network_bits
-from stream_features.packing import FLOW, host_key, site_code
+from stream_features.packing import FLOW, host_key
 from stream_features.services import port_of
+from stream_features.sites import site_code
 
 # The columns that a batch gains if it has a hit. In its other rows they are 0 and empty, or null.
 KEY = "indicator_key"

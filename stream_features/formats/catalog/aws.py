@@ -46,4 +46,5 @@ AWS_VPC = Format(
     signs=("version", "account-id", "interface-id", "log-status", "action", "pkt-srcaddr"),
     rules=_aws_vpc,
     one_way=True,
+    unordered=True,
 )

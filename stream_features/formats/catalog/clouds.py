@@ -78,4 +78,5 @@ GCP = Format(
     marks=("jsonPayload.connection",),
     rules=_gcp,
     one_way=True,
+    unordered=True,
 )

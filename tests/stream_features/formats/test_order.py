@@ -110,14 +110,42 @@ def test_files_of_one_folder_that_overlap_are_merged_from_their_first_flow(tmp_p
     assert seconds_of(read_paths(tmp_path)) == sorted([*range(0, 3600, 10), *range(1005, 3600, 10)])
 
 
-def test_files_are_merged_by_arrival_where_a_sensors_clock_is_wrong(tmp_path):
-    for name, first, error in (("a", 0, 0), ("b", 5, 3 * 3600)):
+def write_arrivals(folder, *sensors):
+    for name, first, error in sensors:
         times = range(START + first, START + 3600, 10)
         records = (
             {"ts": at + error, "arrived": at + 1, "host": "10.0.0.1", "peer": "10.9.9.9"} for at in times
         )
-        (tmp_path / f"{name}.json").write_text("\n".join(map(json.dumps, records)))
+        (folder / f"{name}.json").write_text("\n".join(map(json.dumps, records)))
+
+
+@pytest.mark.parametrize("wrong_by", [3 * 3600, -30 * 86400, 946_684_800 - START, 400 * 86400])
+def test_files_are_merged_by_arrival_where_a_sensors_clock_is_wrong(tmp_path, wrong_by):
+    write_arrivals(tmp_path, ("a", 0, 0), ("b", 1005, wrong_by))
     assert read_paths(tmp_path).flows["arrived"].is_sorted()
+
+
+def test_captures_that_were_played_to_a_collector_are_merged_by_their_own_times(tmp_path):
+    write_arrivals(tmp_path, ("a", 0, -30 * 86400), ("b", 1005, -30 * 86400 - 1000))
+    assert read_paths(tmp_path).flows["start"].is_sorted()
+
+
+@pytest.mark.parametrize("files", [1, 12])
+@pytest.mark.parametrize("pool_rows", [50, order.POOL_ROWS])
+@pytest.mark.parametrize("key", ["shuffled", "host"])
+def test_a_clouds_files_are_sorted(tmp_path, monkeypatch, files, pool_rows, key):
+    monkeypatch.setattr(order, "POOL_ROWS", pool_rows)
+    monkeypatch.setattr(order, "BATCH_ROWS", 16)
+    monkeypatch.setattr(streams, "HEAD_BYTES", 2000)
+    monkeypatch.setattr(streams, "BLOCK_BYTES", 2000)
+    for number, seconds in enumerate(np.split(np.arange(0, 24_000, 20), files)):
+        mixed = np.random.default_rng(1).permutation(seconds).tolist()
+        lines = (
+            f"2 1 eni-1 10.0.0.{at % 7} 10.9.9.9 40000 443 6 1 60 {START + at} {START + at} ACCEPT OK\n"
+            for at in (mixed if key == "shuffled" else sorted(mixed, key=lambda at: (at % 7, at)))
+        )
+        (tmp_path / f"{number}.log").write_text("".join(lines))
+    assert seconds_of(read_paths(tmp_path)) == list(range(0, 24_000, 20))
 
 
 def test_a_stray_time_does_not_hold_back_its_file(tmp_path):
@@ -156,6 +184,15 @@ def test_an_export_with_the_newest_row_first_is_read_backwards(tmp_path, monkeyp
 def test_an_export_sorted_by_the_time_of_logging_is_read_backwards_too(tmp_path):
     seconds = (np.arange(2000) - np.random.default_rng(1).integers(0, 60, 2000)).tolist()
     write(tmp_path / "export.csv", seconds[::-1])
+    assert seconds_of(read_paths(tmp_path)) == seconds
+
+
+def test_an_export_of_long_records_is_read_backwards_too(tmp_path):
+    seconds = (np.arange(2000) - np.random.default_rng(1).integers(0, 60, 2000)).tolist()
+    wide = {"host": "10.0.0.1", "peer": "10.9.9.9", "note": "x" * (streams.HEAD_BYTES // 100)}
+    (tmp_path / "export.json").write_text(
+        json.dumps([{"ts": START + at} | wide for at in seconds[::-1]], indent=2)
+    )
     assert seconds_of(read_paths(tmp_path)) == seconds
 
 
@@ -207,6 +244,22 @@ def test_running_totals_are_merged_by_how_far_they_reach(tmp_path):
     (tmp_path / "b.csv").write_text("ts,host,peer,duration,extent\n" + totals)
     flows = read_paths(tmp_path).flows
     assert flows["extent"].count() == 9 and (flows["start"] + flows["duration"].fill_null(0)).is_sorted()
+
+
+@pytest.mark.parametrize("src_port", [40000, ""])
+def test_exports_that_overlap_give_each_flow_once_if_it_can_be_known(tmp_path, src_port):
+    marks, runs = {}, []
+    (folder := tmp_path / "all").mkdir()
+    for first in (0, 3480, 6960):
+        rows = "".join(
+            f"{START + at},10.0.0.1,10.9.9.9,6,{src_port},443\n" for at in range(first, first + 3600)
+        )
+        (export := folder / f"{first}.csv").write_text("ts,host,peer,proto,src_port,port\n" + rows)
+        old = 120 if first and src_port else 0
+        runs += (new := list(range(first + old, first + 3600)))
+        assert with_state(marks, export) == (new, old)
+    at_once = read_paths(folder)
+    assert seconds_of(at_once) == runs and at_once.skipped.get("copy", 0) == 10_800 - len(runs)
 
 
 def test_a_later_export_gives_only_the_rows_on_top(tmp_path):
