@@ -63,7 +63,9 @@ def _shapes(traffic: Usual, count: int) -> Iterator[tuple[str, pl.DataFrame, pl.
     yield f"{count:,} hosts on one peer", learning, learned.with_columns(host=strangers(numbers), peer=one)
     in_a_minute = begin + numbers * 60 * SECOND // count
     yield "a target under flood", learning, probes(in_a_minute, strangers(numbers), address, 80)
-    sensors = ("sensor-" + (pl.col("host").hash() % 200).cast(pl.String)).alias("sensor")
+    # One sensor has both directions between two hosts. Else some flows are copies, which give no event.
+    pair = pl.col("host").hash() ^ pl.col("peer").hash()
+    sensors = ("sensor-" + (pair % 200).cast(pl.String)).alias("sensor")
     yield "200 sensors", learning.with_columns(sensors), learned.with_columns(sensors)
 
     groups = pl.col("host", "peer").str.replace(
