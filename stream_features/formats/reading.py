@@ -118,10 +118,8 @@ class _Group:
 
     def __init__(self, inputs: list[Input], spool: Spool) -> None:
         timed = [each for each in inputs if each.start is not None]
-        self.inputs, self.merged = (
-            inputs,
-            timed if len(timed) > 1 or any(each.unordered for each in timed) else [],
-        )
+        self.inputs = inputs
+        self.merged = timed if len(timed) > 1 or any(each.unordered for each in timed) else []
         self.merge = Merge(self.merged, spool)
 
     def batches(self, read: Callable[[Input], Iterator[Decoded]]) -> Iterator[Decoded]:

@@ -126,10 +126,8 @@ class Stream:
     def _blocks(self, file: Any, content: Any) -> Iterator[Any]:
         wanted, size, live, due = HEAD_BYTES, 0, not file.seekable(), 0.0
         pieces: list[bytes] = []
-        is_head, on_disk = (
-            True,
-            content is file and not live and isinstance(getattr(file, "raw", None), io.FileIO),
-        )
+        on_disk = content is file and not live and isinstance(getattr(file, "raw", None), io.FileIO)
+        is_head = True
         try:
             while piece := content.read1(
                 min(wanted if content is file and not live else _PIECE_BYTES, wanted - size)
