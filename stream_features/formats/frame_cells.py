@@ -55,6 +55,12 @@ def frame_layout(frame: pl.DataFrame, options: ReadOptions) -> TableShape:
     return shape.layout
 
 
+def has_spelled_times(frame: pl.DataFrame, layout: TableShape) -> bool:
+    """Only those can be ambiguous."""
+    numbers = (number for field in ("start", "end") for number in layout.columns.get(field, ()))
+    return not all(frame.dtypes[number].is_numeric() for number in numbers)
+
+
 def frame_batches(
     frame: pl.DataFrame, layout: TableShape, rows: int, options: ReadOptions
 ) -> Iterator[Batch]:

@@ -15,7 +15,7 @@ from stream_features.errors import UserError
 from stream_features.flows import INTERIM
 from stream_features.formats.catalog.zeek import RUNNING_TOTALS
 from stream_features.formats.decoded import Decoded, Tally, explain
-from stream_features.formats.frame_cells import frame_batches, frame_layout
+from stream_features.formats.frame_cells import frame_batches, frame_layout, has_spelled_times
 from stream_features.formats.frames import HEAD_ROWS, spelled
 from stream_features.formats.ids import numbered
 from stream_features.formats.inputs import NAME_LOGS, Input, Survey, settled
@@ -74,7 +74,8 @@ def read_frame(frame: Any, options: ReadOptions, first_row: int = 0) -> Iterator
     frame = spelled(frame, options)
     try:
         layout = frame_layout(frame, options)
-        options, _ = _settle(partial(frame_batches, frame, layout, HEAD_ROWS), options, "the frame")
+        if options.time_format or has_spelled_times(frame, layout):
+            options, _ = _settle(partial(frame_batches, frame, layout, HEAD_ROWS), options, "the frame")
     except Unreadable as problem:
         raise UserError(f"the frame {problem}") from None
     for batch in frame_batches(frame, layout, _FRAME_ROWS, options):

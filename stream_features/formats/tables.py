@@ -178,6 +178,11 @@ def best_layout(line: str, formats: Sequence[Format]) -> TableShape | None:
 
 def match_header(header: Sequence[str], separator: str, formats: Sequence[Format]) -> TableShape:
     """The layout under which most of a header makes sense. It may still lack something."""
+    return _match_header(tuple(header), separator, tuple(formats))
+
+
+@lru_cache(maxsize=64)  # a program may hand over frame after frame with the same columns
+def _match_header(header: tuple[str, ...], separator: str, formats: tuple[Format, ...]) -> TableShape:
     places: dict[str, int] = {}
     for column, name in enumerate(header):
         places.setdefault(_plain(name), column)
@@ -190,7 +195,7 @@ def match_header(header: Sequence[str], separator: str, formats: Sequence[Format
             if found := list(dict.fromkeys(places[_plain(name)] for name in names if _plain(name) in places)):
                 columns[field] = found
         if len(formats) == 1 or _is_distinctive(format, places, header):
-            layouts.append(TableShape(format, tuple(header), separator, columns))
+            layouts.append(TableShape(format, header, separator, columns))
     return max(layouts, key=TableShape.merit).or_names()
 
 
