@@ -140,6 +140,7 @@ class _OneCall(Detector):
 def detect(frame: Any, config: str | Path | None = None, **settings: Any) -> Detection:
     """Scores a polars or pandas DataFrame of flows, in its order. The incidents are final, worst first."""
     detector = _OneCall(config, **settings)
+    detector._scoring.engine.be_brief()
     result = detector.process(frame)
     if detector._scoring.engine.waiting:
         rest = detector.flush()
