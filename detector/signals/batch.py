@@ -8,7 +8,7 @@ import polars as pl
 from detector.signals.naming.texts import BatchNames
 from stream_features.features import FEATURES
 from stream_features.flows import A_FLOW, filled
-from stream_features.kernels import record
+from stream_features.kernels import brief_kernel, record
 
 SCORE = record(
     rho="i4",  # -1 while learning
@@ -48,8 +48,19 @@ class Batch:
         """Those of the rows that are about one of these things."""
         if self.only_flows:
             return rows if A_FLOW in kinds else rows[:0]
-        return rows[(sum(1 << kind for kind in kinds) >> self._about[rows]) & 1 > 0]
+        chosen = np.empty_like(rows)
+        return chosen[: _choose(self._about, sum(1 << kind for kind in kinds), rows, chosen)]
 
     def finished(self, rows: np.ndarray) -> np.ndarray:
         """Those of the rows that are not the running total of a flow that goes on."""
         return rows[~self.records["interim"][rows]] if self.has_interim else rows
+
+
+@brief_kernel
+def _choose(about: np.ndarray, kinds: int, rows: np.ndarray, chosen: np.ndarray) -> int:
+    """`kinds` has a bit for each. Returns how many rows it has chosen."""
+    count = 0
+    for row in rows:
+        chosen[count] = row
+        count += kinds >> about[row] & 1
+    return count

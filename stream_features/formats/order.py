@@ -194,8 +194,8 @@ class _File:
         rows = self._untimed.vstack(_indexed(batch)) if batch else self._untimed
         beyond = np.full(_REACH * self.finished, NEVER)
         starts = np.concatenate([self._behind, logged_at(rows, self._live), beyond])
-        medians = pl.Series(starts).rolling_median(2 * _REACH + 1).to_numpy()[2 * _REACH :]
-        times = np.maximum.accumulate(np.append(self.time, medians.astype(np.int64)))
+        medians = _medians(starts)
+        times = np.maximum.accumulate(np.append(self.time, medians))
         known = len(medians)
         places = np.arange(self._place, self._place + known)
         self.time, self._place = int(times[-1]), self._place + known
@@ -239,6 +239,13 @@ class _Run:
 
 _NO_FLOWS = SCHEMA.to_frame()
 NO_ROWS = pl.DataFrame(schema={**SCHEMA, "_index": pl.Int64, "_time": pl.Int64, "_place": pl.Int64})
+
+
+def _medians(times: np.ndarray) -> np.ndarray:
+    """Of each that has all its neighbours."""
+    if (times[1:] >= times[:-1]).all():
+        return times[_REACH:-_REACH]
+    return pl.Series(times).rolling_median(2 * _REACH + 1).to_numpy()[2 * _REACH :].astype(np.int64)
 
 
 def _indexed(batch: Decoded) -> pl.DataFrame:
