@@ -14,6 +14,7 @@ import msgspec
 import numpy as np
 import polars as pl
 
+from stream_features.arrow import text_and_ends
 from stream_features.kernels import inline, kernel, mix, record
 from stream_features.table import Table, find, keyed, new_table, put_all, warm
 
@@ -54,10 +55,10 @@ def name_facts(names: pl.Series) -> np.ndarray:
 
 def spelled(names: pl.Series) -> tuple[np.ndarray, np.ndarray]:
     """For kernels: name i is `text[offsets[i]:offsets[i + 1]]`."""
-    array = names.fill_null("").rechunk().to_arrow(compat_level=pl.CompatLevel.oldest())
-    _, offsets, text = array.buffers()
-    offsets = np.frombuffer(offsets, np.int64)[array.offset : array.offset + len(array) + 1]
-    return np.frombuffer(text or b"", np.uint8).copy(), offsets.copy()
+    text, offsets = text_and_ends(
+        names.fill_null("").rechunk().to_arrow(compat_level=pl.CompatLevel.oldest())
+    )
+    return text.copy(), offsets.copy()
 
 
 @inline

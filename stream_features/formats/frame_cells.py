@@ -7,6 +7,7 @@ from typing import cast
 import numpy as np
 import polars as pl
 
+from stream_features.arrow import text_and_ends
 from stream_features.flows import SECOND, filled
 from stream_features.formats.cells import OTHER, Cells
 from stream_features.formats.decoded import Tally
@@ -84,7 +85,7 @@ def _read(
 
 def _cells(frame: pl.DataFrame, layout: TableShape, options: ReadOptions) -> Cells:
     slots, typed = layout.format.slots, {}
-    spans, pieces = blank_cells(len(slots), frame.height), [_STAND_IN]
+    spans, pieces = blank_cells(len(slots), frame.height), [memoryview(_STAND_IN)]
     spans[slots[OTHER], 1] = sum(map(len, layout.columns.values())) < frame.width
     for name, numbers in layout.columns.items():
         columns, span = [frame.to_series(number) for number in numbers], spans[slots[name]]
@@ -92,11 +93,10 @@ def _cells(frame: pl.DataFrame, layout: TableShape, options: ReadOptions) -> Cel
             typed[name], span[1] = values, values >= 0
             continue
         for column in reversed(columns):  # the best has the last word
-            _, offsets, content = column.cast(pl.String).rechunk().to_arrow().buffers()
-            ends = np.frombuffer(offsets, np.int64, frame.height + 1).copy()
-            given = column.is_not_null().to_numpy(writable=True)  # a null may have text under it
-            _note_cells(np.frombuffer(content, np.uint8).copy(), ends, given, sum(map(len, pieces)), span)
-            pieces.append(content)
+            text, ends = text_and_ends(column.cast(pl.String).rechunk().to_arrow())
+            given = column.is_not_null().to_numpy(writable=True)
+            _note_cells(text, ends, given, sum(map(len, pieces)), span)
+            pieces.append(text.data)
     marks = layout.decimal_mark, layout.count_mark
     return _FrameCells(b"".join([*pieces, PADDING]), spans, slots, False, *marks, typed)
 

@@ -14,6 +14,7 @@ from aiokafka.producer.message_accumulator import BatchBuilder
 from aiokafka.record.util import calc_crc32c
 from numba import types
 
+from stream_features.arrow import text_and_ends
 from stream_features.kernels import inline, kernel, plain, record
 
 _HEADER = struct.Struct(">qiibIhiqqqhii")
@@ -101,10 +102,7 @@ def seal(
     values: pa.LargeBinaryArray, times: np.ndarray, size: int, compression: int, transactional: bool
 ) -> Iterator[Sealed]:
     """Records without keys, in batches of at most `size` bytes before compression, or of one record."""
-    _, offsets, content = values.buffers()
-    ends = np.frombuffer(offsets, np.int64)[values.offset :][: len(values) + 1].copy()
-    text = np.frombuffer(content, np.uint8)
-    text.flags.writeable = False  # or Numba would compile for both kinds
+    text, ends = text_and_ends(values)
     framed, first = ends + _MOST_FRAMING * np.arange(len(ends)), 0
     while first < len(values):
         end = max(int(framed.searchsorted(framed[first] + size - _HEADER.size, "right")) - 1, first + 1)
