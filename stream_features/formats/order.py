@@ -18,6 +18,7 @@ from stream_features.formats.decoded import Decoded, join
 from stream_features.formats.digests import DIGESTED, REMEMBERED, record_digests, repeats
 from stream_features.formats.inputs import Input
 from stream_features.formats.limits import LATEST
+from stream_features.formats.resets import Reset, placed
 from stream_features.formats.spool import Spool
 
 # A rotated log begins with flows that started before the last one ended. That much overlap is no merge.
@@ -76,12 +77,13 @@ class Merge:
 
     def batches(self, read: Callable[[Input], Iterator[Decoded]]) -> Iterator[Decoded]:
         latest: dict[str | None, _File] = {}
-        for rank, source in enumerate(self._inputs):
-            start, batches = source.start or 0, read(source)
+        for rank, (start, source) in enumerate(placed(self._inputs)):
+            batches = read(source)
             if source.unordered:
                 self._enqueue(_UnorderedFile(start if rank else 0, rank, batches, None, source.live))
             else:
-                latest[source.sensor] = _File(start, rank, batches, latest.get(source.sensor), source.live)
+                before = latest.get(source.sensor)
+                latest[source.sensor] = _File(start, rank, batches, before, source.live, Reset())
                 self._enqueue(latest[source.sensor])
         while self._queue:
             position, _, lowest = self._queue[0]
@@ -153,9 +155,15 @@ class Merge:
 
 class _File:
     def __init__(
-        self, start: int, rank: int, batches: Iterator[Decoded], before: "_File | None", live: bool = False
+        self,
+        start: int,
+        rank: int,
+        batches: Iterator[Decoded],
+        before: "_File | None",
+        live: bool = False,
+        reset: Reset | None = None,
     ) -> None:
-        self.rank, self.batches, self._live = rank, batches, live
+        self.rank, self.batches, self._live, self._reset = rank, batches, live, reset
         self.before = before  # the same sensor's previous file, until it is known whether they overlap
         self.start = self.time = start
         self.finished = False
@@ -194,7 +202,7 @@ class _File:
         rows = self._untimed.vstack(_indexed(batch)) if batch else self._untimed
         beyond = np.full(_REACH * self.finished, NEVER)
         starts = np.concatenate([self._behind, logged_at(rows, self._live), beyond])
-        medians = _medians(starts)
+        medians = self._reset.mended(_medians(starts), self.time) if self._reset else _medians(starts)
         times = np.maximum.accumulate(np.append(self.time, medians))
         known = len(medians)
         places = np.arange(self._place, self._place + known)

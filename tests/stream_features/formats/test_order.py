@@ -110,6 +110,29 @@ def test_files_of_one_folder_that_overlap_are_merged_from_their_first_flow(tmp_p
     assert seconds_of(read_paths(tmp_path)) == sorted([*range(0, 3600, 10), *range(1005, 3600, 10)])
 
 
+@pytest.mark.parametrize("cut", [300, 1 << 20])
+@pytest.mark.parametrize("year", [60, 946_684_800])
+@pytest.mark.parametrize("wrong", [(0, 4), (0, 2), (1, 3), (1.5, 3), (1.5, 3.5), (2, 4)], ids=str)
+@pytest.mark.parametrize("others", [0, 2])
+def test_a_reset_clocks_records_keep_their_places(tmp_path, monkeypatch, others, wrong, year, cut):
+    """Each record's port is the second at which it really began."""
+    monkeypatch.setattr(streams, "HEAD_BYTES", cut * 8)
+    monkeypatch.setattr(streams, "BLOCK_BYTES", cut)
+    for sensor in range(1 + others):
+        (tmp_path / f"tap{sensor}").mkdir()
+        for hour in range(4):
+            true = np.arange(hour * 3600, hour * 3600 + 3600, 10)
+            is_reset = (true >= wrong[0] * 3600) & (true < wrong[1] * 3600) & (sensor == 0)
+            logged = np.where(is_reset, year + 86400 + true, START + true)
+            rows = pl.DataFrame({"ts": logged, "host": "10.0.0.1", "peer": "10.9.9.9", "port": true})
+            rows.write_ndjson(tmp_path / f"tap{sensor}" / f"{hour * 7 % 4}.json")
+    true = read_paths(tmp_path).flows["port"].to_numpy().astype(int)
+    assert len(true) == 1440 * (1 + others)
+    if not others and wrong == (0, 2):  # nothing shows that they came first, so they come after learning
+        true = np.roll(true, 720)
+    assert (np.maximum.accumulate(true) - true).max() <= 90  # nine records
+
+
 def write_arrivals(folder, *sensors):
     for name, first, error in sensors:
         times = range(START + first, START + 3600, 10)
