@@ -473,7 +473,12 @@ def test_the_demos_flood():
 
 
 def slow_pace(starts):
-    """The geometric mean of the gaps, where the latest 64 count most, and none more than fourfold."""
+    """The geometric mean of the gaps, where the latest 64 count most, and none more than fourfold.
+
+    Gaps are timed from the third call on that is a minute after the last, with which a link gets its row.
+    """
+    for _ in range(2):
+        starts = starts.slice((starts >= starts[0] + 60 * 10**6).arg_true()[0])
     first, *others = (math.log2(gap) for gap in starts.cum_max().diff().drop_nulls() / 1e6 if gap >= 0.5)
     level = first
     for count, gap in enumerate(others, 2):

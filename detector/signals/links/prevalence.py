@@ -110,7 +110,8 @@ def take_due(
             link.asked, asks[asked], asked = state.epoch, link.network, asked + 1
         if link.users and (fresh or link.seen >= link.due_at):
             ready[readied], readied = row, readied + 1
-        link.due_at = clock + (DAY if vouching(link) > COMMON else min(age // 24, HOUR))
+        is_common = vouching(link) > COMMON and link.open_until <= clock
+        link.due_at = clock + (DAY if is_common else min(age // 24, HOUR))
         link.due = link.asked > 0 and clock - link.seen < DAY
         if link.due:
             link.next_due, state.first_due = state.first_due, row

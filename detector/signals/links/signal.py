@@ -146,15 +146,18 @@ class Links(Signal):
         terms, sensitivity = scored(links, rows), self.detection.sensitivity
         margins = terms["score"] + np.log2(sensitivity)
         rest(links, rows[margins < _FAR], clock)
-        if not len(near := np.flatnonzero(margins >= _SAMPLED)):
+        is_open = links["open_until"][rows] > clock
+        if not len(near := np.flatnonzero((margins >= _SAMPLED) | is_open)):
             return
         links["wants_sample"][rows[near]] = True
-        near, explained = near[margins[near] >= _WEAK], set()
+        near, explained = near[(margins[near] >= _WEAK) | is_open[near]], set()
         for index in near[np.argsort(-margins[near], kind="stable")]:
             link, margin = links[rows[index]], float(margins[index])
             if margin >= 0 or (link["raised"] and margin >= _KEPT):
-                link["raised"], weight = True, 2 ** max(margin, 0)
+                link["raised"], link["open_until"], weight = True, clock + _LINGERS, 2 ** max(margin, 0)
                 explained.add(link["host"])
+            elif is_open[index]:
+                weight = 1  # it prolongs nothing, but its incident must say what is so now
             elif terms[index]["novelty"] and link["host"] not in explained and link["host"] not in held:
                 weight = min(2**margin, _WEAK_WEIGHT)  # it would only clutter an incident that is open anyway
             else:
@@ -189,7 +192,7 @@ class Links(Signal):
             topic=int(link["topic"]),
             began=max(int(link["born"]), 1) * SECOND,
             weight=weight,
-            until=(clock + (_LINGERS if link["raised"] else DAY)) * SECOND,
+            until=(int(link["open_until"]) if link["open_until"] > clock else clock + DAY) * SECOND,
             reasons=[reason],
             first_seen=int(link["first"]),
             last_seen=int(link["last"]),
@@ -209,14 +212,17 @@ class Links(Signal):
         return ShardLinks(links, use, sites, names, host_names, clock // SECOND)
 
     def unjudged_networks(self) -> np.ndarray:
-        """Those of the sessions that are yet to be scored. A log's longest sessions are its last lines."""
+        """Those of the raised links that have gone on, and of the sessions that are yet to be scored.
+
+        A log's longest sessions are its last lines.
+        """
         return used_rows(self._store.links)["network"][self._unjudged()]
 
     def use(self, networks: np.ndarray) -> np.ndarray:
         return own_use(self._store.networks, networks)
 
     def foreseen(self, use: np.ndarray, clock: int, context: Context) -> list[Finding]:
-        """What those sessions will raise once `use` has come round. It changes nothing."""
+        """What those will raise once `use` has come round. It changes nothing."""
         if not len(rows := self._unjudged()):
             return []
         links = copy_of(used_rows(self._store.links))
@@ -226,4 +232,5 @@ class Links(Signal):
 
     def _unjudged(self) -> np.ndarray:
         links = used_rows(self._store.links)
-        return np.flatnonzero(links["due"] & (links["held"] > 0) & (links["network"] != 0))
+        has_grown = (links["open_until"] > links["seen"]) & (links["open_until"] - _LINGERS <= links["seen"])
+        return np.flatnonzero(((links["due"] & (links["held"] > 0)) | has_grown) & (links["network"] != 0))

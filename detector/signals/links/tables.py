@@ -124,6 +124,7 @@ LINK = record(
     hostile="?",  # an analyst has called its peer a threat
     mixed="?",  # it has had more than one service
     due_at="i4",
+    open_until="i4",  # when the incident that it has raised may close
     asked="i4",  # the epoch in which its network's users were asked for, while there is no answer
     answered_at="i4",
     callers="u2",

@@ -1,11 +1,14 @@
+import re
 from functools import cache
 
+import numpy as np
 import polars as pl
 import pytest
 
 from benchmarks.controllers import CONTROLLERS, HARMLESS, HOUR, Caller, own_peers
 from detector.engine import Engine
 from detector.records.commands import Suppress, Verdict
+from detector.records.times import to_micros
 from stream_features.flows import INTERIM, SECOND
 from tests.support.engine import at, loaded, made, merged, saved, settings
 from tests.support.links import DESKS, as_logged, calls, named, office
@@ -153,6 +156,23 @@ def test_a_controllers_victims_do_not_vouch_for_it_once_it_is_called_a_threat(wo
     others = [incident for incident in engine.incidents() if incident.host != HOST]
     assert len(others) == 20 * is_raised
     assert all("; an analyst has called it a threat" in incident.summary for incident in others)
+
+
+def test_an_incident_stays_true_when_its_peer_becomes_common_and_closes_no_later_for_it():
+    spreading = calls(Caller(hosts=20), 0, 5, 5, DESKS[1:])
+    engine = watched(merged(office(10), calls(Caller(), 0, 2, 8), spreading))
+    (incident,) = engine.incidents()
+    assert re.search("; (19|20) other hosts use that network", incident.summary)
+    assert incident.last_seen > at(9 * 60)
+    hours = np.arange(10, 4 * 24 + 8, 0.25)
+    engine.process(made("on", hours * 60, HOST, PEER, 443))
+    assert [each.status for each in engine.incidents()] == ["closed"]
+
+
+def test_a_beacons_incident_ends_with_its_last_call():
+    beacon = calls(Caller(), 0, 2, 20.4)
+    (incident,) = watched(merged(office(22.4), beacon)).incidents()
+    assert incident.flows == beacon.height and to_micros(incident.last_seen) >= beacon["start"].max()
 
 
 def test_a_poller_that_moves_to_another_address_is_not_new():

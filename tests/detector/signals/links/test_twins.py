@@ -196,6 +196,7 @@ def test_due_links_ask_wait_and_are_scored(seed):
         link["network"], link["born"], link["seen"] = network, clock - age, clock - silence
         link["users"], link["asked"], link["answered_at"] = users, asked, clock - heard
         link["due"], link["due_at"] = True, clock - silence + (not rested)
+        link["open_until"] = clock + (is_open := rng.random() < 0.3)
         link["next_due"], state["first_due"] = state["first_due"], row
 
         born, callers = 0, 0
@@ -209,7 +210,7 @@ def test_due_links_ask_wait_and_are_scored(seed):
                 to_ask.append(network)
                 asked = epoch
         waiting += [row] * bool(asked and silence < DAY)
-        rest = DAY if users > 16 else min(age // 24, HOUR)
+        rest = DAY if users > 16 and not is_open else min(age // 24, HOUR)
         after[row] = born, users, callers, asked, clock + rest, row in waiting
 
     ready, asks = np.zeros(len(rows), np.int64), np.zeros(len(rows), np.uint64)
