@@ -108,7 +108,7 @@ def excuses(verdict: Verdict, host: str, site: str | None, reason: Reason) -> bo
             and (seen.port is None or (reason.proto, reason.port) == (seen.proto, seen.port))
             and (reason.kind != seen.kind or _is_no_more(reason, seen))
             and _has_expected_peers(reason, seen, verdict)
-            and (not reason.levels or _has_only_moved(reason, seen))
+            and (not reason.levels or _has_only_moved(reason, seen) or _was_only_summed(reason, seen))
             for seen in telling(verdict.reasons)
         )
     )
@@ -127,6 +127,11 @@ def _has_only_moved(reason: Reason, seen: Reason) -> bool:
     if not seen.domain or reason.domain != seen.domain or len(reason.levels) != len(seen.levels):
         return False
     return all(now - then <= math.log(_LEEWAY) for now, then in zip(reason.levels, seen.levels, strict=True))
+
+
+def _was_only_summed(reason: Reason, seen: Reason) -> bool:
+    """A sum has no levels to teach the density rule, so its amount is the measure."""
+    return not seen.levels and reason.kind == seen.kind and None not in (reason.amount, seen.amount)
 
 
 def expected_peers(verdict: Verdict, reason: Reason) -> list[str]:

@@ -112,6 +112,19 @@ def test_far_more_of_an_expected_upload_is_raised_however_soon_it_follows(wait, 
     assert told == [pytest.approx(201 * GB, rel=0.01)] * raised and len(watch.incidents("open")) == raised
 
 
+@pytest.mark.parametrize(
+    ("total", "peer", "raised"), [(GB, STORE, False), (8 * GB, STORE, True), (GB, "192.0.2.1", True)]
+)
+def test_an_expected_sum_holds_when_the_same_bytes_come_in_larger_flows(total, peer, raised):
+    watch = Watch()
+    watch.run(100, pieces(70, 20, GB))
+    first = watch.only()
+    assert [reason.view for reason in first.reasons] == ["sum"]
+    watch.tell(Verdict(id="v", verdict="expected", incident=first.id, host=HOST, reasons=first.reasons))
+    watch.run(260, pieces(250, 1, total, peer=peer, piece=total // 2))
+    assert len(watch.incidents("open")) == raised
+
+
 def test_after_expected_a_larger_upload_never_scores_less():
     scores = []
     for total in (8 * GB, 200 * GB):
