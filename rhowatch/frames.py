@@ -66,7 +66,7 @@ class Detector:
         self._options = loaded.input.options()
         self._mmdb = loaded.owners.mmdb
         self._scoring = Scoring(Engine(self._detection, cores()), mmdb=self._mmdb)
-        self._rows = 0
+        self._rows, self._date_orders = 0, set[str]()
         loaded.indicators.files += map(Path, [lists] if isinstance(lists, str | Path) else lists)
         self._supply = Supply(loaded.indicators, once=self._reads_lists_once)
         weakref.finalize(self, self._supply.close)
@@ -77,7 +77,7 @@ class Detector:
         if not hasattr(frame, "shape"):
             raise UserError(f"expected a polars or pandas DataFrame, not {type(frame).__name__}")
         notes, parts = [self._supply.update(self._scoring.engine)], []
-        for batch in read_frame(frame, self._options, first_row=self._rows):
+        for batch in read_frame(frame, self._options, self._rows, self._date_orders):
             parts.append(self._scoring.score(batch))
             notes.append(batch.notes)
         self._rows += len(frame)

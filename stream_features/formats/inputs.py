@@ -125,6 +125,10 @@ class Survey:
     def date_order(self) -> str | None:
         return _ORDERS.get(self.clues & (times.DAY_FIRST | times.MONTH_FIRST))
 
+    def order_beside(self, shown: set[str]) -> str | None:
+        """Of its dates. The 13th of a month, in another input, settles it for the days around."""
+        return self.date_order or (min(shown) if len(shown) == 1 else None)
+
     @property
     def starts(self) -> np.ndarray:
         return np.empty(0, np.int64) if self.first_flows is None else self.first_flows["start"].to_numpy()
@@ -194,11 +198,10 @@ def find_inputs(paths: Iterable[Path | str], options: ReadOptions, chosen: bool 
         else:
             surveyed.append((found, survey))
 
-    # The 13th of a month settles the order for the days before it.
-    shown = {survey.date_order for _, survey in surveyed} - {None}
+    shown = {survey.date_order for _, survey in surveyed if survey.date_order}
     readable = [(found, survey) for found, survey in surveyed if found.size is not None and not found.problem]
     for found, survey in readable:
-        found.date_order = survey.date_order or (min(map(str, shown)) if len(shown) == 1 else None)
+        found.date_order = survey.order_beside(shown)
         if found.date_order and not options.date_order:
             survey = _look_into(found, True, settled(options, found.date_order))
         survey.refuse_ambiguity(found.place)

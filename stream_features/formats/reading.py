@@ -64,8 +64,13 @@ def read_flows(inputs: Iterable[Input], options: ReadOptions, sift: Sift | None 
         yield Decoded(notes=[f"input.columns names {', '.join(unseen)}, which no record has"])
 
 
-def read_frame(frame: Any, options: ReadOptions, first_row: int = 0) -> Iterator[Decoded]:
-    """A polars or pandas frame, with the columns of any format. Ids are row numbers from `first_row`."""
+def read_frame(
+    frame: Any, options: ReadOptions, first_row: int = 0, date_orders: set[str] | None = None
+) -> Iterator[Decoded]:
+    """A polars or pandas frame, with the columns of any format. Ids are row numbers from `first_row`.
+
+    `date_orders` are those that earlier frames have shown, and it adds this one's.
+    """
     if not isinstance(frame, pl.DataFrame):
         frame = _from_pandas(frame)
     if frame.is_empty():
@@ -75,7 +80,8 @@ def read_frame(frame: Any, options: ReadOptions, first_row: int = 0) -> Iterator
     try:
         layout = frame_layout(frame, options)
         if options.time_format or has_spelled_times(frame, layout):
-            options, _ = _settle(partial(frame_batches, frame, layout, HEAD_ROWS), options, "the frame")
+            read = partial(frame_batches, frame, layout, HEAD_ROWS)
+            options, _ = _settle(read, options, "the frame", date_orders)
     except Unreadable as problem:
         raise UserError(f"the frame {problem}") from None
     for batch in frame_batches(frame, layout, _FRAME_ROWS, options):
@@ -83,12 +89,17 @@ def read_frame(frame: Any, options: ReadOptions, first_row: int = 0) -> Iterator
 
 
 def _settle(
-    read: Callable[[ReadOptions], Iterator[Batch]], options: ReadOptions, name: str
+    read: Callable[[ReadOptions], Iterator[Batch]],
+    options: ReadOptions,
+    name: str,
+    shown: set[str] | None = None,
 ) -> tuple[ReadOptions, Survey]:
     """The options with the order of dates that the input shows. Fails if its times are ambiguous."""
     survey = Survey.of(read(options), options)
-    if survey.date_order and not options.date_order:
-        return _settle(read, settled(options, survey.date_order), name)
+    if shown is not None and survey.date_order:
+        shown.add(survey.date_order)
+    if (order := survey.order_beside(shown or set())) and not options.date_order:
+        return _settle(read, settled(options, order), name)
     survey.refuse_ambiguity(name)
     return options, survey
 

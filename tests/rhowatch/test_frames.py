@@ -82,3 +82,14 @@ def test_the_manual_does_not_mislead(tmp_path, monkeypatch, capsys):
     assert names["flagged"].height > 1000
     assert names["final"] == names["result"].incidents
     assert f"open {SWEEPER}" in capsys.readouterr().out
+
+
+def test_a_frame_whose_dates_could_be_either_is_read_as_earlier_frames_were():
+    def frame(day):
+        return pl.DataFrame({"ts": [f"{day} 23:00:00"], "host": "10.0.0.1", "peer": "10.9.9.9"})
+
+    with pytest.raises(rhowatch.UserError, match="day or month"):
+        rhowatch.Detector().process(frame("01/04/2026"))
+    detector = rhowatch.Detector()
+    detector.process(frame("31/03/2026"))
+    assert str(detector.process(frame("01/04/2026")).events["ts"][0].date()) == "2026-04-01"
