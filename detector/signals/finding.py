@@ -6,9 +6,11 @@ from msgspec import Struct
 
 from detector.records.incident import Count, Reason, Role, SampleFlow, TrailPoint
 from detector.records.times import to_datetime
+from stream_features.flows import SECOND
 from stream_features.kernels import inline
 from stream_features.services import protocol_name
 
+_MOST_LAG = 3600 * SECOND
 NETWORK = 0  # the host key of what concerns no one host
 
 # What a table's row needs, so that `Context.host` can name its host.
@@ -19,6 +21,12 @@ HOST_FIELDS = {"host": "u8", "host_hi": "u8", "host_lo": "u8", "site": "u4", "ho
 def note_host(row: Any, flow: Any) -> None:
     row.host, row.host_hi, row.host_lo = flow.host, flow.host_hi, flow.host_lo
     row.site, row.home = flow.site, flow.home
+
+
+@inline
+def time_of(flow: Any) -> int:
+    """For an analyst's timeline. On a quiet network the stream's time lags by minutes, until flows agree."""
+    return flow["start"] if 0 < flow["start"] - flow["now"] <= _MOST_LAG else flow["now"]
 
 
 class Host(Struct, frozen=True, gc=False):

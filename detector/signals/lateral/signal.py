@@ -12,7 +12,7 @@ from detector.records.incident import Count, Reason
 from detector.signals.answers import Answers
 from detector.signals.base import Context, Stored
 from detector.signals.batch import Batch
-from detector.signals.finding import Finding, sample_of
+from detector.signals.finding import Finding, sample_of, time_of
 from detector.signals.lateral.entering import (
     DISOWNED,
     ENTERED,
@@ -210,8 +210,8 @@ def _login_by_device(batch: Batch, index: int, clients: int, context: Context) -
         weight=2.0,
         until=int(flow["clock"]) + LASTS,
         reasons=[reason],
-        first_seen=int(flow["now"]),
-        last_seen=int(flow["now"]),
+        first_seen=int(time_of(flow)),
+        last_seen=int(time_of(flow)),
         flows=1,
         peers=[Count(name=sample.peer, flows=1)],
         ports=[Count(name=service, flows=1)],

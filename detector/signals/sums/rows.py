@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from detector.signals.base import DAY, EPOCH
-from detector.signals.finding import HOST_FIELDS, note_host
+from detector.signals.finding import HOST_FIELDS, note_host, time_of
 from detector.signals.ranges import RANGE_FIELDS, note_peer
 from stream_features.kernels import inline, inner, record
 from stream_features.table import Table, insert, keyed
@@ -106,12 +106,13 @@ def add(
     for place in range(24):
         day += row.hourly[place]
         day_flows += row.hourly_flows[place]
-    row.hour_began = min(row.hour_began, flow.now) if hour else flow.now
-    row.day_began = min(row.day_began, flow.now) if day else flow.now
+    time = time_of(flow)
+    row.hour_began = min(row.hour_began, time) if hour else time
+    row.day_began = min(row.day_began, time) if day else time
     if not day:
         row.range_flows[:], row.merged = 0, False
     row.merged |= note_peer(row.ranges, row.range_flows, flow.peer_hi, flow.peer_lo)
-    row.last_seen = max(row.last_seen, flow.now)
+    row.last_seen = max(row.last_seen, time)
 
     # Of a long flow that is logged at its end, only a part fell into the last hour or day.
     lasted = 0 if flow.continued else flow.duration

@@ -10,7 +10,7 @@ from detector.records.incident import Count, Reason
 from detector.signals.base import DAY, EPOCH, Context, Signal, Stored
 from detector.signals.batch import Batch
 from detector.signals.density.wording import size_text
-from detector.signals.finding import Finding, sample_of
+from detector.signals.finding import Finding, sample_of, time_of
 from detector.signals.sums import habits
 from detector.signals.targets.loads import ATTEMPT, SESSION, login_shape, login_weight
 from detector.signals.targets.wording import span_text
@@ -126,7 +126,7 @@ def _finding(caller: np.void, batch: Batch, row: int, context: Context) -> Findi
         until=int(flow["clock"]) + _HOUR,
         reasons=[reason],
         first_seen=int(caller["first"]),
-        last_seen=int(flow["now"]),
+        last_seen=int(time_of(flow)),
         flows=tries + 1,
         peers=[Count(name=sample.peer, flows=tries + 1)],
         ports=[Count(name=service, flows=tries + 1)],

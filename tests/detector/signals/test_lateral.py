@@ -5,7 +5,7 @@ import pytest
 from detector.config.detection import SuppressionRule
 from detector.engine import Engine
 from detector.records.commands import Verdict
-from tests.support.engine import HOST, OTHER, Watch, addresses, calm, made, merged, saved, settings, sweep
+from tests.support.engine import HOST, OTHER, Watch, addresses, at, calm, made, merged, saved, settings, sweep
 
 HOUR, DAY = 60, 24 * 60
 DESKS, SERVERS = addresses("10.0", range(24)), addresses("10.1", range(6))
@@ -227,3 +227,10 @@ def test_a_worm_that_overfills_the_tables_pushes_out_no_used_link_and_hides_no_i
     assert own["hourly_flows"].sum() == 3
     (intruder,) = rows[(rows["key"] != 0) & (rows["host_lo"] == 0xFFFF_0A00_0002)]
     assert intruder["told"] > 1
+
+
+def test_on_a_quiet_network_an_incident_is_not_dated_before_its_first_flow():
+    engine, attack = Engine(settings()), sweep(300, port=3389)
+    engine.process(merged(calm(0, 330, hosts=4, each_minute=0.15), attack))
+    (incident,) = engine.incidents()
+    assert at(300) <= incident.first_seen <= incident.opened_at < at(301)
