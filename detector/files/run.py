@@ -184,11 +184,10 @@ def run(
         announcer.write(done.incidents)
         if "report" in drafts:
             _write_report(drafts["report"], outputs.write_report, done, title)
-        for draft in drafts.values():
+        for name, draft in drafts.items():
             # Repeating a run that had finished must not replace its results with nothing.
-            if not is_stream(draft.target) and not (
-                nothing_new and not account.recalled and draft.target.exists()
-            ):
+            has_news = not nothing_new or (account.recalled and name not in tables)
+            if not is_stream(draft.target) and (has_news or not draft.target.exists()):
                 draft.publish()
                 done.written.append(draft.target)
         account.notes += announcer.notify([*scoring.ended_before(), *done.incidents])

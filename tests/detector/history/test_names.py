@@ -91,6 +91,14 @@ def test_a_new_indicator_raises_an_incident_for_what_the_history_holds_once(dete
     assert later.pop("10.0.0.4") and later == found
 
 
+def test_a_run_that_only_checks_new_indicators_keeps_the_last_runs_events(cli):  # noqa: F811
+    run = ("detect", write_log("flows.ndjson", LINES), "--state", "state", "--events", "events.ndjson")
+    cli(*run)
+    events = read_lines("events.ndjson")
+    cli(*run, "--incidents", "found.ndjson", "--indicators", write_log("list.txt", [BAD]))
+    assert read_lines("found.ndjson") and read_lines("events.ndjson") == events != []
+
+
 def lease(minute, address, mac, name):
     told = {"about": "lease", "mac": f"02:00:00:00:00:{mac:02x}", "peer_name": name, "duration": 28800}
     return record(minute, address, address, **told)
