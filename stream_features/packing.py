@@ -66,6 +66,7 @@ FLOW = record(
     blur="u1",  # in units of BLUR: the length of the interval within which its start is made up, or 0
 )
 
+_FEW_AT_HOME = 0.05  # of the flows: stray addresses make up less
 _BARE_PACKETS = 120  # bytes: two packets with no payload
 _MINUTE = 60 * SECOND
 _MOST_COUNT = 2**31 - 1
@@ -92,8 +93,9 @@ class Packer:
     def __init__(self, home: Sequence[str]) -> None:
         self._home = np.array([network_bits(text) for text in home or PRIVATE], np.uint64)
         self._trust_marks = not home
-        # The networks given, or "" for the default, while no flow has had an end there.
-        self._unmet = list(home) or [""]
+        # The networks given, while no flow has had an end there.
+        self._unmet = list(home)
+        self._flows = self._at_home = 0
 
     def pack(self, flows: pl.DataFrame, clocks: np.ndarray, nows: np.ndarray) -> np.ndarray:
         packed, absent = np.zeros(flows.height, FLOW), np.full(flows.height, -1, np.int64)
@@ -112,16 +114,22 @@ class Packer:
             for field in ("name", "domain", "standing"):
                 packed[field] = facts[field]
         self._unmet = [network for network in self._unmet if not _meets(network, packed)]
+        self._flows += len(packed)
+        self._at_home += int(np.count_nonzero(packed["home"] | packed["peer_home"]))
         return packed
 
     def doubts(self) -> list[str]:
         """A mistaken home turns every host into an outsider, whom most signals pass over."""
-        return [
-            f"no flow has a host or peer in the home network {network}; check --home"
-            if network
-            else "no flow has a private address, so no host counts as yours; name your networks with --home"
-            for network in self._unmet
+        doubts = [
+            f"no flow has a host or peer in the home network {each}; check --home" for each in self._unmet
         ]
+        share = self._at_home / self._flows if self._flows else 1
+        if share < _FEW_AT_HOME and (share or self._trust_marks):
+            doubts.append(
+                f"{'next to no' if share else 'no'} host counts as yours: {share:.2%} of the flows have "
+                "an end at home, and most attacks by other hosts are missed; name your networks with --home"
+            )
+        return doubts
 
     def _filled(self, column: pl.Series, absent: np.ndarray) -> np.ndarray:
         if column.null_count() == len(column) or (column.dtype == pl.Boolean and not self._trust_marks):
@@ -130,8 +138,6 @@ class Packer:
 
 
 def _meets(network: str, flows: np.ndarray) -> bool:
-    if not network:
-        return bool(flows["home"].any() or flows["peer_home"].any())
     bits = np.array(network_bits(network), np.uint64)
     return any(contains(bits, flows[f"{end}_hi"], flows[f"{end}_lo"]).any() for end in ("host", "peer"))
 

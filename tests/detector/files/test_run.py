@@ -105,6 +105,13 @@ def test_a_home_that_matches_no_host_is_named(cli, log):
     assert "--home" not in cli("detect", log).out
 
 
+@pytest.mark.parametrize("home", [[], ["--home=10.0.0.0/16"]])
+def test_a_stray_address_at_home_does_not_pass_for_the_network(cli, home):
+    rows = (f"{1772528400 + n},198.51.100.1,{'203.0.113.1' if n else '10.0.2.50'}\n" for n in range(200))
+    Path("public.csv").write_text("ts,host,peer\n" + "".join(rows))
+    assert "next to no host counts as yours: 0.50% of the flows" in cli("detect", "public.csv", *home).out
+
+
 def test_incidents_follow_the_format_of_the_feed(cli, log):
     Path("ecs.toml").write_text('[feed]\nformat = "ecs"')
     cli("detect", log, "--config", "ecs.toml", "--incidents", "i.ndjson")
