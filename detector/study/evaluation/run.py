@@ -121,7 +121,11 @@ class _Observer:
                 labelled=pl.col("label").count(),
             )
         )
-        self.minutes.update((seen.filter(SCORED)["start"] // (MINUTE * SECOND)).unique() * (MINUTE * SECOND))
+        # A long flow is scored long after its start.
+        times = np.maximum(seen["start"].to_numpy(), batch.records["now"][ended])[
+            seen.select(SCORED).to_series()
+        ]
+        self.minutes.update((np.unique(times // (MINUTE * SECOND)) * (MINUTE * SECOND)).tolist())
         kept = seen.with_columns(kept=self._keep)["kept"]
         self.flows.append(seen.filter(kept))
         if self._wants_points:

@@ -141,3 +141,9 @@ def test_a_baseline_gets_one_tuning_for_all_trials():
 def test_a_capture_that_cannot_take_splices_says_why(hours, home, cause):
     with pytest.raises(UserError, match=cause):
         Splicer(office(hours), DetectionSettings(home=home))
+
+
+def test_a_long_flow_that_is_logged_late_does_not_date_the_end_of_learning():
+    batches = office()
+    late = [*batches, batches[0].head(1)]
+    assert score(late, DEFAULTS).learned_at == score(batches, DEFAULTS).learned_at
