@@ -38,7 +38,7 @@ def first_release() -> AbstractContextManager[object]:
 
 
 def rows(scale: float = 1.0) -> list[Row]:
-    traffic, count, turns = usual(max(scale, 0.1)), round(1_000_000 * scale), 3 if scale >= 1 else 1
+    traffic, count, turns = usual(max(scale, 0.1)), round(1_000_000 * scale), 7 if scale >= 1 else 1
     with TemporaryDirectory() as name:
         return [
             *_files(traffic, count, turns, Path(name)),
