@@ -6,7 +6,6 @@ python -m scripts.kafka_demo [--live]
 import argparse
 import asyncio
 import os
-import signal
 import subprocess
 import sys
 import tempfile
@@ -14,6 +13,7 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import ExitStack, aclosing, contextmanager, suppress
 from pathlib import Path
 
+from detector.cli.stopping import interrupt_on_sigterm
 from detector.config import load_settings
 from detector.kafka.tools import link
 from detector.records.incident import Change, Incident
@@ -85,7 +85,7 @@ def main() -> None:
     )
     parser.add_argument("--live", action="store_true", help="go on after the history, until Ctrl-C")
     live = parser.parse_args().live
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    interrupt_on_sigterm()
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         print("Starting Kafka. The first run fetches it and compiles the kernels.", flush=True)

@@ -6,6 +6,11 @@ from contextlib import contextmanager
 from types import FrameType
 
 
+def interrupt_on_sigterm() -> None:
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a script's background jobs start deaf to it
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+
+
 @contextmanager
 def stoppable(stop: Callable[[int], None], is_ready: Callable[[], bool] = lambda: True) -> Iterator[None]:
     """The first signal only calls `stop`. A second one, or one that comes too early, ends the run."""

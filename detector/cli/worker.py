@@ -1,7 +1,6 @@
 """`rhowatch worker` and `rhowatch replay`."""
 
 import os
-import signal
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,6 +10,7 @@ from typer import Argument, Option
 
 from detector.cli.options import Brokers, Config, Format, Home, Timezone
 from detector.cli.process import keep_freed_memory
+from detector.cli.stopping import interrupt_on_sigterm
 from stream_features.errors import UserError
 
 if TYPE_CHECKING:
@@ -91,7 +91,7 @@ def replay(
         config, kafka={"brokers": brokers}, input={"format": format, "timezone": timezone}
     )
     run = Replay(settings, topic)
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    interrupt_on_sigterm()
     try:
         asyncio.run(run.capture(paths, speed) if paths else run.demo())
     except KeyboardInterrupt:

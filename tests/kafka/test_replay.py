@@ -49,7 +49,8 @@ def test_the_demo_runs_on_from_now_with_attacks_and_without_history_if_asked():
 def test_the_demo_raises_incidents_and_ends_cleanly_on_sigterm(service):
     service.start_worker()
     command = [*RHOWATCH, "replay", "--demo", "--topic", service.topic("flows"), "--config", service.config]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as demo:
+    in_background = ["sh", "-c", 'trap "" INT; exec "$@"', "sh", *command]
+    with subprocess.Popen(in_background, stdout=subprocess.PIPE, text=True) as demo:
         try:
 
             def recent_and_closed():
@@ -58,9 +59,10 @@ def test_the_demo_raises_incidents_and_ends_cleanly_on_sigterm(service):
                 return {"open", "closed"} <= {incident["status"] for incident in latest} and min(ages) < 1800
 
             wait_until(recent_and_closed)
-        finally:
             demo.terminate()
-        assert demo.wait(30) == 0 and "Sent " in demo.stdout.read()
+            assert demo.wait(30) == 0 and "Sent " in demo.stdout.read()
+        finally:
+            demo.kill()
 
 
 @pytest.mark.long
