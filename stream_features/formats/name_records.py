@@ -94,7 +94,7 @@ def _read(candidates: Candidates) -> None:
         nameless |= is_lookup & (np.isin(candidates.port, _NO_DNS) | (candidates.src_port == _NO_DNS[0]))
         nameless |= is_lookup & (candidates.src_port == _NO_DNS[1]) & (candidates.port != DNS)
     if is_lease.any():
-        candidates.mac = read_macs(_only(cells["mac"], is_lease))
+        candidates.mac = read_macs(cells["mac"].only(is_lease))
         seconds = read_ttls(cells["lease_time"])
         candidates.duration = np.where(is_lease & (seconds >= 0), seconds * SECOND, candidates.duration)
         is_given = cells.words("dhcp_type", lambda types: bool(_ACKNOWLEDGED.search(types)))
@@ -109,7 +109,7 @@ def _read(candidates: Candidates) -> None:
 def take_names(candidates: Candidates) -> tuple[np.ndarray, np.ndarray]:
     """Reads the field "peer_name". Returns each one's size, and whether it is only a number or an address."""
     assert candidates.about is not None
-    names = _only(candidates.cells["peer_name"], candidates.about > 0)
+    names = candidates.cells["peer_name"].only(candidates.about > 0)
     candidates.texts["peer_name"], sizes, numeric = read_names(names, candidates.about == A_LEASE)
     limit = f"a name may have {MAX_NAME_BYTES} characters"
     candidates.reject(sizes > MAX_NAME_BYTES, "too_large", lambda _: limit)
@@ -124,10 +124,6 @@ def _asks_a_proxy(cells: Cells) -> np.ndarray:
     return is_whole | cells.words("method", lambda method: method == "connect")
 
 
-def _only(cells: Spans, rows: np.ndarray) -> Spans:
-    return Spans(cells.data, cells.begins * rows, cells.ends * rows)
-
-
 def _read_lookups(candidates: Candidates, rows: np.ndarray) -> None:
     cells, part = candidates.cells, candidates.cells.words("part", ("query", "request").__contains__)
     assert candidates.about is not None
@@ -137,10 +133,10 @@ def _read_lookups(candidates: Candidates, rows: np.ndarray) -> None:
     candidates.outcome[rows] = np.where(part, UNKNOWN, outcomes)[rows]
 
     wanted = rows & cells.words("qtype", _OF_ADDRESSES.__contains__)
-    candidates.texts["answers"] = read_answers(_only(cells["answers"], wanted))
+    candidates.texts["answers"] = read_answers(cells["answers"].only(wanted))
     if "part" in cells:  # Suricata's answers are objects that hold their TTLs
         cells.copy("answers", "ttls", ~cells.has("ttls"))
-    ttls = read_ttls(_only(cells["ttls"], wanted))
+    ttls = read_ttls(cells["ttls"].only(wanted))
     candidates.duration = np.where(ttls >= 0, ttls * SECOND, ABSENT)
 
     # Some sensors log an answer as a packet from the resolver.

@@ -38,6 +38,10 @@ class Spans(NamedTuple):
     def take(self, rows: np.ndarray | slice) -> "Spans":
         return Spans(self.data, self.begins[rows], self.ends[rows])
 
+    def only(self, rows: np.ndarray) -> "Spans":
+        """Empty where `rows` is false."""
+        return Spans(self.data, self.begins * rows, self.ends * rows)
+
     def raw(self, row: int) -> bytes:
         return self.data[self.begins[row] : self.ends[row]]
 

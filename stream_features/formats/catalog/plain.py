@@ -21,7 +21,7 @@ def _rhowatch(candidates: Candidates) -> None:
     if candidates.about is not None and candidates.about.any():
         candidates.direction[candidates.about > 0] = CLIENT
         sizes, _ = take_names(candidates)
-        candidates.texts["answers"] = read_answers(cells["answers"])
+        candidates.texts["answers"] = read_answers(cells["answers"].only(candidates.about > 0))
         candidates.skip((candidates.about > 0) & (candidates.about != A_LEASE) & (sizes == 0), "no_name")
     if candidates.outcome.max() == RELAYED:
         is_flow = True if candidates.about is None else candidates.about == 0

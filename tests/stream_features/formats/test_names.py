@@ -227,6 +227,13 @@ def test_answers_and_ttls_are_those_of_a_parser(lists, dress):
     ]
 
 
+def test_a_flow_has_no_answers_whatever_shares_its_batch():
+    stray = {"ts": TS, "host": HOST, "peer": PEER, "answers": ADDRESSES}
+    asked = stray | {"about": "lookup", "peer_name": "example.com"}
+    flows = decode(stray, asked).flows
+    assert flows["answers"].to_list() == [None, PACKED]
+
+
 def test_mac_addresses_in_any_grouping():
     cells = [
         b"00:0c:29:03:df:ad",
