@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from stream_features.formats.decoded import Decoded, Tally, join
 from stream_features.formats.envelopes import read_envelopes, which_are_envelopes
+from stream_features.formats.ids import numbered
 from stream_features.formats.json_records import read_json
 from stream_features.formats.limits import MAX_MESSAGE_BYTES, most_records
 from stream_features.formats.mixed import read_by_width, read_kinds, rejecting, skipping
@@ -105,4 +106,4 @@ def warm_up() -> None:
     """Compile or load every kernel, so that no message has to wait for one."""
     record = b'[{"ts":"2024-01-01T00:00:00Z","host":"::1","peer":"::2","proto":"tcp","uid":"a"}]'
     messages = [record, b"a row", b"logid=0000000013", b"\x08\x01"]
-    MessageDecoder(ReadOptions()).decode(messages, pl.Series(["1", "2", "3", "4"]))
+    MessageDecoder(ReadOptions()).decode(messages, numbered("", np.arange(len(messages))))
